@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A circular, doubly linked, intrusive list. An unlinked node points at itself. */
+#ifndef BASE_LIST_H
+#define BASE_LIST_H
+
+#include "base/compiler.h"
+
+struct list {
+	struct list *next;
+	struct list *prev;
+};
+
+#define list_first(head, type, member) owner_of((head)->next, type, member)
+
+/* The body may unlink the current node, and no other. */
+#define list_for_each(node, head)                                                              \
+	for (struct list *node = (head)->next, *node##_after = (node)->next; (node) != (head); \
+	     (node) = node##_after, node##_after = (node)->next)
+
+static inline void list_init(struct list *node)
+{
+	node->next = node;
+	node->prev = node;
+}
+
+static inline bool list_empty(const struct list *head)
+{
+	return head->next == head;
+}
+
+static inline bool list_linked(const struct list *node)
+{
+	return node->next != node;
+}
+
+static inline void list_append(struct list *head, struct list *node)
+{
+	struct list *last = head->prev;
+
+	node->next = head;
+	node->prev = last;
+	last->next = node;
+	head->prev = node;
+}
+
+/* Harmless on a node that is not linked. */
+static inline void list_remove(struct list *node)
+{
+	node->prev->next = node->next;
+	node->next->prev = node->prev;
+	list_init(node);
+}
+
+static inline void list_move(struct list *head, struct list *node)
+{
+	list_remove(node);
+	list_append(head, node);
+}
+
+#endif

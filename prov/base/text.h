@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Reading values as people type them, and printing names so that they stay text. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* "65536", "64k", " 64 KiB ", "1.5M": every unit is a power of 1024. */
+bool text_to_size(const char *text, size_t *size);
+
+/* "500ms", "30", "30 s", "2min": a bare number counts seconds. */
+bool text_to_ms(const char *text, size_t *ms);
+
+/* 1, yes, true, on and their opposites, in either case. */
+bool text_to_bool(const char *text, bool *value);
+
+/* Finds the text between leading and trailing white space, and returns its length. */
+size_t text_trim(const char **text, size_t len);
+
+struct text {
+	char chars[1024];
+};
+
+/* A size for people: "64 MiB", "1.5 KiB". */
+struct text text_of_size(size_t size);
+
+/* A name with each control character, backslash and byte of broken UTF-8 as \xNN. */
+struct text text_printable(const char *name);
+
+#endif

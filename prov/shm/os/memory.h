@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The pages behind a shared mapping. None of this needs a descriptor, or the file's name. */
+#ifndef OS_MEMORY_H
+#define OS_MEMORY_H
+
+#include "base/compiler.h"
+
+#include <limits.h>
+
+/*
+ * Allocates and maps the pages of a range, or gives -ENOSPC. A full tmpfs answers the first touch
+ * of a page, even a read, with SIGBUS, so nothing is touched before it is reserved.
+ */
+int os_reserve(void *start, size_t len);
+int os_reserve_for_reading(void *start, size_t len);
+
+/* Zeroes a range, and gives its whole pages back to the file system. */
+void os_release(void *start, size_t len);
+
+struct os_room {
+	size_t total;
+	size_t free;
+};
+
+/* A file system without a limit has SIZE_MAX of both, and one that cannot be asked has none. */
+struct os_room os_room_in(const char *dir);
+
+/* The file that a range of this process maps. */
+struct os_backing {
+	uint64_t device;
+	uint64_t inode;
+	uint64_t offset;
+	char path[PATH_MAX];
+};
+
+/* True if the range lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs. */
+bool os_find_backing(const void *start, size_t len, struct os_backing *backing);
+
+struct os_mapping {
+	void *start;
+	size_t len;
+};
+
+/* Maps the same bytes in another process. Returns the first of them, or NULL. */
+void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping);
+void os_unmap(const struct os_mapping *mapping);
+
+/* Whether an address lies in any mapping. */
+bool os_is_mapped(uintptr_t address);
+
+#endif

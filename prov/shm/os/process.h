@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Who a process is, and copies straight between two processes (cross-memory attach). */
+#ifndef OS_PROCESS_H
+#define OS_PROCESS_H
+
+#include "base/compiler.h"
+
+#include <sys/uio.h>
+
+/*
+ * A pid alone proves nothing: pids are reused, and mean other processes in other namespaces.
+ * So a process keeps a random cookie in a page that reads as zero in its forked children.
+ */
+struct os_process {
+	uint64_t cookie;
+	uint64_t cookie_address;
+	uint64_t pid_namespace;
+	int64_t pid;
+};
+
+int os_process_init(struct os_process *self);
+void os_process_destroy(const struct os_process *self);
+
+/* A word that is zero in a forked child, and only there. */
+static inline const uint64_t *os_process_witness(const struct os_process *self)
+{
+	return (const uint64_t *)(uintptr_t)self->cookie_address;
+}
+
+/* Whether the pid leads to that very process, and the kernel lets us read it. */
+bool os_process_reachable(const struct os_process *other);
+
+enum os_fate { OS_RUNNING, OS_ENDED, OS_OUT_OF_SIGHT };
+enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other);
+
+enum os_direction { OS_PULL, OS_PUSH };
+
+/* Moves all of len bytes, or gives a negative errno. -EFAULT concerns these buffers alone. */
+int os_kernel_copy(const struct os_process *other, enum os_direction direction,
+		   const struct iovec *here, size_t here_count, const struct iovec *there,
+		   size_t there_count, size_t len);
+
+/* Valgrind does not see what another process writes into this one. */
+bool os_under_valgrind(void);
+
+int os_random(uint64_t *value);
+
+/* Differs between two views of a directory unless they show the same files. */
+uint32_t os_directory_id(const char *dir);
+
+/* This user as the parent user namespace knows it, on which containers of one host agree. */
+uint64_t os_outer_uid(void);
+
+#endif

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sleeping and waking across processes: futex words for our own waits, FIFOs for epoll loops. */
+#ifndef OS_WAKE_H
+#define OS_WAKE_H
+
+#include "base/compiler.h"
+
+/* As many words as the kernel waits for at once. */
+#define OS_ALARM_MAX 128
+
+/* A word that ends a sleep by no longer holding this value. */
+struct os_alarm {
+	_Atomic uint32_t *word;
+	uint32_t value;
+};
+
+/* Returns when an alarm rings, at the deadline, or earlier for no reason. */
+void os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
+void os_ring(_Atomic uint32_t *word);
+
+/* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */
+int os_fifo_create(const char *path);
+void os_fifo_ring(const char *path);
+
+/* Empties a FIFO, an eventfd or a timerfd, and says whether there was anything in it. */
+bool os_drain(int fd);
+
+#endif

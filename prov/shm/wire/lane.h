@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A lane's ring of records, with one writer and one reader.
+ *
+ * The reader polls the line where the next record will start, for the next stamp. So a small
+ * message costs one transfer of one line, and the writer looks at the reader's position only when
+ * it seems to be out of room. A JUMP record ends each lap, and names the ring of the next: the same
+ * one, a larger extent, or the lane's own again. The line after the last record is always free
+ * for it.
+ *
+ * Positions count bytes, and each lap counts as a whole ring.
+ */
+#ifndef WIRE_LANE_H
+#define WIRE_LANE_H
+
+#include "shm/wire/port.h"
+
+/* Stamps are odd, so zeroed memory never holds one. Both counters soon wrap, in every run. */
+#define LANE_FIRST_STAMP (UINT32_MAX - 128)
+#define LANE_STAMP_STEP 2
+#define LANE_FIRST_POSITION (UINT64_MAX - 4 * KIB + 1)
+
+struct lane_cursor {
+	unsigned char *next;
+	uint32_t stamp;
+	/* The current ring: extent + 1, or 0 for the lane's own. */
+	uint32_t extent;
+	unsigned char *ring;
+	unsigned char *end;
+	/* The position of the ring's first byte in this lap. */
+	uint64_t lap;
+	struct wire_lane *lane;
+	struct wire_port *port;
+	uint32_t index;
+};
+
+struct lane_writer {
+	/* The ring is known to be free up to here. */
+	unsigned char *limit;
+	/*
+	 * Below stale_end a line may start with old payload, which could pass for a stamp. The
+	 * writer then clears it before it publishes the record ahead. Where the last lap had
+	 * one-line records only, each line holds an old stamp and is left in the reader's cache.
+	 */
+	unsigned char *stale_end;
+	unsigned char *next_stale_end;
+	struct lane_cursor at;
+	/* The reader's position when last seen. */
+	uint64_t tail;
+	/* Where the current ring came into use: what lies before is in another. */
+	uint64_t ring_since;
+};
+
+static inline uint64_t lane_position(const struct lane_cursor *at)
+{
+	return at->lap + (uint64_t)(at->next - at->ring);
+}
+
+static inline bool lane_before(uint64_t a, uint64_t b)
+{
+	return (int64_t)(a - b) < 0;
+}
+
+static inline struct wire_record *lane_record(const struct lane_cursor *at)
+{
+	return (struct wire_record *)(void *)at->next;
+}
+
+void lane_cursor_init(struct lane_cursor *at, struct wire_port *port, uint32_t index);
+void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32_t index);
+
+/* The record for a body of len bytes, if there is room for it without a look at the reader. */
+static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer, size_t len)
+{
+	const size_t size = wire_record_size(len);
+	unsigned char *after;
+
+	if (unlikely((ptrdiff_t)size >= writer->limit - writer->at.next))
+		return NULL;
+	after = writer->at.next + size;
+	if (after < writer->stale_end)
+		store_relaxed(&((struct wire_record *)(void *)after)->head, 0);
+	if (size > CACHE_LINE && after > writer->next_stale_end)
+		writer->next_stale_end = after;
+	return lane_record(&writer->at);
+}
+
+/* Publishes the reserved record. Its first line is written in one go, as the reader spins on it. */
+static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct wire_fields *fields)
+{
+	struct wire_record *record = lane_record(&writer->at);
+
+	store_relaxed(&record->tag, fields->tag);
+	store_relaxed(&record->data, fields->data);
+	store_relaxed(&record->op, fields->op);
+	/* Pairs with the acquire in lane_peek(): the record is visible once its stamp is. */
+	store_release(&record->head, writer->at.stamp | (uint64_t)fields->kind << 32 |
+					     (uint64_t)fields->flags << 40 |
+					     (uint64_t)fields->len << 48);
+	writer->at.stamp += LANE_STAMP_STEP;
+	writer->at.next += wire_record_size(fields->len);
+}
+
+/* Looks at the reader's position, and starts a new lap if a body of len bytes needs one. */
+void lane_make_room(struct lane_writer *writer, size_t len);
+
+/* Whether the reader has dealt with everything before a position. */
+bool lane_has_passed(struct lane_writer *writer, uint64_t position);
+
+/* Moves on to an extent, or gives a negative errno. */
+int lane_grow(struct lane_writer *writer);
+
+/* Goes back to the lane's own ring. The reader must have caught up, and frees the extent. */
+void lane_shrink(struct lane_writer *writer);
+
+/* The head of the next record, or 0 if it is not there yet. */
+static ALWAYS_INLINE uint64_t lane_peek(const struct lane_cursor *at)
+{
+	const uint64_t head = load_acquire(&lane_record(at)->head);
+
+	return (uint32_t)head == at->stamp ? head : 0;
+}
+
+/* Reads the fields, once. False if the record would not leave room for a JUMP in the ring. */
+static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
+				    struct wire_fields *fields)
+{
+	const struct wire_record *record = lane_record(at);
+
+	fields->kind = (uint8_t)(head >> 32);
+	fields->flags = (uint8_t)(head >> 40);
+	fields->len = (uint16_t)(head >> 48);
+	fields->tag = load_relaxed(&record->tag);
+	fields->data = load_relaxed(&record->data);
+	fields->op = load_relaxed(&record->op);
+	return (ptrdiff_t)wire_record_size(fields->len) < at->end - at->next ||
+	       fields->kind == WIRE_JUMP;
+}
+
+static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, size_t len)
+{
+	at->stamp += LANE_STAMP_STEP;
+	at->next += wire_record_size(len);
+}
+
+/* Consumes a JUMP. -EPROTO: it leads to an extent that is not this lane's. */
+int lane_follow(struct lane_cursor *at, uint64_t extent);
+
+/* Lets the writer reuse what has been consumed. */
+static inline void lane_give_credit(const struct lane_cursor *at)
+{
+	/* Pairs with the acquire in lane.c: our reads end before the writer's stores begin. */
+	store_release(&at->lane->tail, lane_position(at) - LANE_FIRST_POSITION);
+}
+
+#endif

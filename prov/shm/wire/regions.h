@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A domain's table of registered regions, from which peers learn what they may touch without
+ * asking. It is a cache: a region that finds no slot is served by its owner.
+ *
+ * To touch a region, a peer sets the slot's bit in its lane's inside word and then checks the
+ * slot's generation. To close it, the owner changes the generation and then waits for those bits
+ * to clear. Both sides are sequentially consistent, so at least one sees the other.
+ */
+#ifndef WIRE_REGIONS_H
+#define WIRE_REGIONS_H
+
+#include "base/hash.h"
+#include "shm/wire/header.h"
+
+#define WIRE_REGION_SLOTS 512
+/* A key lives in one of this many slots, from its hash on. */
+#define WIRE_REGION_PROBES 8
+#define WIRE_PATH_MAX 184
+
+enum wire_access {
+	WIRE_MAY_READ = 1 << 0,
+	WIRE_MAY_WRITE = 1 << 1,
+	/* It has a counter, so its owner must hear of each write. */
+	WIRE_COUNTED = 1 << 2,
+	/* It lies in a file, which peers can map. */
+	WIRE_MAPPABLE = 1 << 3,
+};
+
+/* Written by the owner while the generation is even; it is odd while the region is open. */
+struct wire_region {
+	alignas(CACHE_LINE) _Atomic uint32_t generation;
+	_Atomic uint32_t access;
+	_Atomic uint64_t key;
+	/* What peers call its first byte, and where that is in the owner. */
+	_Atomic uint64_t base;
+	_Atomic uint64_t address;
+	_Atomic uint64_t len;
+
+	/* Read only from inside. */
+	uint64_t device;
+	uint64_t inode;
+	uint64_t offset;
+	char path[WIRE_PATH_MAX];
+};
+
+struct wire_regions {
+	struct wire_header header;
+	struct wire_region slots[WIRE_REGION_SLOTS];
+};
+static_assert(sizeof(struct wire_region) == 256, "a table takes 128 KiB");
+
+/* What a peer has read of a slot. It holds only if the generation still does. */
+struct wire_sighting {
+	uint32_t slot;
+	uint32_t generation;
+	uint32_t access;
+	uint64_t base;
+	uint64_t address;
+	uint64_t len;
+};
+
+static inline uint32_t wire_region_slot(uint64_t key, uint32_t probe)
+{
+	return (uint32_t)(hash_mix(key, 0) + probe) % WIRE_REGION_SLOTS;
+}
+
+/* Slots share bits, which at worst makes a closing owner wait for an unrelated access. */
+static inline uint64_t wire_region_bit(uint32_t slot)
+{
+	return UINT64_C(1) << slot % 64;
+}
+
+static inline bool wire_region_is_open(const struct wire_region *region)
+{
+	return load_relaxed(&region->generation) & 1;
+}
+
+static inline bool wire_region_find(const struct wire_regions *table, uint64_t key,
+				    struct wire_sighting *seen)
+{
+	for (uint32_t probe = 0; probe < WIRE_REGION_PROBES; probe++) {
+		const uint32_t slot = wire_region_slot(key, probe);
+		const struct wire_region *region = &table->slots[slot];
+
+		seen->generation = load_acquire(&region->generation);
+		if (!(seen->generation & 1) || load_acquire(&region->key) != key)
+			continue;
+		/* Each acquire keeps the second look at the generation behind it. */
+		seen->slot = slot;
+		seen->access = load_acquire(&region->access);
+		seen->base = load_acquire(&region->base);
+		seen->address = load_acquire(&region->address);
+		seen->len = load_acquire(&region->len);
+		return load_relaxed(&region->generation) == seen->generation;
+	}
+	return false;
+}
+
+static inline bool wire_region_still_open(const struct wire_regions *table,
+					  const struct wire_sighting *seen)
+{
+	return atomic_load(&table->slots[seen->slot].generation) == seen->generation;
+}
+
+#endif

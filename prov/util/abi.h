@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The parts of libfabric's ABI that its headers lack or change between 1.17 and 2.x. One binary
+ * serves all of those cores, whichever headers it was built with.
+ */
+#ifndef UTIL_ABI_H
+#define UTIL_ABI_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_eq.h>
+
+#define ABI_MR_BASIC (1 << 0)
+#define ABI_MR_SCALABLE (1 << 1)
+#define ABI_MR_DMABUF (UINT64_C(1) << 40)
+#define ABI_PROGRESS_CONTROL_UNIFIED 3
+
+#define ABI_2_0 FI_VERSION(2, 0)
+
+enum abi_datatype { ABI_FLOAT16 = 16, ABI_BFLOAT16, ABI_FLOAT8_E4M3, ABI_FLOAT8_E5M2 };
+enum abi_op { ABI_DIFF = 19 };
+
+enum abi_option {
+	ABI_OPT_CUDA_API_PERMITTED = 10,
+	ABI_OPT_SHARED_MEMORY_PERMITTED,
+	ABI_OPT_MAX_MSG_SIZE,
+	ABI_OPT_MAX_TAGGED_SIZE,
+	ABI_OPT_MAX_RMA_SIZE,
+	ABI_OPT_MAX_ATOMIC_SIZE,
+	ABI_OPT_INJECT_MSG_SIZE,
+	ABI_OPT_INJECT_TAGGED_SIZE,
+	ABI_OPT_INJECT_RMA_SIZE,
+	ABI_OPT_INJECT_ATOMIC_SIZE,
+};
+
+/* struct fi_cq_err_entry. Callers have room for src_addr from API 1.20 on. */
+struct abi_cq_error {
+	struct fi_cq_tagged_entry entry;
+	size_t olen;
+	int err;
+	int prov_errno;
+	void *err_data;
+	size_t err_data_size;
+	fi_addr_t src_addr;
+};
+
+/* struct fi_ops_av, with the slots that 2.0 has after av_set. */
+#define ABI_AV_SLOT(name) __typeof__(((struct fi_ops_av *)NULL)->name) name
+struct abi_av_ops {
+	size_t size;
+	ABI_AV_SLOT(insert);
+	ABI_AV_SLOT(insertsvc);
+	ABI_AV_SLOT(insertsym);
+	ABI_AV_SLOT(remove);
+	ABI_AV_SLOT(lookup);
+	ABI_AV_SLOT(straddr);
+	ABI_AV_SLOT(av_set);
+	void *insert_auth_key;
+	void *lookup_auth_key;
+	int (*set_user_id)(struct fid_av *av, fi_addr_t addr, fi_addr_t id, uint64_t flags);
+};
+
+/* The peer API, fi_peer(3), in the layout that cores 2.3 and later share. */
+#define ABI_PEER_SINCE FI_VERSION(2, 3)
+
+struct abi_peer_context {
+	size_t size;
+	void *object;
+};
+
+struct abi_peer_cq {
+	struct fid fid;
+	const struct {
+		size_t size;
+		ssize_t (*write)(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len,
+				 void *buf, uint64_t data, uint64_t tag, fi_addr_t src);
+		ssize_t (*writeerr)(struct abi_peer_cq *cq, const struct abi_cq_error *error);
+	} * ops;
+};
+
+struct abi_peer_cntr {
+	struct fid fid;
+	const struct {
+		size_t size;
+		void (*inc)(struct abi_peer_cntr *cntr);
+		void (*incerr)(struct abi_peer_cntr *cntr);
+	} * ops;
+};
+
+struct abi_rx_entry {
+	struct abi_peer_srx *srx;
+	fi_addr_t addr;
+	size_t msg_size;
+	uint64_t tag;
+	uint64_t cq_data;
+	uint64_t flags;
+	void *context;
+	size_t count;
+	void **desc;
+	void *peer_context;
+	void *owner_context;
+	struct iovec *iov;
+};
+
+struct abi_match {
+	fi_addr_t addr;
+	size_t msg_size;
+	uint64_t tag;
+};
+
+/* In these two tables each pair is for plain messages, then tagged ones. */
+struct abi_srx_peer_ops {
+	size_t size;
+	int (*start[2])(struct abi_rx_entry *entry);
+	int (*discard[2])(struct abi_rx_entry *entry);
+};
+
+struct abi_srx_owner_ops {
+	size_t size;
+	int (*get[2])(struct abi_peer_srx *srx, struct abi_match *match,
+		      struct abi_rx_entry **entry);
+	int (*queue[2])(struct abi_rx_entry *entry);
+	void (*foreach_unspec_addr)(struct abi_peer_srx *srx,
+				    fi_addr_t (*get_addr)(struct abi_rx_entry *entry));
+	void (*free_entry)(struct abi_rx_entry *entry);
+};
+
+struct abi_peer_srx {
+	struct fid_ep ep;
+	const struct abi_srx_owner_ops *owner_ops;
+	const struct abi_srx_peer_ops *peer_ops;
+};
+
+#endif

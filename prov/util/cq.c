@@ -1,0 +1,398 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/cq.h"
+
+#include "shm/os/clock.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Small, so that the ring stays in the first-level cache unless the program lets it fill. */
+#define FIRST_CAPACITY 128
+#define GROWTH_ATTEMPTS 1000
+/* A reader this far behind drives progress only now and then, which holds the senders back. */
+#define BACKLOG 256
+#define READS_PER_POLL_IN_BACKLOG 64
+
+static struct util_cq *cq_of(struct fid_cq *fid)
+{
+	return owner_of(fid, struct util_cq, fid);
+}
+
+static struct util_completion *entry_at(const struct util_cq *cq, uint32_t position)
+{
+	return &cq->ring[position & (cq->capacity - 1)];
+}
+
+static bool resize(struct util_cq *cq, uint32_t capacity)
+{
+	struct util_completion *ring =
+		capacity ? aligned_alloc(CACHE_LINE, capacity * sizeof(*ring)) : NULL;
+
+	if (!ring)
+		return false;
+	for (uint32_t at = cq->head; at != cq->tail; at++)
+		ring[at & (capacity - 1)] = *entry_at(cq, at);
+	free(cq->ring);
+	cq->ring = ring;
+	cq->capacity = capacity;
+	return true;
+}
+
+static char *stranger_of(const struct util_completion *completion)
+{
+	return completion->err == FI_EADDRNOTAVAIL ? completion->stranger : NULL;
+}
+
+static struct abi_cq_error error_of(const struct util_completion *completion)
+{
+	char *stranger = stranger_of(completion);
+
+	return (struct abi_cq_error){
+		.entry = completion->entry,
+		.olen = completion->olen,
+		.err = (int)completion->err,
+		.prov_errno = (int)completion->err,
+		.err_data = stranger,
+		.err_data_size = stranger ? strlen(stranger) + 1 : 0,
+		.src_addr =
+			completion->err == FI_EADDRNOTAVAIL ? FI_ADDR_NOTAVAIL : completion->source,
+	};
+}
+
+static void write_to_owner(struct abi_peer_cq *owner, const struct util_completion *completion)
+{
+	const struct fi_cq_tagged_entry *entry = &completion->entry;
+	ssize_t err;
+
+	if (completion->err) {
+		const struct abi_cq_error error = error_of(completion);
+
+		err = owner->ops->writeerr(owner, &error);
+		free(error.err_data);
+	} else {
+		err = owner->ops->write(owner, entry->op_context, entry->flags, entry->len,
+					entry->buf, entry->data, entry->tag, completion->source);
+	}
+	if (err)
+		util_warn(FI_LOG_CQ, "the owner's CQ refused a completion (%s): enlarge it",
+			  fi_strerror((int)-err));
+}
+
+void util_cq_write_slowly(struct util_cq *cq, const struct util_completion *completion)
+{
+	if (cq->owner) {
+		write_to_owner(cq->owner, completion);
+		return;
+	}
+	/* The operation is over and cannot be refused any more, so memory is worth waiting for. */
+	for (int attempt = 0; !resize(cq, 2 * cq->capacity); attempt++) {
+		if (cq->overrun || attempt == GROWTH_ATTEMPTS) {
+			util_warn(FI_LOG_CQ,
+				  "out of memory for completions: read the CQ more often");
+			free(stranger_of(completion));
+			cq->overrun = true;
+			return;
+		}
+		os_nap(MILLISECOND);
+	}
+	*entry_at(cq, cq->tail++) = *completion;
+	util_wait_notify(&cq->wait);
+}
+
+/* Each format is a leading part of the tagged one. */
+static ALWAYS_INLINE ssize_t take_entries(struct util_cq *cq, char *buf, size_t count,
+					  fi_addr_t *sources, size_t entry_size)
+{
+	const size_t most = min_u64(count, cq->tail - cq->head);
+	const struct util_completion *ring = cq->ring;
+	const uint32_t mask = cq->capacity - 1;
+	const uint32_t head = cq->head;
+	uint32_t taken = 0;
+
+	for (; taken < most; taken++) {
+		const struct util_completion *completion = &ring[(head + taken) & mask];
+
+		if (unlikely(completion->err))
+			break;
+		memcpy(buf + taken * entry_size, &completion->entry, entry_size);
+		if (sources)
+			sources[taken] = completion->source;
+	}
+	cq->head = head + taken;
+	return taken || !ring[head & mask].err ? (ssize_t)taken : -FI_EAVAIL;
+}
+
+static ALWAYS_INLINE ssize_t take(struct util_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+	if (cq->head == cq->tail)
+		return unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
+	if (unlikely(!buf && count))
+		return util_refuse(FI_EINVAL, FI_LOG_CQ, "the buffer for completions is NULL");
+	if (likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
+		return take_entries(cq, buf, count, sources, sizeof(struct fi_cq_tagged_entry));
+	return take_entries(cq, buf, count, sources, cq->entry_size);
+}
+
+static int refuse_inherited(void)
+{
+	return util_refuse(FI_EOPBADSTATE, FI_LOG_CQ, "a forked child must open a CQ of its own");
+}
+
+static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t count,
+				       fi_addr_t *sources)
+{
+	struct util_lock *lock = util_enter(&cq->wait.guard);
+	const size_t waiting = cq->tail - cq->head;
+	bool worked = false;
+	ssize_t result;
+	bool idling;
+
+	if (likely(waiting < BACKLOG) || waiting < count ||
+	    ++cq->reads % READS_PER_POLL_IN_BACKLOG == 0)
+		worked = util_wait_poll(&cq->wait);
+	result = take(cq, buf, count, sources);
+	idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
+	util_leave(lock);
+	if (unlikely(idling)) {
+		if (util_inherited(cq->domain->fabric))
+			return refuse_inherited();
+		util_wait_yield(&cq->wait);
+	}
+	return result;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	return read_from(cq_of(fid), buf, count, sources);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return read_from(cq_of(fid), buf, count, NULL);
+}
+
+static void hand_over_error(struct util_cq *cq, struct abi_cq_error *error,
+			    struct fi_cq_err_entry *buf)
+{
+	const uint32_t api = cq->domain->fabric->fid.api_version;
+
+	free(cq->err_data);
+	cq->err_data = error->err_data;
+	if (api >= FI_VERSION(1, 5) && buf->err_data && buf->err_data_size) {
+		error->err_data_size = min_u64(error->err_data_size, buf->err_data_size);
+		if (error->err_data_size)
+			memcpy(buf->err_data, error->err_data, error->err_data_size);
+		error->err_data = buf->err_data;
+	}
+	if (api >= FI_VERSION(1, 20))
+		memcpy((void *)buf, error, sizeof(*error));
+	else if (api >= FI_VERSION(1, 5))
+		memcpy(buf, error, offsetof(struct abi_cq_error, src_addr));
+	else
+		memcpy(buf, error, offsetof(struct abi_cq_error, err_data_size));
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf, uint64_t flags)
+{
+	struct util_cq *cq = cq_of(fid);
+	struct abi_cq_error error = { 0 };
+	struct util_lock *lock;
+
+	if (!buf)
+		return util_refuse(FI_EINVAL, FI_LOG_CQ, "the buffer for the error is NULL");
+	lock = util_enter(&cq->wait.guard);
+	if (cq->head != cq->tail && entry_at(cq, cq->head)->err) {
+		error = error_of(entry_at(cq, cq->head++));
+	} else if (cq->head == cq->tail && cq->overrun) {
+		error.err = FI_EOVERRUN;
+		cq->overrun = false;
+	}
+	if (error.err)
+		hand_over_error(cq, &error, buf);
+	util_leave(lock);
+	return error.err ? 1 : -FI_EAGAIN;
+}
+
+struct blocking_read {
+	struct util_cq *cq;
+	void *buf;
+	size_t count;
+	fi_addr_t *sources;
+	size_t threshold;
+	bool started;
+	uint64_t signals;
+};
+
+static bool error_is_waiting(const struct util_cq *cq)
+{
+	for (uint32_t at = cq->head; at != cq->tail; at++)
+		if (entry_at(cq, at)->err)
+			return true;
+	return cq->overrun;
+}
+
+static ssize_t try_read(void *arg)
+{
+	struct blocking_read *read = arg;
+	struct util_cq *cq = read->cq;
+	const uint64_t signals = cq->signals;
+
+	if (!read->started)
+		read->signals = cq->signals_answered;
+	read->started = true;
+	if (cq->tail - cq->head >= read->threshold || error_is_waiting(cq))
+		return take(cq, read->buf, read->count, read->sources);
+	if (signals == read->signals)
+		return -FI_EAGAIN;
+	cq->signals_answered = signals;
+	return -FI_ETIMEDOUT;
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct util_cq *cq = cq_of(fid);
+	struct blocking_read read = { cq, buf, count, sources, .threshold = 1 };
+	ssize_t result;
+
+	if (util_inherited(cq->domain->fabric))
+		return refuse_inherited();
+	if (cq->by_threshold && condition)
+		read.threshold = max_u64(1, min_u64(count, *(const size_t *)condition));
+	result = util_wait_for(&cq->wait, try_read, &read, timeout);
+	return result == -FI_ETIMEDOUT ? cq_readfrom(fid, buf, count, sources) : result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	cq_of(fid)->signals++;
+	util_wait_wake(&cq_of(fid)->wait);
+	return 0;
+}
+
+static ssize_t has_news(void *arg)
+{
+	struct util_cq *cq = arg;
+	const uint64_t answered = cq->signals_answered;
+
+	cq->signals_answered = cq->signals;
+	return cq->head != cq->tail || cq->overrun || answered != cq->signals_answered ? 0 :
+											 -FI_EAGAIN;
+}
+
+int util_cq_trywait(struct util_cq *cq)
+{
+	return util_wait_try(&cq->wait, has_news, cq);
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int err, const void *err_data, char *buf,
+			       size_t len)
+{
+	return util_strerror(err, buf, len);
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return util_wait_control(&owner_of(fid, struct util_cq, fid.fid)->wait, command, arg);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct util_cq *cq = owner_of(fid, struct util_cq, fid.fid);
+
+	if (util_inherited(cq->domain->fabric))
+		return 0;
+	if (util_check_unused(&cq->users, FI_LOG_CQ, "CQ"))
+		return -FI_EBUSY;
+	for (; cq->head != cq->tail; cq->head++)
+		free(stranger_of(entry_at(cq, cq->head)));
+	util_wait_destroy(&cq->wait);
+	cq->domain->users--;
+	free(cq->err_data);
+	free(cq->ring);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops fid_ops = UTIL_FID_OPS(cq_close, UTIL_NOT_OFFERED, cq_control);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+static const uint32_t entry_sizes[] = {
+	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+static int check_attr(const struct fi_cq_attr *attr, const struct abi_peer_context *peer)
+{
+	if ((size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return util_refuse(FI_EINVAL, FI_LOG_CQ, "CQ format %d is unknown: see fi_cq(3)",
+				   (int)attr->format);
+	if (attr->flags & ~(FI_AFFINITY | FI_PEER))
+		return util_refuse(FI_EBADFLAGS, FI_LOG_CQ,
+				   "a CQ takes FI_AFFINITY and FI_PEER only");
+	if ((attr->flags & FI_PEER) && (!peer || !peer->object))
+		return util_refuse(FI_EINVAL, FI_LOG_CQ, "FI_PEER needs a fi_peer_cq_context");
+	return 0;
+}
+
+int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **fid,
+		 void *context)
+{
+	struct util_domain *domain = owner_of(domain_fid, struct util_domain, fid);
+	struct util_cq *cq;
+	int err;
+
+	if (!attr || !fid)
+		return util_refuse(FI_EINVAL, FI_LOG_CQ,
+				   "fi_cq_open needs attributes and a result");
+	err = check_attr(attr, context);
+	if (err)
+		return err;
+	cq = aligned_alloc(LINE_PAIR, round_up(sizeof(*cq), LINE_PAIR));
+	if (!cq)
+		return util_no_memory(FI_LOG_CQ);
+	*cq = (struct util_cq){
+		.fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq_ops },
+		.head = UINT32_MAX - 16,
+		.tail = UINT32_MAX - 16,
+		.entry_size = entry_sizes[attr->format],
+		.domain = domain,
+		.by_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD,
+	};
+	if (attr->flags & FI_PEER)
+		cq->owner = ((const struct abi_peer_context *)context)->object;
+	else if (!resize(cq, FIRST_CAPACITY))
+		err = util_no_memory(FI_LOG_CQ);
+	if (!err)
+		err = util_wait_init(&cq->wait, domain->fabric, domain->locked, attr->wait_obj);
+	if (err) {
+		free(cq->ring);
+		free(cq);
+		return err;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	attr->wait_obj = cq->wait.kind;
+	domain->users++;
+	*fid = &cq->fid;
+	return 0;
+}

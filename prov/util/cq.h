@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A completion queue. It grows rather than overrun. Writers have entered its guard. */
+#ifndef UTIL_CQ_H
+#define UTIL_CQ_H
+
+#include "util/wait.h"
+
+struct util_completion {
+	struct fi_cq_tagged_entry entry;
+	union {
+		fi_addr_t source;
+		/* With FI_EADDRNOTAVAIL: the sender's address, which the CQ frees. */
+		char *stranger;
+	};
+	uint64_t err : 12;
+	uint64_t olen : 52;
+};
+static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line");
+
+struct util_cq {
+	struct fid_cq fid;
+	struct util_completion *ring;
+	uint32_t head;
+	uint32_t tail;
+	/* A power of two, or 0 if completions go to an owner. */
+	uint32_t capacity;
+	uint32_t entry_size;
+	unsigned int reads;
+	struct util_wait wait;
+
+	struct abi_peer_cq *owner;
+	struct util_domain *domain;
+	_Atomic size_t users;
+	bool by_threshold;
+	bool overrun;
+	/* Calls of fi_cq_signal(), and how many of them a reader has answered. */
+	_Atomic uint64_t signals;
+	uint64_t signals_answered;
+	char *err_data;
+};
+
+int util_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		 void *context);
+int util_cq_trywait(struct util_cq *cq);
+
+void util_cq_write_slowly(struct util_cq *cq, const struct util_completion *completion);
+
+static ALWAYS_INLINE void util_cq_write(struct util_cq *cq, struct util_completion completion)
+{
+	if (unlikely(cq->tail - cq->head == cq->capacity)) {
+		const struct util_completion copy = completion;
+
+		util_cq_write_slowly(cq, &copy);
+		return;
+	}
+	cq->ring[cq->tail++ & (cq->capacity - 1)] = completion;
+	util_wait_notify(&cq->wait);
+}
+
+#endif

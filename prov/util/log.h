@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Log lines, through the core. A refusal names its cause and the remedy. */
+#ifndef UTIL_LOG_H
+#define UTIL_LOG_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+/* Defined by the provider that this layer serves. */
+extern struct fi_provider util_provider;
+
+void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
+	      const char *format, ...) __attribute__((cold, format(printf, 5, 6)));
+
+#define util_warn(subsystem, ...) util_log(FI_LOG_WARN, subsystem, __func__, __LINE__, __VA_ARGS__)
+#define util_note(subsystem, ...) util_log(FI_LOG_INFO, subsystem, __func__, __LINE__, __VA_ARGS__)
+
+/* Logs a warning, and evaluates to the negative of the code. */
+#define util_refuse(code, subsystem, ...) (util_warn(subsystem, __VA_ARGS__), -(code))
+#define util_no_memory(subsystem) util_refuse(FI_ENOMEM, subsystem, "out of memory")
+
+/* The strerror slot of a CQ or an EQ. */
+const char *util_strerror(int err, char *buf, size_t len);
+
+/* Fills any slot of an ops table, as the inline calls do not check: gives -FI_ENOSYS. */
+long util_not_offered(void);
+#define UTIL_NOT_OFFERED ((void *)util_not_offered)
+
+#define UTIL_FID_OPS(close_fid, bind_fid, control_fid)                                   \
+	{                                                                                \
+		.size = sizeof(struct fi_ops), .close = (close_fid), .bind = (bind_fid), \
+		.control = (control_fid), .ops_open = UTIL_NOT_OFFERED,                  \
+	}
+
+#endif

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Objects of one size, recycled through a free list, so that a message costs no allocation. */
+#ifndef UTIL_POOL_H
+#define UTIL_POOL_H
+
+#include "base/compiler.h"
+
+struct util_pool_link {
+	struct util_pool_link *next;
+};
+
+struct util_pool {
+	struct util_pool_link *free;
+	size_t taken;
+	size_t object_size;
+	struct util_pool_link *slabs;
+};
+
+void util_pool_init(struct util_pool *pool, size_t object_size);
+
+/* Frees every object. The pool can be used again. */
+void util_pool_clear(struct util_pool *pool);
+
+/* Gives back what a burst left behind, once none of it is in use. */
+void util_pool_trim(struct util_pool *pool);
+
+bool util_pool_grow(struct util_pool *pool);
+
+/* After true, the next util_pool_take() cannot fail. */
+static inline bool util_pool_ready(struct util_pool *pool)
+{
+	return likely(pool->free) || util_pool_grow(pool);
+}
+
+static inline void *util_pool_take(struct util_pool *pool)
+{
+	struct util_pool_link *object;
+
+	if (!util_pool_ready(pool))
+		return NULL;
+	object = pool->free;
+	pool->free = object->next;
+	pool->taken++;
+	return object;
+}
+
+static inline void util_pool_give(struct util_pool *pool, void *object)
+{
+	struct util_pool_link *link = object;
+
+	link->next = pool->free;
+	pool->free = link;
+	pool->taken--;
+}
+
+#endif

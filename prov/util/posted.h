@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Posted receives. Most messages match the oldest one, so a receive starts in a plain queue, and
+ * moves to a hash index only when a message has passed it by. Indexed ones are thus the older.
+ */
+#ifndef UTIL_POSTED_H
+#define UTIL_POSTED_H
+
+#include "util/mr.h"
+#include "util/pattern.h"
+
+#define UTIL_POSTED_SHAPES 8
+
+struct util_recv {
+	struct util_node node;
+	struct util_pattern pattern;
+	/* FI_MSG or FI_TAGGED, FI_RECV, and the flags of the call. */
+	uint64_t flags;
+	void *context;
+	size_t len;
+	uint8_t iov_count;
+	/* Its shape's place in the index, or -1. */
+	int8_t shape;
+	uint64_t age;
+	union {
+		/* With FI_MULTI_RECV: the pieces being filled, and one more while it is posted. */
+		size_t holds;
+		/* Otherwise: the multi-receive buffer that it is a piece of, or NULL. */
+		struct util_recv *whole;
+	};
+	struct iovec iov[UTIL_IOV_MAX];
+	/* With FI_PEER: what it stands for. */
+	struct abi_rx_entry *owners_entry;
+};
+
+struct util_posted {
+	struct list queue;
+	struct util_table index;
+	uint64_t next_age;
+	struct {
+		struct util_shape shape;
+		size_t count;
+	} shapes[UTIL_POSTED_SHAPES];
+};
+
+void util_posted_init(struct util_posted *posted);
+
+static inline void util_posted_add(struct util_posted *posted, struct util_recv *recv)
+{
+	recv->shape = -1;
+	list_append(&posted->queue, &recv->node.link);
+}
+
+static inline void util_posted_remove(struct util_posted *posted, struct util_recv *recv)
+{
+	if (recv->shape < 0) {
+		list_remove(&recv->node.link);
+		return;
+	}
+	posted->shapes[recv->shape].count--;
+	util_table_remove(&posted->index, &recv->node);
+}
+
+static inline bool util_posted_empty(const struct util_posted *posted)
+{
+	return list_empty(&posted->queue) && !posted->index.count;
+}
+
+struct util_recv *util_posted_search(struct util_posted *posted, uint64_t tag, uint64_t source);
+
+/* The oldest receive that accepts a message. */
+static ALWAYS_INLINE struct util_recv *util_posted_find(struct util_posted *posted, uint64_t tag,
+							uint64_t source)
+{
+	if (likely(!posted->index.count)) {
+		struct util_recv *oldest;
+
+		if (list_empty(&posted->queue))
+			return NULL;
+		oldest = list_first(&posted->queue, struct util_recv, node.link);
+		if (likely(util_pattern_accepts(&oldest->pattern, tag, source)))
+			return oldest;
+	}
+	return util_posted_search(posted, tag, source);
+}
+
+/* Calls visit, which may remove the receive that it is given, until it returns true. */
+bool util_posted_visit(struct util_posted *posted, bool (*visit)(struct util_recv *, void *),
+		       void *arg);
+
+#endif

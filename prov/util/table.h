@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * An intrusive hash table. Nodes of one hash stay in the order of their insertion. An insertion
+ * cannot fail: without memory to grow, the table gets slower.
+ */
+#ifndef UTIL_TABLE_H
+#define UTIL_TABLE_H
+
+#include "base/list.h"
+
+struct util_node {
+	struct list link;
+	uint64_t hash;
+};
+
+struct util_table {
+	struct list *buckets;
+	size_t mask;
+	size_t count;
+	struct list only_bucket;
+};
+
+void util_table_init(struct util_table *table);
+
+/* Forgets every node and frees the buckets. The table can be used again. */
+void util_table_clear(struct util_table *table);
+
+void util_table_grow(struct util_table *table);
+
+static inline struct list *util_table_bucket(const struct util_table *table, uint64_t hash)
+{
+	return &table->buckets[hash & table->mask];
+}
+
+static inline void util_table_insert(struct util_table *table, struct util_node *node,
+				     uint64_t hash)
+{
+	if (unlikely(table->count > table->mask + 3))
+		util_table_grow(table);
+	node->hash = hash;
+	list_append(util_table_bucket(table, hash), &node->link);
+	table->count++;
+}
+
+static inline void util_table_remove(struct util_table *table, struct util_node *node)
+{
+	list_remove(&node->link);
+	table->count--;
+}
+
+/* The next node of a hash after the one given, or the first after NULL. */
+static inline struct util_node *util_table_find(const struct util_table *table, uint64_t hash,
+						const struct util_node *after)
+{
+	const struct list *bucket = util_table_bucket(table, hash);
+
+	for (struct list *at = after ? after->link.next : bucket->next; at != bucket; at = at->next)
+		if (owner_of(at, struct util_node, link)->hash == hash)
+			return owner_of(at, struct util_node, link);
+	return NULL;
+}
+
+#define util_table_for_hash(node, table, hash)                                  \
+	for (struct util_node *node = util_table_find(table, hash, NULL); node; \
+	     (node) = util_table_find(table, hash, node))
+
+#endif

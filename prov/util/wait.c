@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/wait.h"
+
+#include "shm/os/clock.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* A wait spins, then yields, then sleeps. Sleeping and waking cost some tens of microseconds. */
+#define SPIN_TIME (15 * MICROSECOND)
+#define AWAKE_TIME (100 * MICROSECOND)
+#define POLLS_PER_CLOCK_READ 32
+/* A yield that takes longer has let another thread run. */
+#define SLOW_YIELD (2 * MICROSECOND)
+/* How often sources are polled that are too many to have alarms. */
+#define UNWATCHED_PERIOD (2 * MILLISECOND)
+
+struct sleeper {
+	struct list link;
+	_Atomic uint32_t *word;
+};
+
+static int watch_descriptor(const struct util_wait *wait, int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	return epoll_ctl(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+static int open_descriptors(struct util_wait *wait)
+{
+	wait->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	wait->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (wait->epoll_fd < 0 || wait->event_fd < 0 || wait->timer_fd < 0 ||
+	    watch_descriptor(wait, wait->event_fd) || watch_descriptor(wait, wait->timer_fd)) {
+		const int err = errno;
+
+		return util_refuse(err, FI_LOG_CORE,
+				   "cannot open descriptors for FI_WAIT_FD (%s): raise ulimit -n",
+				   fi_strerror(err));
+	}
+	/* An event wakes a program that polls the descriptor without fi_trywait(), at least once.
+	 */
+	wait->descriptor_armed = true;
+	wait->watchers = 1;
+	return 0;
+}
+
+int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
+		   enum fi_wait_obj kind)
+{
+	int err;
+
+	if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_YIELD &&
+	    kind != FI_WAIT_FD)
+		return util_refuse(
+			FI_ENOSYS, FI_LOG_CORE,
+			"wait object %d is not offered: use FI_WAIT_NONE, FI_WAIT_UNSPEC, "
+			"FI_WAIT_YIELD or FI_WAIT_FD",
+			(int)kind);
+	*wait = (struct util_wait){
+		.watch_mutex = PTHREAD_MUTEX_INITIALIZER,
+		.kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_YIELD : kind,
+	};
+	list_init(&wait->sleepers);
+	err = util_guard_init(&wait->guard, &fabric->locks, locked);
+	if (err || kind != FI_WAIT_FD)
+		return err;
+	err = open_descriptors(wait);
+	if (err)
+		util_wait_destroy(wait);
+	return err;
+}
+
+void util_wait_destroy(struct util_wait *wait)
+{
+	const int fds[] = { wait->epoll_fd, wait->event_fd, wait->timer_fd };
+
+	for (size_t i = 0; wait->kind == FI_WAIT_FD && i < ARRAY_SIZE(fds); i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+	util_guard_destroy(&wait->guard);
+	pthread_mutex_destroy(&wait->watch_mutex);
+	free(wait->sources);
+}
+
+static size_t find_source(const struct util_wait *wait, const struct util_source *source)
+{
+	size_t i = 0;
+
+	while (i < wait->source_count && wait->sources[i] != source)
+		i++;
+	return i;
+}
+
+int util_wait_add(struct util_wait *wait, struct util_source *source)
+{
+	struct util_source **sources;
+
+	if (find_source(wait, source) < wait->source_count)
+		return 0;
+	sources = reallocarray(wait->sources, wait->source_count + 1, sizeof(void *));
+	if (!sources)
+		return util_no_memory(FI_LOG_CORE);
+	wait->sources = sources;
+	if (wait->kind == FI_WAIT_FD) {
+		const int fd = source->ops->descriptor(source);
+		const int err = fd < 0 ? fd : watch_descriptor(wait, fd);
+
+		if (err)
+			return util_refuse(-err, FI_LOG_CORE,
+					   "cannot watch an endpoint for FI_WAIT_FD (%s): check "
+					   "ulimit -n and FI_SHM_DIR",
+					   fi_strerror(-err));
+	}
+	sources[wait->source_count++] = source;
+	/* Those who wait have not armed it. */
+	util_wait_notify(wait);
+	return 0;
+}
+
+void util_wait_remove(struct util_wait *wait, struct util_source *source)
+{
+	const size_t at = find_source(wait, source);
+
+	if (at == wait->source_count)
+		return;
+	wait->sources[at] = wait->sources[--wait->source_count];
+	if (wait->kind == FI_WAIT_FD)
+		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->ops->descriptor(source), NULL);
+	/* Somebody may sleep on its alarm. */
+	util_wait_notify(wait);
+}
+
+void util_wait_wake(struct util_wait *wait)
+{
+	pthread_mutex_lock(&wait->watch_mutex);
+	list_for_each (at, &wait->sleepers) {
+		os_ring(owner_of(at, struct sleeper, link)->word);
+		list_remove(at);
+	}
+	if (wait->descriptor_armed)
+		eventfd_write(wait->event_fd, 1);
+	wait->descriptor_armed = false;
+	store_relaxed(&wait->watchers, 0);
+	pthread_mutex_unlock(&wait->watch_mutex);
+}
+
+void util_wait_yield(struct util_wait *wait)
+{
+	const uint64_t before = os_now();
+
+	sched_yield();
+	store_relaxed(&wait->crowded, os_now() - before > SLOW_YIELD);
+}
+
+/* Returns the time until which all sources can do without a poll, or 0. */
+static uint64_t arm_sources(struct util_wait *wait, struct os_alarm *alarms)
+{
+	uint64_t until = NEVER;
+
+	for (size_t i = 0; i < wait->source_count && until; i++) {
+		struct util_source *source = wait->sources[i];
+
+		if (alarms && i == OS_ALARM_MAX)
+			return min_u64(until, os_now() + UNWATCHED_PERIOD);
+		until = min_u64(until, source->ops->arm(source, alarms ? &alarms[i] : NULL));
+	}
+	return until;
+}
+
+static void set_asleep(struct util_wait *wait, struct sleeper *sleeper, bool asleep)
+{
+	pthread_mutex_lock(&wait->watch_mutex);
+	if (asleep) {
+		list_append(&wait->sleepers, &sleeper->link);
+		wait->watchers++;
+	} else if (list_linked(&sleeper->link)) {
+		list_remove(&sleeper->link);
+		wait->watchers--;
+	}
+	pthread_mutex_unlock(&wait->watch_mutex);
+}
+
+/* Sleeps once, unless the sources or the check object. */
+static ssize_t doze(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t deadline)
+{
+	struct util_lock *lock = util_enter(&wait->guard);
+	const size_t count = clamp_u64(wait->source_count, 1, OS_ALARM_MAX);
+	struct os_alarm alarms[OS_ALARM_MAX];
+	struct sleeper sleeper;
+	uint64_t until;
+	ssize_t result;
+
+	alarms[0] = (struct os_alarm){ &wait->own_word, wait->own_word };
+	until = arm_sources(wait, alarms);
+	sleeper.word = alarms[0].word;
+	set_asleep(wait, &sleeper, true);
+	result = check(arg);
+	util_leave(lock);
+	if (result == -FI_EAGAIN && until)
+		os_sleep(alarms, count, min_u64(until, deadline));
+	set_asleep(wait, &sleeper, false);
+	return result;
+}
+
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms)
+{
+	uint64_t deadline = 0;
+	uint64_t last_work = 0;
+	bool worked = true;
+	bool spinning = timeout_ms && !load_relaxed(&wait->crowded);
+
+	for (unsigned int polls = 1;; polls++) {
+		struct util_lock *lock = util_enter(&wait->guard);
+		ssize_t result;
+		uint64_t now;
+
+		worked |= util_wait_poll(wait);
+		result = check(arg);
+		util_leave(lock);
+		if (result != -FI_EAGAIN)
+			return result;
+		if (spinning && polls % POLLS_PER_CLOCK_READ)
+			continue;
+
+		if (!deadline)
+			deadline = os_deadline(timeout_ms);
+		now = os_now();
+		if (now >= deadline)
+			return -FI_ETIMEDOUT;
+		if (worked)
+			last_work = now;
+		spinning = now - last_work < SPIN_TIME && !load_relaxed(&wait->crowded);
+		if (now - last_work >= AWAKE_TIME)
+			result = doze(wait, check, arg, deadline);
+		else if (!spinning && !worked)
+			util_wait_yield(wait);
+		if (result != -FI_EAGAIN)
+			return result;
+		worked = false;
+	}
+}
+
+int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
+{
+	struct itimerspec timer = { 0 };
+	struct util_lock *lock;
+	uint64_t until;
+
+	if (wait->kind != FI_WAIT_FD)
+		return util_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "fi_trywait needs an object opened with FI_WAIT_FD");
+	lock = util_enter(&wait->guard);
+	until = arm_sources(wait, NULL);
+	pthread_mutex_lock(&wait->watch_mutex);
+	os_drain(wait->event_fd);
+	wait->watchers += !wait->descriptor_armed;
+	wait->descriptor_armed = true;
+	pthread_mutex_unlock(&wait->watch_mutex);
+	if (check(arg) != -FI_EAGAIN)
+		until = 0;
+	if (until) {
+		if (until != NEVER)
+			timer.it_value = os_timespec(until);
+		timerfd_settime(wait->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
+	}
+	util_leave(lock);
+	return until ? 0 : -FI_EAGAIN;
+}
+
+int util_wait_control(struct util_wait *wait, int command, void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return (int)util_not_offered();
+	if (!arg)
+		return util_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "fi_control needs a place for its answer");
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)arg = wait->kind;
+	else if (wait->kind == FI_WAIT_FD)
+		*(int *)arg = wait->epoll_fd;
+	else
+		return util_refuse(FI_ENODATA, FI_LOG_CORE,
+				   "there is no descriptor: open the object with FI_WAIT_FD");
+	return 0;
+}

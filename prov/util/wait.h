@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * What CQs, counters and EQs have in common: sources that they drive, and ways to wait for them.
+ * Unless a call says otherwise, the caller has entered the guard.
+ */
+#ifndef UTIL_WAIT_H
+#define UTIL_WAIT_H
+
+#include "shm/os/wake.h"
+#include "util/domain.h"
+
+struct util_source;
+
+struct util_source_ops {
+	/* Does bounded work, and says whether there was any. */
+	bool (*poll)(struct util_source *source);
+	/*
+	 * Asks to be woken by the next event: through the alarm, or without one through the
+	 * descriptor. Returns when the source has to be polled anyway, or 0 if that is now.
+	 */
+	uint64_t (*arm)(struct util_source *source, struct os_alarm *alarm);
+	/* A descriptor that stays the source's, or a negative errno. */
+	int (*descriptor)(struct util_source *source);
+};
+
+struct util_source {
+	const struct util_source_ops *ops;
+};
+
+struct util_wait {
+	struct util_guard guard;
+	struct util_source **sources;
+	size_t source_count;
+	/* Sleeping threads, and one more for an armed descriptor. */
+	_Atomic unsigned int watchers;
+	unsigned int idle_polls;
+	/* Whether our last yield found another thread wanting this core. */
+	_Atomic bool crowded;
+
+	/* Under this mutex alone, so that any thread can wake the others. */
+	pthread_mutex_t watch_mutex;
+	struct list sleepers;
+	bool descriptor_armed;
+	_Atomic uint32_t own_word;
+
+	enum fi_wait_obj kind;
+	int epoll_fd;
+	int event_fd;
+	int timer_fd;
+};
+
+/* These two are called outside the guard. */
+int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
+		   enum fi_wait_obj kind);
+void util_wait_destroy(struct util_wait *wait);
+
+/* Adding a source twice adds it once. */
+int util_wait_add(struct util_wait *wait, struct util_source *source);
+void util_wait_remove(struct util_wait *wait, struct util_source *source);
+
+static ALWAYS_INLINE bool util_wait_poll(struct util_wait *wait)
+{
+	bool worked = false;
+
+	for (size_t i = 0; i < wait->source_count; i++)
+		worked |= wait->sources[i]->ops->poll(wait->sources[i]);
+	return worked;
+}
+
+/*
+ * Idle polls between yields, for a program that polls in a loop. If the peer it waits for shares
+ * its core, it would otherwise wait out a time slice.
+ */
+#define UTIL_IDLE_POLLS_ALONE 2048
+#define UTIL_IDLE_POLLS_CROWDED 16
+
+/* Counts a poll, and says whether to call util_wait_yield() after leaving the guard. */
+static ALWAYS_INLINE bool util_wait_is_idling(struct util_wait *wait, bool worked)
+{
+	if (!worked &&
+	    ++wait->idle_polls < (load_relaxed(&wait->crowded) ? UTIL_IDLE_POLLS_CROWDED :
+								 UTIL_IDLE_POLLS_ALONE))
+		return false;
+	wait->idle_polls = 0;
+	return !worked;
+}
+
+void util_wait_yield(struct util_wait *wait);
+
+/* Wakes all who wait. It may be called from outside the guard. */
+void util_wait_wake(struct util_wait *wait);
+
+static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
+{
+	if (unlikely(load_relaxed(&wait->watchers)))
+		util_wait_wake(wait);
+}
+
+/* Gives -FI_EAGAIN to go on waiting. Runs inside the guard. */
+typedef ssize_t util_wait_check(void *arg);
+
+/* These are called outside the guard. This one gives what check gave, or -FI_ETIMEDOUT. */
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms);
+
+/* fi_trywait(): 0 if the caller may sleep on the descriptor. The check takes nothing away. */
+int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg);
+int util_wait_control(struct util_wait *wait, int command, void *arg);
+
+#endif

@@ -1,0 +1,116 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+# An ops table dictates its functions' parameters, used or not.
+WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wundef \
+	-Wcast-qual -Wwrite-strings -Wformat=2 -Wvla -Wpointer-arith -Wno-unused-parameter \
+	-Wno-missing-field-initializers
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/prov $(FABRIC_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(MODE_FLAGS)
+HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+
+# What the plugin, the library and the command share.
+noinst_LTLIBRARIES = prov/libbase.la
+prov_libbase_la_CFLAGS = $(HIDDEN_CFLAGS)
+prov_libbase_la_SOURCES = \
+	prov/base/compiler.h \
+	prov/base/hash.h \
+	prov/base/iov.h \
+	prov/base/list.h \
+	prov/base/text.c prov/base/text.h \
+	prov/shm/os/cache.h \
+	prov/shm/os/clock.h \
+	prov/shm/os/fence.c prov/shm/os/fence.h \
+	prov/shm/os/memory.c prov/shm/os/memory.h \
+	prov/shm/os/process.c prov/shm/os/process.h \
+	prov/shm/os/wake.c prov/shm/os/wake.h \
+	prov/shm/segment/file.c prov/shm/segment/file.h \
+	prov/shm/segment/lock.c prov/shm/segment/lock.h \
+	prov/shm/segment/marker.c prov/shm/segment/marker.h \
+	prov/shm/segment/open.c \
+	prov/shm/segment/segment.h \
+	prov/shm/segment/sweep.c \
+	prov/shm/wire/board.h \
+	prov/shm/wire/book.h \
+	prov/shm/wire/header.h \
+	prov/shm/wire/lane.c prov/shm/wire/lane.h \
+	prov/shm/wire/port.c prov/shm/wire/port.h \
+	prov/shm/wire/record.h \
+	prov/shm/wire/regions.h
+
+plugindir = $(libdir)/libfabric
+plugin_LTLIBRARIES = prov/libshm-fi.la
+prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
+prov_libshm_fi_la_LIBADD = prov/libbase.la $(FABRIC_LIBS)
+# The core unloads plugins at exit, while a program's threads may still be polling.
+prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
+prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
+	prov/shm/access.c prov/shm/access.h \
+	prov/shm/arrival.c \
+	prov/shm/atomic.c \
+	prov/shm/autopilot.c \
+	prov/shm/av.c prov/shm/av.h \
+	prov/shm/bind.c \
+	prov/shm/book.c prov/shm/book.h \
+	prov/shm/complete.c prov/shm/complete.h \
+	prov/shm/connection.c prov/shm/connection.h \
+	prov/shm/context.c prov/shm/context.h \
+	prov/shm/copy.c prov/shm/copy.h \
+	prov/shm/domain.c prov/shm/domain.h \
+	prov/shm/env.c prov/shm/env.h \
+	prov/shm/ep.c prov/shm/ep.h \
+	prov/shm/fabric.c prov/shm/fabric.h \
+	prov/shm/files.c prov/shm/files.h \
+	prov/shm/info.c prov/shm/info.h \
+	prov/shm/init.c \
+	prov/shm/link.c prov/shm/link.h \
+	prov/shm/listener.c prov/shm/listener.h \
+	prov/shm/msg.c \
+	prov/shm/name.c prov/shm/name.h \
+	prov/shm/op.c prov/shm/op.h \
+	prov/shm/options.c \
+	prov/shm/owner.c prov/shm/owner.h \
+	prov/shm/peer.c prov/shm/peer.h \
+	prov/shm/progress.c prov/shm/progress.h \
+	prov/shm/receive.c prov/shm/receive.h \
+	prov/shm/recv.c \
+	prov/shm/region.c prov/shm/region.h \
+	prov/shm/request.h \
+	prov/shm/rma.c \
+	prov/shm/route.c prov/shm/route.h \
+	prov/shm/scalable.c prov/shm/scalable.h \
+	prov/shm/send.c prov/shm/send.h \
+	prov/shm/serve.c prov/shm/serve.h \
+	prov/shm/session.c \
+	prov/shm/trigger.c prov/shm/trigger.h \
+	prov/shm/verbs.c prov/shm/verbs.h \
+	prov/shm/watch.c \
+	prov/shm/window.c prov/shm/window.h \
+	prov/util/abi.h \
+	prov/util/atomic.c prov/util/atomic.h \
+	prov/util/av.c prov/util/av.h \
+	prov/util/cntr.c prov/util/cntr.h \
+	prov/util/cq.c prov/util/cq.h \
+	prov/util/domain.h \
+	prov/util/eq.c prov/util/eq.h \
+	prov/util/guard.c prov/util/guard.h \
+	prov/util/inbox.c prov/util/inbox.h \
+	prov/util/info.c prov/util/info.h \
+	prov/util/log.c prov/util/log.h \
+	prov/util/minifloat.c prov/util/minifloat.h \
+	prov/util/mr.c prov/util/mr.h \
+	prov/util/pattern.h \
+	prov/util/pool.c prov/util/pool.h \
+	prov/util/posted.c prov/util/posted.h \
+	prov/util/table.c prov/util/table.h \
+	prov/util/unexpected.c prov/util/unexpected.h \
+	prov/util/wait.c prov/util/wait.h
+
+lib_LTLIBRARIES = prov/libfi_shm.la
+prov_libfi_shm_la_SOURCES = prov/shm/segment/library.c
+prov_libfi_shm_la_LIBADD = prov/libbase.la
+prov_libfi_shm_la_LDFLAGS = -version-info 1:0:0 \
+	-Wl,--version-script=$(srcdir)/prov/shm/segment/libfi_shm.map
+fi_shmincludedir = $(includedir)/fi_shm
+fi_shminclude_HEADERS = include/fi_shm/segment.h
+pkgconfig_DATA = prov/shm/segment/fi_shm.pc

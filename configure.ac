@@ -1,0 +1,47 @@
+m4_define([shm_major], [0])
+m4_define([shm_minor], [1])
+AC_PREREQ([2.69])
+AC_INIT([libfabric-shm], [shm_major.shm_minor.0])
+AC_CONFIG_SRCDIR([prov/shm/init.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AC_DEFINE([PACKAGE_MAJOR], [shm_major], [The major version.])
+AC_DEFINE([PACKAGE_MINOR], [shm_minor], [The minor version.])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+AC_CANONICAL_HOST
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([libfabric-shm needs Linux])])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+
+m4_ifndef([PKG_CHECK_MODULES], [m4_fatal([pkg-config is missing: install it and run autogen.sh again])])
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [], [AC_MSG_ERROR([libfabric 1.17 or later, or pkg-config, is missing.
+Install libfabric-dev and pkg-config, or set PKG_CONFIG_PATH to where libfabric.pc is.])])
+PKG_INSTALLDIR
+
+saved_cppflags=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $FABRIC_CFLAGS -D_GNU_SOURCE"
+AC_CHECK_HEADER([rdma/providers/fi_prov.h], [],
+	[AC_MSG_ERROR([libfabric's header rdma/providers/fi_prov.h is missing: install libfabric-dev])],
+	[#include <rdma/fabric.h>])
+AC_CHECK_DECL([MADV_POPULATE_WRITE], [],
+	[AC_MSG_ERROR([the C library's headers lack MADV_POPULATE_WRITE: glibc 2.35 or later is needed])],
+	[#include <sys/mman.h>])
+CPPFLAGS=$saved_cppflags
+
+dnl SHM_SWITCH(name, help, flags) adds flags for the compiler and the linker if a switch is on.
+AC_DEFUN([SHM_SWITCH], [
+	AC_ARG_ENABLE([$1], [AS_HELP_STRING([--enable-$1], [$2])])
+	AS_IF([test "$enable_$1" = yes], [MODE_FLAGS="$MODE_FLAGS $3"])])
+SHM_SWITCH([werror], [treat warnings as errors], [-Werror])
+SHM_SWITCH([asan], [build with AddressSanitizer and UndefinedBehaviorSanitizer],
+	[-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer])
+SHM_SWITCH([tsan], [build with ThreadSanitizer], [-fsanitize=thread -Wno-tsan])
+SHM_SWITCH([debug], [build without optimisation], [])
+AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -O0"])
+AC_SUBST([MODE_FLAGS])
+
+AC_CONFIG_FILES([Makefile prov/shm/segment/fi_shm.pc])
+AC_OUTPUT

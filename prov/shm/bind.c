@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What an endpoint is bound to. */
+#include "shm/context.h"
+
+#include <stdlib.h>
+
+static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {
+	[SHM_COUNT_SEND] = FI_SEND,
+	[SHM_COUNT_RECV] = FI_RECV,
+	[SHM_COUNT_WRITE] = FI_WRITE,
+	[SHM_COUNT_READ] = FI_READ,
+	[SHM_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
+	[SHM_COUNT_REMOTE_READ] = FI_REMOTE_READ,
+};
+
+static int refuse_second(const char *what)
+{
+	return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "the endpoint has %s already", what);
+}
+
+static int refuse_stranger(void)
+{
+	return util_refuse(FI_EDOMAIN, FI_LOG_EP_CTRL,
+			   "open what is bound to an endpoint in the endpoint's domain and fabric");
+}
+
+static int bind_av(struct shm_ep *ep, struct shm_av *av)
+{
+	if (av->domain != ep->domain)
+		return refuse_stranger();
+	if (ep->av)
+		return ep->av == av ? 0 : refuse_second("an AV");
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_cq(struct shm_ep *ep, struct util_cq *cq, uint64_t flags)
+{
+	const uint64_t implied = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+
+	if (cq->domain != &ep->domain->util)
+		return refuse_stranger();
+	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION) ||
+	    !(flags & (FI_TRANSMIT | FI_RECV)))
+		return util_refuse(FI_EBADFLAGS, FI_LOG_EP_CTRL,
+				   "bind a CQ with FI_TRANSMIT or FI_RECV");
+	if (((flags & FI_TRANSMIT) && ep->tx_cq) || ((flags & FI_RECV) && ep->rx_cq))
+		return refuse_second("a CQ for that direction");
+	if (flags & FI_TRANSMIT) {
+		ep->tx_cq = cq;
+		ep->tx_implied = implied;
+		cq->users++;
+	}
+	if (flags & FI_RECV) {
+		ep->rx_cq = cq;
+		ep->rx_implied = implied;
+		cq->users++;
+	}
+	return 0;
+}
+
+static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flags)
+{
+	uint64_t unknown = flags;
+
+	if (cntr->domain != &ep->domain->util)
+		return refuse_stranger();
+	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
+		unknown &= ~counted_flags[i];
+		if ((flags & counted_flags[i]) && ep->counters[i])
+			return refuse_second("a counter for that operation");
+	}
+	if (unknown)
+		return util_refuse(FI_EBADFLAGS, FI_LOG_EP_CTRL,
+				   "bind a counter with FI_SEND, FI_RECV, FI_READ, FI_WRITE or "
+				   "their remote kinds");
+	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
+		if (flags & counted_flags[i]) {
+			ep->counters[i] = cntr;
+			cntr->users++;
+		}
+	}
+	return 0;
+}
+
+static int bind_eq(struct shm_ep *ep, struct util_eq *eq)
+{
+	if (eq->fabric != ep->domain->util.fabric)
+		return refuse_stranger();
+	if (ep->eq)
+		return refuse_second("an EQ");
+	ep->eq = eq;
+	eq->users++;
+	return 0;
+}
+
+static int bind_stx(struct shm_ep *ep, struct shm_stx *stx)
+{
+	if (stx->domain != ep->domain)
+		return refuse_stranger();
+	if (ep->stx_users)
+		return refuse_second("a shared transmit context");
+	ep->stx_users = &stx->users;
+	stx->users++;
+	return 0;
+}
+
+static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
+{
+	struct util_lock *lock;
+
+	if (srx->domain != ep->domain)
+		return refuse_stranger();
+	if (ep->srx)
+		return refuse_second("a shared receive context");
+	if (!srx->owner)
+		util_guard_join(&ep->handle.guard, &srx->handle.guard);
+	lock = util_enter(&srx->handle.guard);
+	ep->srx = srx;
+	list_append(&srx->sharers, &ep->sharers);
+	/* An owner has the queues, and wants to know each message's source. */
+	ep->owner = srx->owner;
+	if (ep->owner)
+		ep->caps |= FI_SOURCE;
+	else
+		ep->inbox = srx->inbox;
+	srx->users++;
+	util_leave(lock);
+	return 0;
+}
+
+void shm_ep_lead_srx(struct shm_ep *srx)
+{
+	srx->handle.ep = srx;
+	list_for_each (at, &srx->sharers) {
+		struct shm_ep *ep = owner_of(at, struct shm_ep, sharers);
+
+		if (shm_ep_is_live(ep) && !ep->owner) {
+			srx->handle.ep = ep;
+			return;
+		}
+	}
+}
+
+int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct shm_ep *ep = shm_ep_of(fid);
+
+	if (shm_ep_is_live(ep))
+		return util_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL, "bind before fi_enable");
+	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_AV:
+		return bind_av(ep, owner_of(other, struct shm_av, fid.fid));
+	case FI_CLASS_CQ:
+		return bind_cq(ep, owner_of(other, struct util_cq, fid.fid), flags);
+	case FI_CLASS_CNTR:
+		return bind_counter(ep, owner_of(other, struct util_cntr, fid.fid), flags);
+	case FI_CLASS_EQ:
+		return bind_eq(ep, owner_of(other, struct util_eq, fid.fid));
+	case FI_CLASS_STX_CTX:
+		return bind_stx(ep, owner_of(other, struct shm_stx, fid.fid));
+	case FI_CLASS_SRX_CTX:
+		return bind_srx(ep, owner_of(other, struct shm_ep, handle.fid.fid));
+	default:
+		return util_refuse(
+			FI_EINVAL, FI_LOG_EP_CTRL,
+			"an endpoint takes an AV, a CQ, a counter, an EQ or a shared context");
+	}
+}
+
+static void note_user(struct shm_bindings *bindings, _Atomic size_t *users)
+{
+	bindings->users[bindings->count++] = users;
+}
+
+struct shm_bindings shm_ep_unbind(struct shm_ep *ep)
+{
+	struct shm_bindings bindings = { 0 };
+
+	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++)
+		if (ep->counters[i])
+			note_user(&bindings, &ep->counters[i]->users);
+	if (ep->tx_cq)
+		note_user(&bindings, &ep->tx_cq->users);
+	if (ep->rx_cq)
+		note_user(&bindings, &ep->rx_cq->users);
+	if (ep->av)
+		note_user(&bindings, &ep->av->users);
+	if (ep->eq)
+		note_user(&bindings, &ep->eq->users);
+	if (ep->eq && ep->type == FI_EP_MSG && shm_ep_is_live(ep))
+		util_eq_forget(ep->eq, ep->event_fid);
+	if (ep->stx_users)
+		note_user(&bindings, ep->stx_users);
+	if (ep->srx) {
+		note_user(&bindings, &ep->srx->users);
+		list_remove(&ep->sharers);
+		shm_ep_lead_srx(ep->srx);
+	}
+	memset(ep->counters, 0, sizeof(ep->counters));
+	ep->tx_cq = NULL;
+	ep->rx_cq = NULL;
+	ep->eq = NULL;
+	return bindings;
+}
+
+void shm_bindings_release(const struct shm_bindings *bindings)
+{
+	for (size_t i = 0; i < bindings->count; i++)
+		atomic_fetch_sub(bindings->users[i], 1);
+}
+
+static size_t find_wait(const struct shm_ep *ep, const struct util_wait *wait)
+{
+	size_t at = 0;
+
+	while (at < ep->wait_count && ep->waits[at] != wait)
+		at++;
+	return at;
+}
+
+static int serve_joined(struct shm_ep *ep, struct util_wait *wait)
+{
+	struct util_wait **waits;
+	int err;
+
+	if (find_wait(ep, wait) < ep->wait_count)
+		return 0;
+	waits = reallocarray(ep->waits, ep->wait_count + 1, sizeof(void *));
+	if (!waits)
+		return util_no_memory(FI_LOG_EP_CTRL);
+	ep->waits = waits;
+	err = util_wait_add(wait, &ep->source);
+	if (!err)
+		waits[ep->wait_count++] = wait;
+	return err;
+}
+
+int shm_ep_serve(struct shm_ep *ep, struct util_wait *wait)
+{
+	struct util_lock *lock;
+	int err;
+
+	util_guard_join(&ep->handle.guard, &wait->guard);
+	lock = util_enter(&ep->handle.guard);
+	err = serve_joined(ep, wait);
+	util_leave(lock);
+	return err;
+}
+
+/* An owner's queues may be touched only from within its own calls. */
+int shm_ep_serve_for_domain(struct shm_ep *ep, struct util_wait *wait)
+{
+	return ep->owner ? 0 : shm_ep_serve(ep, wait);
+}
+
+void shm_ep_unserve(struct shm_ep *ep, struct util_wait *wait)
+{
+	const size_t at = find_wait(ep, wait);
+
+	util_wait_remove(wait, &ep->source);
+	ep->waits[at] = ep->waits[--ep->wait_count];
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Whether the plugin takes the built-in provider's place. Once it registers, the providers that
+ * sit on shm get it too, and cannot go back. `fi_shm doctor` explains the same decision.
+ */
+#ifndef SHM_CHOICE_H
+#define SHM_CHOICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Of two providers with one name the higher version wins, and the built-in's are in the hundreds.
+ */
+#define SHM_VERSION_BASE 1000
+
+enum shm_choice { SHM_NOT_CHOSEN, SHM_CHOSEN, SHM_CHOSEN_ALONE };
+
+/* What a list of providers, such as FI_PROVIDER, says of us. It may be NULL. */
+enum shm_choice shm_choice_in(const char *providers);
+
+/* Why the plugin does not register under a core of this version, or NULL if it does. */
+const char *shm_reason_to_stand_aside(uint32_t core_version);
+
+#endif

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/link.h"
+
+#include "base/iov.h"
+#include "shm/os/cache.h"
+#include "shm/serve.h"
+
+/* The reader starts on a chunk while the next is written, and each costs a few lines' time. */
+#define CHUNKS_PER_STREAM 8
+#define SMALLEST_CHUNK (4 * KIB)
+#define LARGEST_CHUNK (32 * KIB)
+#define CHUNK_WITHOUT_EXTENT (2 * KIB)
+#define BYTES_PER_TURN MIB
+
+void shm_wake_port(struct wire_port *port, uint64_t id)
+{
+	const uint32_t asleep = wire_take_sleeper(port);
+
+	if (asleep & WIRE_ON_FUTEX)
+		os_ring(&port->wake_word);
+	if (asleep & WIRE_ON_FIFO)
+		os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
+}
+
+void shm_link_alert(struct shm_peer *peer)
+{
+	const uint32_t signals = load_relaxed(&peer->out.at.lane->signals);
+
+	if (!(signals & WIRE_POLLED)) {
+		wire_ring_bell(peer->out.at.port, peer->out.at.index);
+		shm_wake_port(peer->out.at.port, peer->node.hash);
+	}
+	if (signals & WIRE_REFUSED)
+		shm_session_condemn(peer, FI_ECONNRESET);
+	else if (signals & WIRE_HOLD)
+		shm_peer_set_gate(peer);
+}
+
+void shm_link_wake_writer(struct shm_peer *peer)
+{
+	if (atomic_exchange(&peer->in.lane->wants_room, 0) && peer->view)
+		shm_wake_port(shm_peer_port(peer), peer->node.hash);
+}
+
+static bool grow(struct shm_peer *peer)
+{
+	if (peer->out.at.extent || peer->may_not_grow)
+		return false;
+	peer->may_not_grow = !shm_files_have_room() || lane_grow(&peer->out);
+	if (!peer->may_not_grow)
+		shm_link_announce(peer);
+	return !peer->may_not_grow;
+}
+
+static bool connect_for_reply(struct shm_peer *peer)
+{
+	int err;
+
+	if (peer->verdict || os_coarse_now() < peer->retry_at)
+		return false;
+	err = shm_session_connect(peer);
+	if (err && err != -FI_EAGAIN)
+		shm_session_condemn(peer, -err);
+	return !err;
+}
+
+struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)
+{
+	struct wire_record *record;
+	uint32_t stamp;
+
+	if (!peer->out.at.lane && !connect_for_reply(peer))
+		return NULL;
+	stamp = peer->out.at.stamp;
+	lane_make_room(&peer->out, len);
+	if (peer->out.at.stamp != stamp)
+		shm_link_announce(peer);
+	record = lane_reserve(&peer->out, len);
+	return !record && grow(peer) ? lane_reserve(&peer->out, len) : record;
+}
+
+bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct wire_record *record = shm_link_reserve(peer, fields->len);
+
+	if (!record)
+		return false;
+	copy_bytes(wire_record_body(record, fields->len), body, fields->len);
+	shm_link_publish(peer, fields);
+	return true;
+}
+
+void shm_link_fill(void *body, const struct shm_op *op, size_t offset, size_t len)
+{
+	if (op->route == WIRE_ROUTE_MEMORY && op->iov_count == 1 && len > WIRE_INLINE_MAX)
+		os_copy_past_cache(body, (const char *)op->iov->iov_base + offset, len);
+	else
+		iov_gather(body, op->iov, op->iov_count, offset, len);
+}
+
+bool shm_link_stream(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
+	size_t chunk = CHUNK_WITHOUT_EXTENT;
+
+	if (!peer->out.at.lane && !connect_for_reply(peer))
+		return false;
+	if (peer->out.at.extent || grow(peer))
+		chunk = clamp_u64(round_up(op->size / CHUNKS_PER_STREAM, CACHE_LINE),
+				  SMALLEST_CHUNK, LARGEST_CHUNK);
+	while (op->done < end) {
+		const struct wire_fields fields = {
+			.kind = WIRE_DATA,
+			.len = (uint16_t)min_u64(chunk, op->size - op->done),
+			.op = op->remote,
+		};
+		struct wire_record *record = shm_link_reserve(peer, fields.len);
+
+		if (!record)
+			break;
+		shm_link_fill(wire_record_body(record, fields.len), op, op->done, fields.len);
+		shm_link_publish(peer, &fields);
+		op->done += fields.len;
+	}
+	return op->done == op->size;
+}
+
+void shm_link_queue_reply(struct shm_op *op, enum shm_step step)
+{
+	op->step = step;
+	list_move(&op->peer->replies, &op->link);
+	shm_peer_attend(op->peer);
+}
+
+static bool write_answer(struct shm_peer *peer, uint64_t remote, int err, const void *bytes,
+			 size_t len)
+{
+	const struct wire_fields fields = {
+		.kind = WIRE_DONE,
+		.len = (uint16_t)len,
+		.tag = (uint64_t)err,
+		.op = remote,
+	};
+
+	return shm_link_write(peer, &fields, bytes);
+}
+
+void shm_link_answer(struct shm_peer *peer, uint64_t remote, int err)
+{
+	struct shm_op *op;
+
+	if ((!remote && !err) || write_answer(peer, remote, err, NULL, 0))
+		return;
+	op = shm_op_new(peer, SHM_REPLY);
+	op->remote = remote;
+	op->err = err;
+	shm_link_queue_reply(op, SHM_NEW);
+}
+
+void shm_link_conclude(struct shm_op *op, int err)
+{
+	struct shm_peer *peer = op->peer;
+	const uint64_t remote = op->remote;
+
+	shm_op_free(op);
+	shm_link_answer(peer, remote, err);
+}
+
+/* False if it has to go on waiting. */
+static bool write_reply(struct shm_op *op)
+{
+	if (op->step == SHM_PULLING) {
+		const struct wire_fields fields = { WIRE_PULL, shm_route_flag(op->route),
+						    0,	       op->id,
+						    op->size,  op->remote };
+
+		if (!shm_link_write(op->peer, &fields, NULL))
+			return false;
+		op->step = SHM_FILLING;
+		list_remove(&op->link);
+	} else if (op->role == SHM_REPLY) {
+		if (!write_answer(op->peer, op->remote, op->err, op->bytes, op->size))
+			return false;
+		shm_op_free(op);
+	} else if (!shm_link_stream(op)) {
+		return false;
+	} else if (op->role == SHM_SERVE) {
+		shm_serve_finish(op);
+	} else {
+		list_remove(&op->link);
+		shm_op_await(op);
+	}
+	return true;
+}
+
+void shm_link_flush_replies(struct shm_peer *peer)
+{
+	while (!list_empty(&peer->replies) &&
+	       write_reply(list_first(&peer->replies, struct shm_op, link)))
+		continue;
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Writing records to a peer, and telling it what it needs to know of our reading. */
+#ifndef SHM_LINK_H
+#define SHM_LINK_H
+
+#include "shm/peer.h"
+
+struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len);
+void shm_link_alert(struct shm_peer *peer);
+
+/* Wakes a port's owner if it sleeps. Follows a full fence. */
+void shm_wake_port(struct wire_port *port, uint64_t id);
+
+/* The record for a body of len bytes, or NULL if it has to wait. */
+static ALWAYS_INLINE struct wire_record *shm_link_reserve(struct shm_peer *peer, size_t len)
+{
+	struct wire_record *record = lane_reserve(&peer->out, len);
+
+	return likely(record) ? record : shm_link_make_room(peer, len);
+}
+
+static ALWAYS_INLINE void shm_link_announce(struct shm_peer *peer)
+{
+	/* Pairs with the heavy fence after which the reader stops polling, in progress.c. */
+	os_light_fence(&peer->fence);
+	if (unlikely(load_relaxed(&peer->out.at.lane->signals) != WIRE_POLLED))
+		shm_link_alert(peer);
+}
+
+static ALWAYS_INLINE void shm_link_publish(struct shm_peer *peer, const struct wire_fields *fields)
+{
+	lane_publish(&peer->out, fields);
+	shm_link_announce(peer);
+}
+
+/* Reserves, copies the body and publishes. False if it has to wait. */
+bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+
+/* Fills a record's body from an operation's memory, by the operation's route. */
+void shm_link_fill(void *body, const struct shm_op *op, size_t offset, size_t len);
+
+/* Writes an operation's next DATA records. True once all are written. */
+bool shm_link_stream(struct shm_op *op);
+
+static inline bool shm_link_is_held(const struct shm_peer *peer)
+{
+	return load_relaxed(&peer->out.at.lane->signals) & WIRE_HOLD;
+}
+
+static inline void shm_link_signal(struct shm_peer *peer, uint32_t signals)
+{
+	peer->signals = signals;
+	store_relaxed(&peer->in.lane->signals, signals);
+}
+
+void shm_link_wake_writer(struct shm_peer *peer);
+
+/* After making room in the peer's lane to us, or lifting a hold. */
+static ALWAYS_INLINE void shm_link_nudge(struct shm_peer *peer)
+{
+	/* Pairs with the heavy fence of a writer that goes to sleep, in progress.c. */
+	os_light_fence(&peer->fence);
+	if (unlikely(load_relaxed(&peer->in.lane->wants_room)))
+		shm_link_wake_writer(peer);
+}
+
+/* Answers a request of the peer, now or when there is room. An operation must be ready. */
+void shm_link_answer(struct shm_peer *peer, uint64_t remote, int err);
+
+/* The same for an operation that is through, and that this frees. */
+void shm_link_conclude(struct shm_op *op, int err);
+
+/* Has an operation wait its turn among the replies. */
+void shm_link_queue_reply(struct shm_op *op, enum shm_step step);
+void shm_link_flush_replies(struct shm_peer *peer);
+
+static inline uint8_t shm_route_flag(enum wire_route route)
+{
+	return route == WIRE_ROUTE_MEMORY ? WIRE_PAST_CACHE : 0;
+}
+
+static inline enum wire_route shm_route_of_flags(uint8_t flags)
+{
+	return flags & WIRE_PAST_CACHE ? WIRE_ROUTE_MEMORY : WIRE_ROUTE_CACHE;
+}
+
+#endif

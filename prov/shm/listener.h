@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Passive endpoints. Each is an endpoint in a domain of its own, which hears only greetings. */
+#ifndef SHM_LISTENER_H
+#define SHM_LISTENER_H
+
+#include "shm/peer.h"
+
+int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+		      void *context);
+
+/* Reports a peer's request to the program. Inside the guard. */
+int shm_listener_hear(struct shm_peer *client, const void *data, size_t len);
+
+/* Ends a request's wait for an answer, and says whose it is. */
+int shm_request_claim(struct shm_fabric *fabric, const struct fid *handle,
+		      char client[WIRE_NAME_MAX]);
+void shm_requests_drop(struct shm_fabric *fabric);
+
+#endif

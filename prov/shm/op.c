@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/op.h"
+
+#include "shm/complete.h"
+#include "shm/receive.h"
+#include "shm/serve.h"
+
+#include <stdlib.h>
+
+/* An id is the index + 1 in its low half, and a generation in its high half. */
+#define GENERATION (UINT64_C(1) << 32)
+
+bool shm_ops_grow(struct shm_ep *ep)
+{
+	struct shm_op **ops = util_array_cover(ep->ops, &ep->op_capacity, ep->op_count);
+	struct shm_op *op;
+
+	if (!ops)
+		return false;
+	ep->ops = ops;
+	op = malloc(sizeof(*op));
+	if (!op)
+		return false;
+	ops[ep->op_count++] = op;
+	op->id = ep->op_count - 3 * GENERATION;
+	op->peer = NULL;
+	list_append(&ep->spare_ops, &op->link);
+	return true;
+}
+
+void shm_ops_clear(struct shm_ep *ep)
+{
+	for (size_t i = 0; i < ep->op_count; i++)
+		free(ep->ops[i]);
+	free(ep->ops);
+}
+
+struct shm_op *shm_op_new(struct shm_peer *peer, enum shm_role role)
+{
+	struct shm_ep *ep = peer->ep;
+	struct shm_op *op;
+
+	if (!shm_op_ready(ep))
+		return NULL;
+	op = owner_of(ep->spare_ops.prev, struct shm_op, link);
+	list_remove(&op->link);
+	list_append(&peer->ops, &op->member);
+	op->peer = peer;
+	memset(&op->remote, 0, offsetof(struct shm_op, request) - offsetof(struct shm_op, remote));
+	op->role = role;
+	return op;
+}
+
+static void stop_awaiting(struct shm_op *op)
+{
+	if (op->awaited)
+		op->peer->unanswered[op->role]--;
+	op->awaited = false;
+	/* A late answer finds no such operation. */
+	op->id += GENERATION;
+}
+
+void shm_op_free(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	stop_awaiting(op);
+	if (peer->barrier == op)
+		peer->barrier = NULL;
+	if (peer->filling == op)
+		peer->filling = NULL;
+	if (op->bytes)
+		free(op->bytes);
+	list_remove(&op->member);
+	list_move(&peer->ep->spare_ops, &op->link);
+	op->peer = NULL;
+}
+
+struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id)
+{
+	const size_t index = (uint32_t)id - (size_t)1;
+	struct shm_op *op = index < peer->ep->op_count ? peer->ep->ops[index] : NULL;
+
+	return op && op->id == id && op->peer == peer ? op : NULL;
+}
+
+void shm_op_await(struct shm_op *op)
+{
+	if (!op->awaited)
+		op->peer->unanswered[op->role]++;
+	op->awaited = true;
+	op->step = SHM_AWAITING;
+}
+
+void shm_op_grow_impatient(struct shm_op *op)
+{
+	if (list_empty(&op->peer->ep->impatient))
+		shm_ep_rouse(op->peer->ep);
+	list_append(&op->peer->ep->impatient, &op->link);
+}
+
+void shm_op_restart(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	stop_awaiting(op);
+	op->step = SHM_NEW;
+	list_move(&peer->backlog, &op->link);
+	peer->backlog_len++;
+	shm_peer_attend(peer);
+}
+
+void shm_op_finish(struct shm_op *op, int err)
+{
+	shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
+	shm_op_free(op);
+}
+
+void shm_op_abort(struct shm_op *op, int err)
+{
+	if (op->role == SHM_SEND || op->role == SHM_ACCESS)
+		shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
+	else if (op->role == SHM_RECEIVE)
+		shm_receive_abort(op, err);
+	else if (op->role == SHM_SERVE)
+		shm_serve_release(op);
+	shm_op_free(op);
+}

@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/link.h"
+#include "shm/name.h"
+
+#include <stdlib.h>
+
+static const _Atomic uint32_t closed_gate;
+
+struct shm_peer *shm_peer_find(const struct shm_ep *ep, uint64_t id)
+{
+	struct util_node *node = util_table_find(&ep->peers_by_id, id, NULL);
+
+	return node ? owner_of(node, struct shm_peer, node) : NULL;
+}
+
+struct shm_peer *shm_peer_new(struct shm_ep *ep, uint64_t id, uint64_t source, const char *name)
+{
+	struct shm_peer *peer = aligned_alloc(CACHE_LINE, round_up(sizeof(*peer), CACHE_LINE));
+
+	if (!peer)
+		return NULL;
+	*peer = (struct shm_peer){
+		.gate = &closed_gate,
+		.source = source,
+		.ep = ep,
+		.address = FI_ADDR_NOTAVAIL,
+		.was_alive = shm_name_is_made_up(name),
+		.node.hash = id,
+	};
+	struct list *const lists[] = { &peer->hot,	&peer->busy,	&peer->backlog,
+				       &peer->replies,	&peer->pulls,	&peer->ops,
+				       &peer->arrivals, &peer->windows, &peer->node.link };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_init(lists[i]);
+	memcpy(peer->name, name, strlen(name) + 1);
+	list_append(&ep->peers, &peer->link);
+	ep->peer_count++;
+	return peer;
+}
+
+struct shm_peer *shm_peer_get(struct shm_ep *ep, uint64_t id, uint64_t source, const char *name)
+{
+	struct shm_peer *peer = shm_peer_find(ep, id);
+
+	if (peer)
+		return peer;
+	peer = shm_peer_new(ep, id, source, name);
+	if (peer)
+		util_table_insert(&ep->peers_by_id, &peer->node, id);
+	return peer;
+}
+
+void shm_peer_free(struct shm_peer *peer)
+{
+	struct shm_ep *ep = peer->ep;
+
+	if (list_linked(&peer->node.link))
+		util_table_remove(&ep->peers_by_id, &peer->node);
+	ep->busy_count -= list_linked(&peer->busy);
+	list_remove(&peer->busy);
+	list_remove(&peer->link);
+	ep->peer_count--;
+	free(peer);
+}
+
+int shm_peer_put_in_slot(struct shm_peer *peer, size_t slot)
+{
+	struct shm_ep *ep = peer->ep;
+	struct shm_peer **slots = util_array_cover(ep->slots, &ep->slot_count, slot);
+
+	if (!slots)
+		return util_no_memory(FI_LOG_EP_DATA);
+	ep->slots = slots;
+	slots[slot] = peer;
+	peer->slot_count++;
+	return 0;
+}
+
+static int resolve_entry(struct shm_ep *ep, size_t index, struct shm_peer **peer)
+{
+	struct shm_address address;
+	const int err = shm_av_get(ep->av, index, &address);
+
+	if (err)
+		return err;
+	*peer = shm_peer_get(ep, address.id, address.id, address.name);
+	if (!*peer)
+		return util_no_memory(FI_LOG_EP_DATA);
+	(*peer)->was_alive |= address.was_alive;
+	/* Another process may change a named AV at any time, so that is asked each time. */
+	return shm_av_is_named(ep->av) ? 0 : shm_peer_put_in_slot(*peer, index);
+}
+
+int shm_peer_resolve(struct shm_ep *ep, fi_addr_t addr, struct shm_peer **peer)
+{
+	const struct shm_peer *first;
+	int err;
+
+	*peer = shm_peer_if_known(ep, addr);
+	if (*peer)
+		return 0;
+	if (ep->type == FI_EP_MSG)
+		return util_refuse(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
+	if (!ep->av)
+		return util_refuse(FI_ENOAV, FI_LOG_EP_DATA,
+				   "bind the context to an endpoint first");
+	*peer = shm_peer_if_known(ep, shm_av_index(ep->av, addr));
+	err = *peer ? 0 : resolve_entry(ep, shm_av_index(ep->av, addr), peer);
+	if (err || !shm_av_context(ep->av, addr))
+		return err;
+
+	first = *peer;
+	*peer = shm_peer_get(ep, shm_context_id(first->source, shm_av_context(ep->av, addr)),
+			     first->source, first->name);
+	return *peer ? 0 : util_no_memory(FI_LOG_EP_DATA);
+}
+
+void shm_peers_forget(struct shm_ep *ep, size_t index, uint64_t id)
+{
+	struct shm_peer *peer = shm_peer_find(ep, id);
+	fi_addr_t other;
+
+	if (index < ep->slot_count && ep->slots[index]) {
+		ep->slots[index]->slot_count--;
+		ep->slots[index] = NULL;
+	}
+	if (!peer || shm_av_reverse(ep->av, id, &other))
+		return;
+	/* What waits for this name to appear was not meant for whoever takes it next. */
+	if (!peer->view && !list_empty(&peer->backlog))
+		shm_session_condemn(peer, FI_ECANCELED);
+	peer->was_alive = shm_name_is_made_up(peer->name);
+	peer->gone = 0;
+	peer->trouble_since = 0;
+}
+
+void shm_peer_look_up_address(struct shm_peer *peer)
+{
+	peer->av_epoch = peer->ep->av->epoch;
+	shm_av_reverse(peer->ep->av, peer->source, &peer->address);
+}
+
+void shm_peer_set_gate(struct shm_peer *peer)
+{
+	const bool open = peer->out.at.lane && list_empty(&peer->backlog) && !peer->barrier &&
+			  !peer->verdict && !shm_link_is_held(peer);
+
+	peer->gate = open ? &shm_peer_port(peer)->header.alive : &closed_gate;
+}
+
+void shm_ep_rouse(struct shm_ep *ep)
+{
+	if (unlikely(load_relaxed(&ep->port->asleep)))
+		shm_wake_port(ep->port, ep->id);
+}
+
+void shm_peer_attend(struct shm_peer *peer)
+{
+	struct shm_ep *ep = peer->ep;
+
+	shm_peer_set_gate(peer);
+	if (list_linked(&peer->busy))
+		return;
+	list_append(&ep->busy, &peer->busy);
+	ep->busy_count++;
+	shm_ep_rouse(ep);
+}

@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The way in: messages meet receives, or wait for them. Inside the guard. A call that takes a
+ * record gives 0, -EAGAIN to be given it again when there is memory, or -EPROTO for garbage.
+ */
+#ifndef SHM_RECEIVE_H
+#define SHM_RECEIVE_H
+
+#include "base/iov.h"
+#include "shm/complete.h"
+
+/* An unexpected message. */
+struct shm_arrival {
+	struct util_arrival base;
+	struct list member;
+	struct shm_peer *peer;
+	/* Set while bytes are missing, or its sender waits for the match. */
+	struct shm_op *op;
+	/* With FI_PEER: the owner's entry, and the receive that will stand for it. */
+	struct abi_rx_entry *owners_entry;
+	struct util_recv *spare;
+	char *bytes;
+	size_t footprint;
+	/* Positive: its sender went before it was whole. */
+	int err;
+	uint8_t pool;
+	char room[];
+};
+
+void shm_arrivals_init(struct shm_ep *ep);
+void shm_arrivals_drop(struct shm_peer *peer);
+
+/* With room for this many bytes. It is in no queue yet. */
+struct shm_arrival *shm_arrival_new(struct shm_peer *peer, const struct util_message *message,
+				    size_t bytes);
+bool shm_arrival_make_room(struct shm_arrival *arrival, size_t bytes);
+void shm_arrival_free(struct shm_arrival *arrival);
+
+/* Hands a message that is in no queue to a receive, or with NULL discards it. */
+void shm_arrival_deliver(struct shm_arrival *arrival, struct util_recv *recv);
+
+/* Takes a checked request: a receive, a peek or a claim (recv.c). */
+ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request);
+bool shm_recv_cancel(struct shm_ep *ep, const void *context);
+
+int shm_take_message(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_take_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+
+/* Copies some of the oldest matched offer. False if nothing moved. */
+bool shm_pulls_advance(struct shm_peer *peer);
+
+/* Buffers an offer that has found no receive, so that its sender can go on. */
+void shm_offer_absorb(struct shm_op *op);
+void shm_receive_abort(struct shm_op *op, int err);
+
+static ALWAYS_INLINE struct util_message
+shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, size_t size)
+{
+	return (struct util_message){
+		.tag = fields->tag,
+		.source = peer->source,
+		.size = size,
+		.data = fields->data,
+		.flags = FI_RECV | (fields->flags & WIRE_TAGGED ? FI_TAGGED : FI_MSG) |
+			 (fields->flags & WIRE_HAS_DATA ? FI_REMOTE_CQ_DATA : 0),
+	};
+}
+
+/* Delivers a short message that needs no answer to a plain receive. Returns its queue, or NULL. */
+static ALWAYS_INLINE const struct util_posted *
+shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_ep *ep = peer->ep;
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	struct util_posted *posted = &util_inbox_queues(ep->inbox, message.flags)->posted;
+	struct util_recv *recv;
+
+	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || fields->len > SHM_ROUTED_ABOVE))
+		return NULL;
+	recv = util_posted_find(posted, message.tag, message.source);
+	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
+		return NULL;
+	util_posted_remove(posted, recv);
+	copy_bytes(recv->iov[0].iov_base, body, fields->len);
+	wire_count(&ep->port->stats.routes[WIRE_ROUTE_CACHE], fields->len);
+	shm_complete_rx(peer, recv, &message, 0);
+	return posted;
+}
+
+/* Posts a plain receive, if no message is waiting and nothing has to be looked up. */
+static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, void *buf, size_t len, fi_addr_t addr,
+					   uint64_t tag, uint64_t ignore, uint64_t flags,
+					   void *context)
+{
+	struct util_queues *queues = util_inbox_queues(ep->inbox, flags);
+	uint64_t source = UTIL_ANY_SOURCE;
+	struct util_recv *recv;
+
+	if (unlikely(queues->unexpected.count || !ep->inbox->recvs.free || !shm_ep_is_live(ep) ||
+		     (!buf && len) || (flags & (FI_MULTI_RECV | FI_TRIGGER)) || ep->owner))
+		return false;
+	if (addr != FI_ADDR_UNSPEC && (ep->caps & FI_DIRECTED_RECV)) {
+		const struct shm_peer *peer = shm_peer_if_known(ep, addr);
+
+		if (unlikely(!peer))
+			return false;
+		source = peer->source;
+	}
+	recv = util_pool_take(&ep->inbox->recvs);
+	recv->pattern = (struct util_pattern){ tag, ignore, source };
+	recv->flags = flags;
+	recv->context = context;
+	recv->len = len;
+	recv->iov_count = 1;
+	recv->whole = NULL;
+	recv->iov[0] = (struct iovec){ buf, len };
+	util_posted_add(&queues->posted, recv);
+	return true;
+}
+
+#endif

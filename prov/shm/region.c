@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/region.h"
+
+#include "shm/os/clock.h"
+#include "shm/peer.h"
+#include "shm/progress.h"
+
+int shm_regions_init(struct shm_regions *regions)
+{
+	list_init(&regions->mappable);
+	return os_random(&regions->id);
+}
+
+void shm_regions_destroy(struct shm_regions *regions)
+{
+	if (regions->file.seg.mem)
+		shm_file_close(&regions->file);
+}
+
+static int init_table(void *mem, size_t size, void *arg)
+{
+	struct wire_regions *table = mem;
+
+	wire_header_init(&table->header, WIRE_REGIONS_MAGIC, size);
+	for (size_t i = 0; i < WIRE_REGION_SLOTS; i++)
+		store_relaxed(&table->slots[i].generation, UINT32_MAX - 3);
+	return 0;
+}
+
+/* Without a table everything still works, through the owner. */
+static struct wire_regions *table_of(struct shm_regions *regions)
+{
+	const struct seg_request request = {
+		.size = sizeof(struct wire_regions),
+		.intent = SEG_CREATE_ONLY,
+		.life = SEG_BEACON,
+		.init = init_table,
+	};
+	struct seg_fault fault;
+
+	if (!regions->file.seg.mem && shm_files_have_room() &&
+	    shm_file_open(&regions->file, WIRE_REGIONS_MAGIC, regions->id, request, &fault))
+		util_note(FI_LOG_MR, "regions will be served by this process alone: %s",
+			  fault.text);
+	return regions->file.seg.mem;
+}
+
+static struct wire_region *slot_of(const struct util_mr *mr)
+{
+	struct wire_regions *table = shm_domain_of(mr->domain)->regions.file.seg.mem;
+
+	return &table->slots[mr->slot];
+}
+
+/* A region for local use has no key of its own, so offers name it by one that nobody would pick. */
+static uint64_t key_of(const struct util_mr *mr)
+{
+	return util_mr_is_remote(mr) ? mr->fid.key : hash_mix((uintptr_t)mr, mr->len);
+}
+
+static void fill_slot(struct wire_region *slot, const struct util_mr *mr,
+		      const struct os_backing *backing)
+{
+	uint32_t access = mr->access & FI_REMOTE_READ ? WIRE_MAY_READ : 0;
+
+	access |= mr->access & FI_REMOTE_WRITE ? WIRE_MAY_WRITE : 0;
+	if (backing) {
+		access |= WIRE_MAPPABLE;
+		slot->device = backing->device;
+		slot->inode = backing->inode;
+		slot->offset = backing->offset;
+		memcpy(slot->path, backing->path, strlen(backing->path) + 1);
+	}
+	/* Releases, so that whoever reads a new field also sees that the old generation ended. */
+	store_release(&slot->access, access);
+	store_release(&slot->key, key_of(mr));
+	store_release(&slot->base, mr->base);
+	store_release(&slot->address, (uintptr_t)mr->iov->iov_base);
+	store_release(&slot->len, mr->len);
+	atomic_fetch_add(&slot->generation, 1);
+}
+
+static void publish(struct util_mr *mr)
+{
+	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
+	struct wire_regions *table;
+	struct os_backing backing;
+	bool mappable;
+
+	if (mr->iov_count != 1 || (!util_mr_is_remote(mr) && mr->len <= WIRE_EAGER_MAX))
+		return;
+	mappable = mr->len && os_find_backing(mr->iov->iov_base, mr->len, &backing) &&
+		   strlen(backing.path) < WIRE_PATH_MAX;
+	if (!mappable && !util_mr_is_remote(mr))
+		return;
+
+	pthread_mutex_lock(&mr->domain->mr_mutex);
+	table = table_of(regions);
+	for (uint32_t probe = 0; table && mr->slot < 0 && probe < WIRE_REGION_PROBES; probe++)
+		if (!wire_region_is_open(&table->slots[wire_region_slot(key_of(mr), probe)]))
+			mr->slot = (int)wire_region_slot(key_of(mr), probe);
+	if (mr->slot >= 0) {
+		fill_slot(slot_of(mr), mr, mappable ? &backing : NULL);
+		mr->published = true;
+	}
+	if (mr->published && mappable) {
+		list_append(&regions->mappable, &mr->mappable);
+		regions->any_mappable = true;
+	}
+	pthread_mutex_unlock(&mr->domain->mr_mutex);
+}
+
+static void unpublish(struct util_mr *mr)
+{
+	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
+
+	pthread_mutex_lock(&mr->domain->mr_mutex);
+	atomic_fetch_add(&slot_of(mr)->generation, 1);
+	mr->published = false;
+	list_remove(&mr->mappable);
+	regions->any_mappable = !list_empty(&regions->mappable);
+	pthread_mutex_unlock(&mr->domain->mr_mutex);
+}
+
+static int attach_counter(struct util_mr *mr, struct util_cntr *cntr)
+{
+	cntr->on_close = shm_domain_forget_counter;
+	if (mr->published)
+		atomic_fetch_or(&slot_of(mr)->access, WIRE_COUNTED);
+	return shm_domain_serve(shm_domain_of(mr->domain), &cntr->wait);
+}
+
+bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
+		       struct wire_span *window)
+{
+	bool found = false;
+
+	if (!load_relaxed(&domain->regions.any_mappable))
+		return false;
+	pthread_mutex_lock(&domain->util.mr_mutex);
+	list_for_each (at, &domain->regions.mappable) {
+		const struct util_mr *mr = owner_of(at, struct util_mr, mappable);
+		const uint64_t offset = (uintptr_t)buffer->iov_base - (uintptr_t)mr->iov->iov_base;
+
+		found = range_fits(offset, buffer->iov_len, mr->len);
+		if (found) {
+			*window = (struct wire_span){ mr->base + offset, buffer->iov_len,
+						      key_of(mr) };
+			break;
+		}
+	}
+	pthread_mutex_unlock(&domain->util.mr_mutex);
+	return found;
+}
+
+bool shm_region_has_visitors(struct shm_ep *ep, uint64_t bits)
+{
+	for (uint32_t i = 0, used = wire_lanes_used(ep->port); i < used; i++) {
+		if (!shm_lane_reader(ep, i) &&
+		    (!atomic_load(&wire_claims(ep->port)[i]) || !wire_lane_claimant(ep->port, i)))
+			continue;
+		if ((atomic_load(&wire_lane_at(ep->port, i)->inside) & bits) &&
+		    shm_lane_writer_lives(ep, i))
+			return true;
+	}
+	return false;
+}
+
+/* Makes each endpoint forget the region, and says whether a peer is inside it. */
+static bool visit_endpoints(struct util_mr *mr, bool progress)
+{
+	struct shm_domain *domain = shm_domain_of(mr->domain);
+	bool visited = false;
+
+	pthread_mutex_lock(&domain->mutex);
+	list_for_each (at, &domain->endpoints) {
+		struct shm_ep *ep = owner_of(at, struct shm_ep, link);
+		struct util_lock *lock = util_enter(&ep->handle.guard);
+
+		if (progress)
+			shm_progress_catch_up(ep);
+		memset(ep->recent_regions, 0, sizeof(ep->recent_regions));
+		if (mr->slot >= 0)
+			visited |= shm_region_has_visitors(ep, wire_region_bit((uint32_t)mr->slot));
+		util_leave(lock);
+	}
+	pthread_mutex_unlock(&domain->mutex);
+	return visited;
+}
+
+static int revoke_region(struct util_mr *mr)
+{
+	const uint64_t deadline = os_now() + SHM_CLOSE_PATIENCE;
+
+	if (mr->slot < 0 && !util_mr_is_remote(mr))
+		return 0;
+	if (mr->published) {
+		unpublish(mr);
+		/* Short writes to a published region are complete for their initiators once sent.
+		 */
+		visit_endpoints(mr, mr->access & FI_REMOTE_WRITE);
+	}
+	util_mr_unlist(mr);
+	for (bool waited = false; visit_endpoints(mr, waited) || mr->transfers; waited = true) {
+		if (os_now() > deadline)
+			return util_refuse(FI_EBUSY, FI_LOG_MR,
+					   "a peer is stopped in the middle of an access to the "
+					   "region: keep the memory, and close it again later");
+		os_nap(SHM_CLOSE_NAP);
+	}
+	return 0;
+}
+
+const struct util_mr_hooks shm_region_hooks = {
+	.publish = publish,
+	.attach_counter = attach_counter,
+	.revoke = revoke_region,
+};

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The owner's side of registered memory: publishing regions to peers, and taking them back. */
+#ifndef SHM_REGION_H
+#define SHM_REGION_H
+
+#include "shm/files.h"
+#include "shm/wire/record.h"
+#include "shm/wire/regions.h"
+#include "util/mr.h"
+
+/* Under the domain's mr_mutex. */
+struct shm_regions {
+	uint64_t id;
+	/* Created with the first region that peers can use. */
+	struct shm_file file;
+	struct list mappable;
+	_Atomic bool any_mappable;
+};
+
+struct shm_domain;
+struct shm_ep;
+
+extern const struct util_mr_hooks shm_region_hooks;
+
+int shm_regions_init(struct shm_regions *regions);
+void shm_regions_destroy(struct shm_regions *regions);
+
+/* Describes a buffer as part of a region that peers can map, if it is. */
+bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
+		       struct wire_span *window);
+
+/* Whether a living peer is inside any of these regions (wire_region_bit) through an endpoint. */
+bool shm_region_has_visitors(struct shm_ep *ep, uint64_t bits);
+
+#endif

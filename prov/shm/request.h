@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* One call of a data-transfer verb. The many variants of a verb fill this and submit it. */
+#ifndef SHM_REQUEST_H
+#define SHM_REQUEST_H
+
+#include "shm/wire/record.h"
+#include "util/mr.h"
+
+static_assert(UTIL_IOV_MAX == WIRE_IOV_MAX, "whatever a program may post fits a record");
+
+/* The flags that say what an operation is, as its completion reports them. */
+#define SHM_KIND_FLAGS \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+
+struct shm_buffer {
+	size_t count;
+	struct iovec iov[WIRE_IOV_MAX];
+};
+
+struct shm_request {
+	/* Its kind, and the flags of the call. A fetching atomic is FI_ATOMIC | FI_READ. */
+	uint64_t flags;
+	fi_addr_t addr;
+	void *context;
+	uint64_t tag;
+	union {
+		uint64_t data;
+		uint64_t ignore;
+	};
+	size_t len;
+	struct shm_buffer buffer;
+
+	/* One-sided operations only. */
+	union wire_shape shape;
+	struct wire_span spans[WIRE_IOV_MAX];
+	struct shm_buffer comparands;
+	struct shm_buffer results;
+};
+
+/* Leaves the arrays alone, as clearing them would cost a small operation a tenth of its time. */
+static inline void shm_request_init(struct shm_request *request, uint64_t flags, fi_addr_t addr,
+				    void *context, uint64_t data)
+{
+	request->flags = flags;
+	request->addr = addr;
+	request->context = context;
+	request->tag = 0;
+	request->data = data;
+	request->shape.tag = 0;
+	request->comparands.count = 0;
+	request->results.count = 0;
+}
+
+#endif

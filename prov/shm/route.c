@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/route.h"
+
+#include "shm/os/cache.h"
+#include "shm/os/clock.h"
+
+/* Below this, the system call alone costs more than two copies. */
+#define KERNEL_ABOVE (8 * KIB)
+/* A route that lost is tried again after this many times what its trial wasted. */
+#define PATIENCE 64
+#define SHORTEST_WAIT (4 * MILLISECOND)
+#define LONGEST_WAIT (2 * SECOND)
+
+static void advise(struct shm_routes *routes, unsigned int class, enum wire_route route)
+{
+	routes->classes[class].current = (uint8_t)route;
+	routes->classes[class].sample_count = 0;
+	routes->advice = (routes->advice & ~(3U << 2 * class)) | (uint32_t)route << 2 * class;
+}
+
+void shm_routes_init(struct shm_routes *routes)
+{
+	*routes = (struct shm_routes){ 0 };
+	/* A kernel copy needs no shared memory, so a pair that talks once takes none. */
+	for (unsigned int class = shm_size_class(SHM_STREAM_MAX + 1); class < SHM_SIZE_CLASSES;
+	     class ++) {
+		routes->classes[class].best = WIRE_ROUTE_KERNEL;
+		advise(routes, class, WIRE_ROUTE_KERNEL);
+	}
+}
+
+/* The first samples of a round find cold caches, and any may have met an interruption. */
+static uint32_t median(uint32_t *samples)
+{
+	for (size_t i = 1; i < SHM_SAMPLES_PER_ROUND; i++) {
+		const uint32_t sample = samples[i];
+		size_t at = i;
+
+		for (; at && samples[at - 1] > sample; at--)
+			samples[at] = samples[at - 1];
+		samples[at] = sample;
+	}
+	return samples[SHM_SAMPLES_PER_ROUND / 2];
+}
+
+static bool is_usable(enum wire_route route, const struct shm_sample *sample)
+{
+	if (route == WIRE_ROUTE_KERNEL)
+		return sample->kernel_works && sample->size > KERNEL_ABOVE;
+	return route == WIRE_ROUTE_CACHE || OS_CAN_BYPASS_CACHE;
+}
+
+static void judge_trial(struct shm_size_class *class, uint32_t cost, uint64_t now)
+{
+	const uint64_t spent = min_u64(now - class->trial_start, LONGEST_WAIT);
+	const uint32_t low = (uint32_t)min_u64(cost, class->best_cost);
+	const uint32_t high = (uint32_t)max_u64(cost, class->best_cost);
+	const uint64_t wasted = spent * (high - low) / cost;
+	uint8_t loser = class->current;
+
+	if (cost < class->best_cost) {
+		loser = class->best;
+		class->best = class->current;
+		class->best_cost = cost;
+	}
+	class->next_trial[loser] =
+		now + clamp_u64(PATIENCE * min_u64(wasted + spent / 8, LONGEST_WAIT), SHORTEST_WAIT,
+				LONGEST_WAIT);
+}
+
+static enum wire_route next_route(struct shm_size_class *class, const struct shm_sample *sample,
+				  uint64_t now)
+{
+	const uint32_t cost = median(class->samples);
+
+	if (class->current != class->best) {
+		judge_trial(class, cost, now);
+		return (enum wire_route) class->best;
+	}
+	/* Something has changed, so what was learned of the others no longer holds. */
+	if (cost / 2 > class->best_cost)
+		memset(class->next_trial, 0, sizeof(class->next_trial));
+	class->best_cost = cost;
+	class->trial_start = now;
+	for (unsigned int i = SHM_MEASURED_ROUTES; i--;)
+		if (i != class->best && now >= class->next_trial[i] &&
+		    is_usable((enum wire_route)i, sample))
+			return (enum wire_route)i;
+	return (enum wire_route) class->best;
+}
+
+bool shm_routes_learn(struct shm_routes *routes, const struct shm_sample *sample)
+{
+	const unsigned int index = shm_size_class(sample->size);
+	struct shm_size_class *class = &routes->classes[index];
+	const uint32_t before = routes->advice;
+
+	routes->bytes_since += sample->size;
+	if (!sample->since)
+		return false;
+
+	/* Where messages queue, their time in flight says nothing, and their spacing is the cost.
+	 */
+	const uint64_t now = os_now();
+	const uint64_t flight = min_u64(now - sample->since, LONGEST_WAIT) * KIB / sample->size;
+	const uint64_t spacing =
+		min_u64(now - routes->last_sample_at, LONGEST_WAIT) * KIB / routes->bytes_since;
+
+	routes->last_sample_at = now;
+	routes->bytes_since = 0;
+	if (!is_usable((enum wire_route) class->current, sample)) {
+		if (class->best == class->current)
+			class->best = WIRE_ROUTE_CACHE;
+		advise(routes, index, (enum wire_route) class->best);
+	} else if (sample->route == class->current) {
+		class->samples[class->sample_count++] =
+			(uint32_t)clamp_u64(min_u64(flight, spacing), 1, UINT32_MAX);
+		if (class->sample_count == SHM_SAMPLES_PER_ROUND)
+			advise(routes, index, next_route(class, sample, now));
+	}
+	return routes->advice != before;
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * No way of moving a message wins everywhere. Two copies through the cache are best between cores
+ * that share one, and between others several times slower than two copies through memory. A
+ * kernel copy wins if its source is in the reader's cache already. All of that changes as the
+ * scheduler moves processes, so each receiver times what it gets, tries the other routes now and
+ * then, and advises its sender.
+ */
+#ifndef SHM_ROUTE_H
+#define SHM_ROUTE_H
+
+#include "shm/wire/record.h"
+
+/* Up to here a message is a few lines, which always go through the cache. */
+#define SHM_ROUTED_ABOVE 256
+/* A larger message waits for its receive, and the receiver picks the route. */
+#define SHM_STREAM_MAX (256 * KIB)
+
+#define SHM_SIZE_CLASSES 16
+#define SHM_MEASURED_ROUTES WIRE_ROUTE_WINDOW
+#define SHM_SAMPLES_PER_ROUND 5
+
+struct shm_size_class {
+	uint8_t current;
+	uint8_t best;
+	uint8_t sample_count;
+	/* In nanoseconds a KiB. */
+	uint32_t samples[SHM_SAMPLES_PER_ROUND];
+	uint32_t best_cost;
+	uint64_t trial_start;
+	uint64_t next_trial[SHM_MEASURED_ROUTES];
+};
+
+struct shm_routes {
+	uint64_t last_sample_at;
+	uint64_t bytes_since;
+	uint32_t advice;
+	struct shm_size_class classes[SHM_SIZE_CLASSES];
+};
+
+/* Each class is a doubling, from SHM_ROUTED_ABOVE on. */
+static inline unsigned int shm_size_class(size_t size)
+{
+	const int doublings = 63 - __builtin_clzll((size - 1) / SHM_ROUTED_ABOVE | 1);
+
+	return (unsigned int)min_u64((uint64_t)doublings, SHM_SIZE_CLASSES - 1);
+}
+
+static inline enum wire_route shm_advised_route(uint32_t advice, size_t size)
+{
+	const uint32_t route = advice >> 2 * shm_size_class(size) & 3;
+
+	return route < SHM_MEASURED_ROUTES ? (enum wire_route)route : WIRE_ROUTE_CACHE;
+}
+
+void shm_routes_init(struct shm_routes *routes);
+
+struct shm_sample {
+	size_t size;
+	enum wire_route route;
+	/* When the transfer could start, or 0 if it is not timed. */
+	uint64_t since;
+	bool kernel_works;
+};
+
+/* Takes note of a message that has just arrived whole. True if the advice has changed. */
+bool shm_routes_learn(struct shm_routes *routes, const struct shm_sample *sample);
+
+#endif

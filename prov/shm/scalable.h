@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Scalable endpoints. Each context is an endpoint of its own, with its own port and lock, and
+ * all have one address.
+ */
+#ifndef SHM_SCALABLE_H
+#define SHM_SCALABLE_H
+
+#include "shm/ep.h"
+
+int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
+		      void *context);
+
+/* As a context is enabled, and as it closes. */
+int shm_scalable_prepare(struct shm_ep *context);
+void shm_scalable_forget(struct shm_ep *context);
+
+#endif

@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/send.h"
+
+#include "shm/access.h"
+#include "shm/copy.h"
+#include "shm/progress.h"
+
+#include <errno.h>
+
+/* Reading the clock on both sides would add a tenth to the time of each of these messages. */
+#define EAGER_PER_TIMED 8
+
+static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
+{
+	const struct shm_request *request = &op->request;
+	const bool answered =
+		kind == WIRE_OFFER || shm_awaits_delivery(op->peer->ep, request->flags);
+
+	return (struct wire_fields){
+		.kind = (uint8_t)kind,
+		.flags = shm_wire_flags(request->flags) | shm_route_flag(op->route) |
+			 (answered && (request->flags & FI_MATCH_COMPLETE) ? WIRE_AT_MATCH : 0),
+		.len = (uint16_t)len,
+		.tag = request->tag,
+		.data = request->data,
+		.op = answered ? op->id : 0,
+	};
+}
+
+/* The whole message is in the receiver's file, where it outlives us. */
+static bool has_left(struct shm_op *op)
+{
+	if (shm_awaits_delivery(op->peer->ep, op->request.flags))
+		shm_op_await(op);
+	else
+		shm_op_finish(op, 0);
+	return true;
+}
+
+static bool write_message(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+	struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
+	struct wire_record *record = shm_link_reserve(peer, op->size);
+	uint64_t sent_at = 0;
+
+	if (!record)
+		return false;
+	if (op->size > SHM_ROUTED_ABOVE && ++peer->untimed % EAGER_PER_TIMED == 0)
+		sent_at = os_now();
+	shm_link_fill(wire_record_body(record, op->size), op, 0, op->size);
+	if (sent_at) {
+		record->sent_at = sent_at;
+		fields.flags |= WIRE_TIMED;
+	}
+	shm_link_publish(peer, &fields);
+	return has_left(op);
+}
+
+static bool write_offer(struct shm_op *op, const struct wire_span *window)
+{
+	const struct wire_fields fields = fields_of(op, WIRE_OFFER, sizeof(struct wire_offer));
+	struct wire_offer offer = { .notice = { op->size, os_now() }, .window = *window };
+
+	shm_buffer_describe(&offer.buffer, op->iov, op->iov_count);
+	if (!shm_link_write(op->peer, &fields, &offer))
+		return false;
+	op->route = WIRE_ROUTE_KERNEL;
+	shm_op_await(op);
+	return true;
+}
+
+static bool start_stream(struct shm_op *op)
+{
+	const struct wire_fields fields = fields_of(op, WIRE_STREAM, sizeof(struct wire_notice));
+
+	if (!shm_link_write(op->peer, &fields, &(struct wire_notice){ op->size, os_now() }))
+		return false;
+	op->step = SHM_STREAMING;
+	return shm_link_stream(op) && has_left(op);
+}
+
+/* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
+static bool may_offer(const struct shm_peer *peer)
+{
+	const size_t left = shm_env.tx_size - min_u64(peer->unanswered[SHM_SEND], shm_env.tx_size);
+
+	return left > shm_env.buffer_threshold;
+}
+
+static bool issue_send(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+	struct wire_span window = { 0 };
+
+	if (op->step == SHM_STREAMING)
+		return shm_link_stream(op) && has_left(op);
+	if (shm_link_is_held(peer))
+		return false;
+	if (op->size > SHM_ROUTED_ABOVE)
+		op->route = shm_advised_route(load_relaxed(&peer->out.at.lane->advice), op->size);
+	if (op->size <= WIRE_EAGER_MAX)
+		return write_message(op);
+	if (may_offer(peer) &&
+	    ((op->iov_count == 1 && shm_region_around(peer->ep->domain, op->iov, &window)) ||
+	     op->size > SHM_STREAM_MAX || op->route == WIRE_ROUTE_KERNEL))
+		return write_offer(op, &window);
+	return start_stream(op);
+}
+
+static bool must_wait_its_turn(const struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	if (op->step != SHM_NEW)
+		return false;
+	if (op->request.flags & FI_FENCE) {
+		peer->ordered_until = lane_position(&peer->out.at);
+		if (peer->unanswered[SHM_SEND] || peer->unanswered[SHM_ACCESS])
+			return true;
+	}
+	return peer->barrier;
+}
+
+/* True if the operation no longer holds up those behind it. It may be gone. */
+static bool issue(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	if (peer->verdict || (!peer->out.at.lane && !shm_link_reserve(peer, 0)) ||
+	    must_wait_its_turn(op))
+		return false;
+	return op->role == SHM_SEND ? issue_send(op) : shm_access_issue(op);
+}
+
+void shm_backlog_flush(struct shm_peer *peer)
+{
+	while (!list_empty(&peer->backlog)) {
+		struct shm_op *op = list_first(&peer->backlog, struct shm_op, link);
+
+		list_remove(&op->link);
+		if (!issue(op)) {
+			list_append(peer->backlog.next, &op->link);
+			return;
+		}
+		peer->backlog_len--;
+	}
+}
+
+/* Gives 0 if there is a lane, -FI_EAGAIN if there may be one later, or why there is none. */
+static int reach(struct shm_peer *peer)
+{
+	int err;
+
+	/* Operations go to whoever has the name now, and those for the last holder fail. */
+	if (peer->view && !load_acquire(&shm_peer_port(peer)->header.alive))
+		shm_session_condemn(peer, FI_ECONNRESET);
+	if (peer->verdict && !shm_progress_settle(peer))
+		return -FI_EBUSY;
+	if (peer->ep->type == FI_EP_MSG && peer->ep->connection != SHM_CONNECTED)
+		return -FI_ENOTCONN;
+	if (peer->out.at.lane)
+		return 0;
+	err = shm_session_connect(peer);
+	if (err && err != -FI_EAGAIN && !peer->gone) {
+		const bool replaced = err == -FI_ECONNRESET;
+
+		shm_session_condemn(peer, -err);
+		if (replaced)
+			return shm_progress_settle(peer) ? shm_session_connect(peer) : -FI_EBUSY;
+	}
+	return err;
+}
+
+/* An inject has no completion to fail, so it fails at once. */
+static ssize_t fail(struct shm_ep *ep, const struct shm_request *request, int err)
+{
+	if ((request->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT && !request->context)
+		return err;
+	shm_complete_tx(ep, request->flags, request->context, -err);
+	return 0;
+}
+
+static ssize_t refuse_for_now(struct shm_peer *peer, const struct shm_request *request)
+{
+	peer->refused_len = min_u64(request->len, WIRE_EAGER_MAX) + 1;
+	shm_peer_attend(peer);
+	/* The peer may be spinning on the same refusal from us. */
+	if (!peer->ep->owner)
+		shm_progress(&peer->ep->source);
+	return -FI_EAGAIN;
+}
+
+ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
+{
+	const bool is_send = request->flags & FI_SEND;
+	const size_t len = request->len;
+	struct shm_peer *peer;
+	struct shm_op *op;
+	int err = shm_peer_resolve(ep, request->addr, &peer);
+
+	if (err)
+		return err;
+	err = load_relaxed(peer->gate) ? 0 : reach(peer);
+	if (err == -FI_EBUSY)
+		return -FI_EAGAIN;
+	if (err && err != -FI_EAGAIN)
+		return fail(ep, request, err);
+	shm_backlog_flush(peer);
+	if (peer->backlog_len >= shm_env.tx_size)
+		return refuse_for_now(peer, request);
+
+	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_ACCESS);
+	if (!op)
+		return util_no_memory(FI_LOG_EP_DATA);
+	if (is_send)
+		memcpy(&op->request, request, offsetof(struct shm_request, shape));
+	else
+		op->request = *request;
+	op->iov = op->request.buffer.iov;
+	op->iov_count = request->buffer.count;
+	op->size = len;
+	if (!peer->backlog_len && issue(op)) {
+		shm_peer_set_gate(peer);
+	} else if (request->flags & FI_INJECT) {
+		/* It would be lost if the program exited now, as it may. */
+		shm_op_free(op);
+		return refuse_for_now(peer, request);
+	} else {
+		list_append(&peer->backlog, &op->link);
+		peer->backlog_len++;
+		shm_peer_attend(peer);
+	}
+	if (is_send)
+		wire_count(&ep->port->stats.sent, len);
+	return 0;
+}
+
+bool shm_backlog_cancel(struct shm_ep *ep, const void *context)
+{
+	list_for_each (busy, &ep->busy) {
+		struct shm_peer *peer = owner_of(busy, struct shm_peer, busy);
+
+		list_for_each (at, &peer->backlog) {
+			struct shm_op *op = owner_of(at, struct shm_op, link);
+
+			if (op->step != SHM_NEW || op->request.context != context)
+				continue;
+			peer->backlog_len--;
+			shm_op_finish(op, FI_ECANCELED);
+			return true;
+		}
+	}
+	return false;
+}
+
+int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_op *op = shm_op_find(peer, fields->op);
+
+	if (!op)
+		return 0;
+	if (op->role != SHM_SEND || op->step != SHM_AWAITING || op->route != WIRE_ROUTE_KERNEL ||
+	    fields->data > op->size || !fields->tag)
+		return -EPROTO;
+	op->remote = fields->tag;
+	op->size = fields->data;
+	op->route = shm_route_of_flags(fields->flags);
+	shm_link_queue_reply(op, SHM_STREAMING);
+	return 0;
+}
+
+int shm_take_done(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_op *op = shm_op_find(peer, fields->op);
+	const int err = (int)min_u64(fields->tag, FI_ERRNO_MAX);
+
+	/* A write that was complete here when it left has been refused after all. */
+	if (!fields->op && err)
+		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_access_refused(peer, err));
+	if (!op)
+		return 0;
+	if (op->step != SHM_AWAITING)
+		return -EPROTO;
+	if (!err && (op->request.flags & FI_READ)) {
+		if (fields->len != op->size - op->done)
+			return -EPROTO;
+		iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
+	}
+	shm_op_finish(op, err && op->role == SHM_ACCESS ? shm_access_refused(peer, err) : err);
+	return 0;
+}

@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/serve.h"
+
+#include "base/iov.h"
+#include "shm/complete.h"
+#include "shm/link.h"
+#include "util/atomic.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Each endpoint remembers a few, so that contexts do not meet at the domain's mutex. */
+static struct util_mr *find_region(struct shm_ep *ep, uint64_t key)
+{
+	struct util_mr **recent = &ep->recent_regions[key % SHM_RECENT_REGIONS];
+
+	if (!*recent || (*recent)->fid.key != key)
+		*recent = util_mr_find(&ep->domain->util, key);
+	return *recent;
+}
+
+int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struct wire_span *spans,
+		       size_t count, uint64_t rights)
+{
+	size_t iov_count = 0;
+
+	target->region_count = 0;
+	target->iov_count = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct util_mr *mr = find_region(ep, spans[i].key);
+
+		if (!mr)
+			return FI_ENOKEY;
+		if ((rights & ~mr->access) || spans[i].addr < mr->base ||
+		    !range_fits(spans[i].addr - mr->base, spans[i].len, mr->len))
+			return FI_EACCES;
+		target->regions[i] = mr;
+		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
+				       spans[i].addr - mr->base, spans[i].len);
+	}
+	target->region_count = count;
+	target->iov_count = iov_count;
+	return 0;
+}
+
+static bool is_first_use(const struct shm_target *target, size_t i)
+{
+	for (size_t before = 0; before < i; before++)
+		if (target->regions[before] == target->regions[i])
+			return false;
+	return true;
+}
+
+static void report(struct shm_peer *peer, const struct shm_target *target)
+{
+	const bool counts_as_write = target->flags & FI_REMOTE_WRITE;
+	struct util_cntr *counter = peer->ep->counters[counts_as_write ? SHM_COUNT_REMOTE_WRITE :
+									 SHM_COUNT_REMOTE_READ];
+
+	if (target->flags & FI_REMOTE_CQ_DATA)
+		shm_report_rx(peer,
+			      &(struct fi_cq_tagged_entry){ NULL, target->flags, target->len,
+							    .data = target->data },
+			      0, 0);
+	if (counter)
+		util_cntr_count(counter, false);
+	for (size_t i = 0; target->modifies && i < target->region_count; i++)
+		if (target->regions[i]->cntr && is_first_use(target, i))
+			util_cntr_count(target->regions[i]->cntr, false);
+}
+
+void shm_serve_release(struct shm_op *op)
+{
+	for (size_t i = 0; i < op->target.region_count; i++)
+		op->target.regions[i]->transfers--;
+}
+
+void shm_serve_finish(struct shm_op *op)
+{
+	if (!op->err)
+		report(op->peer, &op->target);
+	shm_serve_release(op);
+	shm_link_conclude(op, op->err);
+}
+
+/* A refused write is streamed all the same, into nothing. */
+static void start_stream(struct shm_peer *peer, const struct wire_fields *fields,
+			 const struct shm_target *target, int err)
+{
+	struct shm_op *op = shm_op_new(peer, SHM_SERVE);
+
+	op->target = *target;
+	op->iov = op->target.iov;
+	op->iov_count = target->iov_count;
+	op->size = target->len;
+	op->remote = fields->op;
+	op->err = err;
+	for (size_t i = 0; i < target->region_count; i++)
+		target->regions[i]->transfers++;
+	if (fields->kind == WIRE_READ) {
+		shm_link_queue_reply(op, SHM_STREAMING);
+	} else {
+		op->step = SHM_FILLING;
+		peer->filling = op;
+	}
+}
+
+/* Does a short access. Its results, if it has any, go where told. */
+static void perform(const struct wire_fields *fields, const struct shm_target *target,
+		    const char *payload, char *results)
+{
+	const union wire_shape shape = { .tag = fields->tag };
+	struct util_atomic atomic = { shape.datatype, shape.op, payload,
+				      util_atomic_compares(shape.op) ? payload + target->len : NULL,
+				      results };
+
+	if (fields->kind == WIRE_WRITE)
+		iov_scatter(target->iov, target->iov_count, 0, payload, target->len);
+	else if (fields->kind == WIRE_READ)
+		iov_gather(results, target->iov, target->iov_count, 0, target->len);
+	for (size_t i = 0; fields->kind == WIRE_ATOMIC && i < target->iov_count; i++)
+		util_atomic_apply(&atomic, target->iov[i].iov_base, target->iov[i].iov_len);
+}
+
+/* An atomic cannot be repeated, so a place for its results is found first. */
+static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *fields,
+			      const struct shm_target *target, const char *payload)
+{
+	const struct wire_fields answer = { WIRE_DONE, .len = (uint16_t)target->len,
+					    .op = fields->op };
+	struct wire_record *record = shm_link_reserve(peer, target->len);
+	char *results = record ? wire_record_body(record, target->len) : malloc(target->len + 1);
+	struct shm_op *op;
+
+	if (!results)
+		return -EAGAIN;
+	perform(fields, target, payload, results);
+	if (record) {
+		shm_link_publish(peer, &answer);
+		return 0;
+	}
+	op = shm_op_new(peer, SHM_REPLY);
+	op->remote = fields->op;
+	op->bytes = results;
+	op->size = target->len;
+	shm_link_queue_reply(op, SHM_NEW);
+	return 0;
+}
+
+static bool has_right_payload(const struct wire_fields *fields, size_t len, size_t payload)
+{
+	const union wire_shape shape = { .tag = fields->tag };
+	const size_t element = util_atomic_size(shape.datatype, shape.op);
+
+	if ((fields->flags & WIRE_PLACED) || fields->kind == WIRE_READ)
+		return !payload;
+	if (fields->kind == WIRE_WRITE)
+		return payload == (len > WIRE_EAGER_MAX ? 0 : len);
+	if (!element || len > WIRE_EAGER_MAX)
+		return false;
+	return payload == (shape.op == FI_ATOMIC_READ ? 0 : len << util_atomic_compares(shape.op));
+}
+
+static bool splits_an_element(const struct shm_target *target, union wire_shape shape)
+{
+	const size_t element = util_atomic_size(shape.datatype, shape.op);
+
+	for (size_t i = 0; i < target->iov_count; i++)
+		if (target->iov[i].iov_len & (element - 1))
+			return true;
+	return false;
+}
+
+static uint64_t describe(struct shm_target *target, const struct wire_fields *fields)
+{
+	const union wire_shape shape = { .tag = fields->tag };
+	const bool atomic = fields->kind == WIRE_ATOMIC;
+	const bool reads = fields->kind == WIRE_READ || (atomic && (fields->flags & WIRE_FETCH));
+
+	target->modifies = atomic ? shape.op != FI_ATOMIC_READ : !reads;
+	target->flags = (atomic ? FI_ATOMIC : FI_RMA) | (reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) |
+			(fields->flags & WIRE_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
+	target->data = fields->data;
+	return (target->modifies ? FI_REMOTE_WRITE : 0) |
+	       (reads || !target->modifies ? FI_REMOTE_READ : 0);
+}
+
+int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	const union wire_shape shape = { .tag = fields->tag };
+	const size_t spans_size = shape.span_count * sizeof(struct wire_span);
+	struct wire_span spans[WIRE_IOV_MAX];
+	struct shm_target target;
+	int err;
+
+	if (peer->filling || shape.span_count > WIRE_IOV_MAX || spans_size > fields->len)
+		return -EPROTO;
+	copy_bytes(spans, body, spans_size);
+	target.len = 0;
+	for (size_t i = 0; i < shape.span_count; i++)
+		if (__builtin_add_overflow(target.len, spans[i].len, &target.len))
+			return -EPROTO;
+	if (!has_right_payload(fields, target.len, fields->len - spans_size))
+		return -EPROTO;
+	if (!shm_op_ready(peer->ep))
+		return -EAGAIN;
+
+	err = shm_target_resolve(peer->ep, &target, spans, shape.span_count,
+				 describe(&target, fields));
+	if (fields->flags & WIRE_PLACED) {
+		report(peer, &target);
+		return 0;
+	}
+	if (!err && fields->kind == WIRE_ATOMIC && splits_an_element(&target, shape))
+		err = FI_EINVAL;
+	if (target.len > WIRE_EAGER_MAX && (!err || fields->kind == WIRE_WRITE)) {
+		start_stream(peer, fields, &target, err);
+		return 0;
+	}
+	if (!err && (target.flags & FI_REMOTE_READ)) {
+		if (perform_and_answer(peer, fields, &target, (const char *)body + spans_size))
+			return -EAGAIN;
+	} else {
+		if (!err)
+			perform(fields, &target, (const char *)body + spans_size, NULL);
+		shm_link_answer(peer, fields->op, err);
+	}
+	if (!err)
+		report(peer, &target);
+	return 0;
+}

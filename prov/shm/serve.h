@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* One-sided operations at their target. Inside the guard. */
+#ifndef SHM_SERVE_H
+#define SHM_SERVE_H
+
+#include "shm/peer.h"
+
+/* Finds spans in our regions. Gives 0, or the positive code with which to refuse them. */
+int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struct wire_span *spans,
+		       size_t count, uint64_t rights);
+
+/* Takes a WRITE, a READ or an ATOMIC. */
+int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+
+/* For a streamed one: reports, answers and frees it; or only lets go of its regions. */
+void shm_serve_finish(struct shm_op *op);
+void shm_serve_release(struct shm_op *op);
+
+#endif

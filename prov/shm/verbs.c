@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/verbs.h"
+
+#include "shm/connection.h"
+#include "shm/receive.h"
+#include "shm/send.h"
+#include "shm/trigger.h"
+
+#include <rdma/fi_collective.h>
+
+static struct fi_ops_collective collective_ops = {
+	sizeof(collective_ops), UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,	UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,	UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+};
+
+void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops, void *context)
+{
+	handle->fid = (struct fid_ep){
+		.fid = { fclass, context, ops },
+		.ops = &shm_ep_ops,
+		.cm = &shm_cm_ops,
+		.msg = &shm_msg_ops,
+		.rma = &shm_rma_ops,
+		.tagged = &shm_tagged_ops,
+		.atomic = &shm_atomic_ops,
+		.collective = &collective_ops,
+	};
+}
+
+int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len)
+{
+	if (count > WIRE_IOV_MAX || (count && !iov))
+		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				   "a list of %zu buffers is NULL or too long: iov_limit is %d",
+				   count, WIRE_IOV_MAX);
+	*len = 0;
+	buffer->count = count;
+	for (size_t i = 0; i < count; i++) {
+		buffer->iov[i] = iov[i];
+		if ((iov[i].iov_len && !iov[i].iov_base) ||
+		    __builtin_add_overflow(*len, iov[i].iov_len, len))
+			return util_refuse(
+				FI_EINVAL, FI_LOG_EP_DATA,
+				"a buffer is NULL, or the lengths overflow: check the arguments");
+	}
+	return 0;
+}
+
+int shm_refuse_null_message(void)
+{
+	return util_refuse(FI_EINVAL, FI_LOG_EP_DATA, "the message's descriptor is NULL");
+}
+
+static int check(const struct shm_handle *handle, const struct shm_request *request)
+{
+	if (!shm_ep_is_live(handle->ep))
+		return util_refuse(
+			FI_EOPBADSTATE, FI_LOG_EP_DATA,
+			"call fi_enable first; a forked child must open its own endpoint");
+	if (request->flags & FI_RECV)
+		return 0;
+	if (handle->fid.fid.fclass == FI_CLASS_SRX_CTX)
+		return util_refuse(FI_ENOSYS, FI_LOG_EP_DATA,
+				   "a shared receive context only receives");
+	if ((request->flags & FI_INJECT) && request->len > SHM_INJECT_SIZE)
+		return util_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
+				   "%zu bytes are more than inject_size, %d: do not inject them",
+				   request->len, SHM_INJECT_SIZE);
+	return 0;
+}
+
+ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+	struct util_lock *lock = util_enter(&handle->guard);
+	struct shm_ep *ep = handle->ep;
+	ssize_t result = check(handle, request);
+
+	request->flags = shm_with_implied(ep, request->flags);
+	if (!result && !(request->flags & FI_TRIGGER))
+		result = request->flags & FI_RECV ? shm_post_recv(ep, request) :
+						    shm_post(ep, request);
+	util_leave(lock);
+	return !result && (request->flags & FI_TRIGGER) ? shm_trigger_add(ep, request) : result;
+}

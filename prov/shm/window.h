@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A peer's regions, as its table shows them, and our mappings of those that are files. */
+#ifndef SHM_WINDOW_H
+#define SHM_WINDOW_H
+
+#include "shm/peer.h"
+
+/* Where some spans lie. */
+struct shm_reach {
+	struct wire_sighting seen[WIRE_IOV_MAX];
+	uint64_t bits;
+	bool mappable;
+	bool counted;
+	/* At the peer's addresses, and once entered as mapped, at ours. */
+	struct shm_buffer far;
+	struct shm_buffer mapped;
+};
+
+/* -FI_ENOENT: the table does not say, so the peer has to. -FI_EACCES: they are not allowed. */
+int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size_t count,
+		      uint32_t access, struct shm_reach *reach);
+
+/* After true, the regions stay open until we leave. There must be a lane to the peer. */
+bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach);
+bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach);
+
+/* Leaves all but the regions of the current copy. */
+static inline void shm_window_leave(struct shm_peer *peer)
+{
+	/* Pairs with the load in shm_region_has_visitors(): our accesses are over by then. */
+	store_release(&peer->out.at.lane->inside, peer->copy.inside);
+}
+
+/* Unmaps the regions that have closed, or all of them. */
+void shm_windows_prune(struct shm_peer *peer);
+void shm_windows_drop(struct shm_peer *peer);
+
+#endif

@@ -114,3 +114,18 @@ prov_libfi_shm_la_LDFLAGS = -version-info 1:0:0 \
 fi_shmincludedir = $(includedir)/fi_shm
 fi_shminclude_HEADERS = include/fi_shm/segment.h
 pkgconfig_DATA = prov/shm/segment/fi_shm.pc
+
+bin_PROGRAMS = util/fi_shm
+util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR='"$(plugindir)"'
+util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
+util_fi_shm_SOURCES = prov/shm/choice.c \
+	util/bench.c util/bench.h \
+	util/command.h \
+	util/doctor.c \
+	util/ls.c \
+	util/main.c \
+	util/pair.c util/pair.h \
+	util/plot.c \
+	util/port.c util/port.h \
+	util/run.c \
+	util/stat.c

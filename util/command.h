@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the subcommands of fi_shm share. */
+#ifndef CMD_COMMAND_H
+#define CMD_COMMAND_H
+
+#include "base/compiler.h"
+#include "base/text.h"
+
+enum exit_code { EXIT_FINE, EXIT_TROUBLE, EXIT_USAGE };
+
+struct options {
+	bool json;
+	bool dry_run;
+	const char *dir;
+	const char *csv;
+	const char *svg;
+	size_t max_size;
+	/* What follows the options, up to a NULL. */
+	char **words;
+};
+
+int command_ls(const struct options *options);
+int command_clean(const struct options *options);
+int command_stat(const struct options *options);
+int command_doctor(const struct options *options);
+int command_run(const struct options *options);
+int command_bench(const struct options *options);
+
+/* Prints a line to stderr, and returns the code. */
+int complain(int code, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Prints "key": "text", in which a byte that is not UTF-8 stands as the code point of its value. */
+void json_text(const char *key, const char *text);
+
+/* Starts the next object of a top-level array, and ends the array. */
+void json_next(size_t *count);
+void json_end(size_t count);
+
+/* Sets the variables that make libfabric use our plugin. False, with a message, if there is none. */
+bool select_plugin(void);
+
+#endif

@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* fi_shm doctor: what a program in this environment would get, and whether that works. */
+#include "command.h"
+#include "pair.h"
+
+#include "shm/choice.h"
+#include "shm/os/memory.h"
+#include "shm/os/process.h"
+#include "shm/segment/segment.h"
+
+#include <dlfcn.h>
+#include <rdma/fabric.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Below this, 64 processes cannot all talk to each other. */
+#define LITTLE_ROOM (40 * MIB)
+
+enum verdict { OK, WARN, FAIL };
+
+struct checkup {
+	const struct options *options;
+	size_t count;
+	bool failed;
+};
+
+PRINTF_LIKE(5, 6)
+static void note(struct checkup *checkup, enum verdict verdict, const char *topic, const char *remedy,
+		 const char *format, ...)
+{
+	static const char *const words[] = { "ok", "warn", "FAIL" };
+	char finding[1024];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(finding, sizeof(finding), format, args);
+	va_end(args);
+	checkup->failed |= verdict == FAIL;
+	if (!checkup->options->json) {
+		printf("%-4s  %s: %s\n", words[verdict], topic, text_printable(finding).chars);
+		if (verdict != OK)
+			printf("      remedy: %s\n", remedy);
+		return;
+	}
+	json_next(&checkup->count);
+	printf("\"topic\": \"%s\", \"status\": \"%s\", ", topic, verdict == FAIL ? "fail" : words[verdict]);
+	json_text("finding", finding);
+	fputs(", ", stdout);
+	json_text("remedy", verdict == OK ? "" : remedy);
+}
+
+/* Runs a question in a new process, and returns its exit status, or -1. */
+static int ask_child(int (*question)(const void *arg), const void *arg)
+{
+	const pid_t child = fork();
+	int status;
+
+	if (!child)
+		_exit(question(arg));
+	return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+enum provider { OURS, BUILTIN, NEITHER };
+
+static int which_shm(const void *arg)
+{
+	struct fi_info *hints = fi_allocinfo();
+	struct fi_info *info;
+
+	if (!hints)
+		return NEITHER;
+	hints->fabric_attr->prov_name = strdup("shm");
+	if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info))
+		return NEITHER;
+	return FI_MAJOR(info->fabric_attr->prov_version) >= SHM_VERSION_BASE ? OURS : BUILTIN;
+}
+
+static void check_provider(struct checkup *checkup)
+{
+	const char *reason = shm_reason_to_stand_aside(fi_version());
+	const int provider = ask_child(which_shm, NULL);
+	Dl_info core = { .dli_fname = "an unknown place" };
+
+	dladdr(dlsym(RTLD_NEXT, "fi_version"), &core);
+	note(checkup, OK, "libfabric", "", "%u.%u, from %s", FI_MAJOR(fi_version()), FI_MINOR(fi_version()), core.dli_fname);
+	if (provider == OURS)
+		note(checkup, OK, "provider", "", "a program gets the plugin, " PACKAGE_STRING);
+	else if (provider == BUILTIN && reason)
+		note(checkup, WARN, "provider", "set FI_PROVIDER=shm and unset FI_SHM_USE_BUILTIN, or use fi_shm run",
+		     "a program gets the built-in shm, as the plugin stands aside: %s", reason);
+	else
+		note(checkup, FAIL, "provider", "set FI_PROVIDER=shm and FI_PROVIDER_PATH=" PLUGIN_DIR ", or use fi_shm run",
+		     "a program gets %s", provider == BUILTIN ? "the built-in shm, as the plugin is not found" : "no shm provider");
+}
+
+static void count_stale(const struct seg_entry *entry, void *count)
+{
+	*(size_t *)count += entry->state == SEG_STALE && entry->owner == geteuid();
+}
+
+static void check_room(struct checkup *checkup)
+{
+	static const char remedy[] = "enlarge it (docker run --shm-size), or set FI_SHM_DIR to a writable tmpfs";
+	const char *dir = checkup->options->dir;
+	const struct os_room room = os_room_in(dir);
+	size_t stale = 0;
+
+	if (access(dir, W_OK | X_OK)) {
+		note(checkup, FAIL, "room", remedy, "cannot write to %s: %m", dir);
+		return;
+	}
+	note(checkup, room.free < LITTLE_ROOM ? WARN : OK, "room", remedy, "%s has %s free of %s", dir,
+	     text_of_size(room.free).chars, text_of_size(room.total).chars);
+	if (!seg_list(dir, count_stale, &stale) && stale)
+		note(checkup, WARN, "litter", "run fi_shm clean", "%zu stale segments", stale);
+}
+
+static int reach_sibling(const void *sibling)
+{
+	return !os_process_reachable(sibling);
+}
+
+/* Between siblings, as ranks are: Yama lets a parent do more. */
+static bool kernel_copy_works(void)
+{
+	struct os_process sibling;
+	bool works;
+	int ends[2];
+	pid_t child;
+
+	if (pipe(ends))
+		return false;
+	child = fork();
+	if (!child) {
+		if (!os_process_init(&sibling) && write(ends[1], &sibling, sizeof(sibling)) > 0)
+			sleep(10);
+		_exit(0);
+	}
+	close(ends[1]);
+	works = read(ends[0], &sibling, sizeof(sibling)) == sizeof(sibling) && !ask_child(reach_sibling, &sibling);
+	close(ends[0]);
+	if (child > 0 && !kill(child, SIGKILL))
+		waitpid(child, NULL, 0);
+	return works;
+}
+
+static void check_kernel_copy(struct checkup *checkup)
+{
+	const char *setting = getenv("FI_SHM_DISABLE_CMA");
+	bool disabled = false;
+
+	if (setting && text_to_bool(setting, &disabled) && disabled)
+		note(checkup, WARN, "cross-memory attach", "unset FI_SHM_DISABLE_CMA", "disabled, so large transfers take two copies");
+	else if (kernel_copy_works())
+		note(checkup, OK, "cross-memory attach", "", "works");
+	else
+		note(checkup, WARN, "cross-memory attach",
+		     "allow process_vm_readv (docker run --cap-add SYS_PTRACE; sysctl kernel.yama.ptrace_scope=0)",
+		     "refused, so large transfers take two copies");
+}
+
+static void check_transfer(struct checkup *checkup)
+{
+	struct pair_run run = { .count = 2, .trials = { { PING_PONG, 8 }, { PING_PONG, MIB } } };
+
+	if (select_plugin() && pair_measure(&run))
+		note(checkup, OK, "transfer", "", "two processes over the plugin: 8 B in %.0f ns, 1 MiB in %.0f us",
+		     run.trials[0].ns, run.trials[1].ns / 1000);
+	else
+		note(checkup, FAIL, "transfer", "mend the findings above, and run again with FI_LOG_LEVEL=warn",
+		     "two processes over the plugin failed: %s", *run.failure ? run.failure : "it is not installed");
+}
+
+int command_doctor(const struct options *options)
+{
+	struct checkup checkup = { .options = options };
+
+	check_provider(&checkup);
+	check_room(&checkup);
+	check_kernel_copy(&checkup);
+	check_transfer(&checkup);
+	if (options->json)
+		json_end(checkup.count);
+	return checkup.failed ? EXIT_TROUBLE : EXIT_FINE;
+}

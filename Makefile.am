@@ -129,3 +129,51 @@ util_fi_shm_SOURCES = prov/shm/choice.c \
 	util/port.c util/port.h \
 	util/run.c \
 	util/stat.c
+
+# Tests.
+TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests/common
+TEST_LIBS = fabtests/libcommon.la prov/libbase.la prov/libfi_shm.la $(FABRIC_LIBS)
+RUNNER = fabtests/common/runner.c
+check_LTLIBRARIES = fabtests/libcommon.la
+fabtests_libcommon_la_SOURCES = \
+	fabtests/common/node.c fabtests/common/node.h \
+	fabtests/common/system.c \
+	fabtests/common/test.c fabtests/common/test.h
+
+check_PROGRAMS = fabtests/bin/wire fabtests/bin/unit fabtests/bin/functional fabtests/bin/fault \
+	fabtests/bin/pingpong fabtests/bin/segment_wake
+fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
+fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/lane.c
+fabtests_bin_unit_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_unit_LDADD = $(TEST_LIBS)
+fabtests_bin_unit_SOURCES = $(RUNNER) \
+	fabtests/unit/objects.c \
+	fabtests/unit/segment.c
+fabtests_bin_functional_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_functional_LDADD = $(TEST_LIBS)
+fabtests_bin_functional_SOURCES = $(RUNNER) \
+	fabtests/functional/endpoints.c \
+	fabtests/functional/messages.c \
+	fabtests/functional/model.c \
+	fabtests/functional/onesided.c \
+	fabtests/functional/owner.c \
+	fabtests/functional/waiting.c
+fabtests_bin_fault_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_fault_LDADD = $(TEST_LIBS)
+# The plugin must bind to this program's malloc and its like, which fail on request.
+fabtests_bin_fault_LDFLAGS = -export-dynamic
+fabtests_bin_fault_SOURCES = $(RUNNER) \
+	fabtests/fault/death.c \
+	fabtests/fault/forger.c fabtests/fault/forger.h \
+	fabtests/fault/garbage.c \
+	fabtests/fault/injection.c \
+	fabtests/fault/isolation.c \
+	fabtests/fault/load.c
+fabtests_bin_pingpong_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_pingpong_LDADD = $(TEST_LIBS)
+fabtests_bin_pingpong_SOURCES = fabtests/benchmarks/pingpong.c
+fabtests_bin_segment_wake_LDADD = prov/libfi_shm.la
+fabtests_bin_segment_wake_SOURCES = fabtests/benchmarks/segment_wake.c
+
+test-programs: all $(check_PROGRAMS)

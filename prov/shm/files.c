@@ -164,8 +164,10 @@ static int map_view(struct shm_view *view, enum wire_magic magic, uint64_t id,
 
 	if (err)
 		return err;
-	if (os_reserve(view->seg.mem, is_port ? sizeof(struct wire_port) : size) ||
-	    !wire_header_fits(view->seg.mem, magic, size)) {
+	err = os_reserve(view->seg.mem, is_port ? sizeof(struct wire_port) : size);
+	if (err) {
+		strcpy(fault->text, "there is no memory to map it");
+	} else if (!wire_header_fits(view->seg.mem, magic, size)) {
 		strcpy(fault->text, "its file is damaged or has another layout version: run one "
 				    "release in every process");
 		err = -EPROTO;

@@ -91,7 +91,6 @@ static void make_offer(struct offer *offer, enum fi_ep_type type, bool chosen)
 			.control_progress = FI_PROGRESS_AUTO,
 			.data_progress = FI_PROGRESS_AUTO,
 			.resource_mgmt = FI_RM_ENABLED,
-			.av_type = FI_AV_TABLE,
 			.mr_key_size = sizeof(uint64_t),
 			.cq_data_size = sizeof(uint64_t),
 			.cq_cnt = PLENTY,
@@ -166,7 +165,8 @@ static struct fi_info *answer(struct offer *offer, struct addresses *addresses,
 {
 	util_info_narrow(&offer->info, hints, version);
 	offer->info.src_addr = addresses->source;
-	offer->info.src_addrlen = strlen(addresses->source) + 1;
+	/* Programs that restart under an old name copy it over this one. */
+	offer->info.src_addrlen = max_u64(strlen(addresses->source) + 1, FI_NAME_MAX);
 	if (*addresses->destination) {
 		offer->info.dest_addr = addresses->destination;
 		offer->info.dest_addrlen = strlen(addresses->destination) + 1;
@@ -180,7 +180,7 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
 	const enum fi_ep_type asked = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
 	const bool chosen = is_chosen(hints);
-	struct addresses addresses;
+	struct addresses addresses = { 0 };
 	struct fi_info **last = info;
 
 	*info = NULL;

@@ -70,21 +70,25 @@ struct abi_peer_context {
 
 struct abi_peer_cq {
 	struct fid fid;
-	const struct {
-		size_t size;
-		ssize_t (*write)(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len,
-				 void *buf, uint64_t data, uint64_t tag, fi_addr_t src);
-		ssize_t (*writeerr)(struct abi_peer_cq *cq, const struct abi_cq_error *error);
-	} * ops;
+	const struct abi_cq_owner_ops *ops;
+};
+
+struct abi_cq_owner_ops {
+	size_t size;
+	ssize_t (*write)(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len,
+			 void *buf, uint64_t data, uint64_t tag, fi_addr_t src);
+	ssize_t (*writeerr)(struct abi_peer_cq *cq, const struct abi_cq_error *error);
 };
 
 struct abi_peer_cntr {
 	struct fid fid;
-	const struct {
-		size_t size;
-		void (*inc)(struct abi_peer_cntr *cntr);
-		void (*incerr)(struct abi_peer_cntr *cntr);
-	} * ops;
+	const struct abi_cntr_owner_ops *ops;
+};
+
+struct abi_cntr_owner_ops {
+	size_t size;
+	void (*inc)(struct abi_peer_cntr *cntr);
+	void (*incerr)(struct abi_peer_cntr *cntr);
 };
 
 struct abi_rx_entry {

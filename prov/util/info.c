@@ -204,14 +204,17 @@ static void narrow_caps(struct fi_info *info, const struct wishes *wish)
 	info->domain_attr->caps = caps & UTIL_DOMAIN_CAPS;
 }
 
-/* No mode is needed, but a program that allows these two is taken to want them. */
+/*
+ * No mode is needed. But programs that name virtual addresses or provider keys often count on
+ * them, unless they name every mode there is, raw keys included.
+ */
 static int choose_mr_mode(int asked, uint32_t api_version)
 {
 	if (asked == ABI_MR_BASIC || asked == ABI_MR_SCALABLE)
 		return asked;
 	if (api_version < FI_VERSION(1, 5))
 		return ABI_MR_SCALABLE;
-	return asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+	return asked & FI_MR_RAW ? 0 : asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
 }
 
 #define PREFER(field, wished) ((field) = (wished) ? (wished) : (field))

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A peer's memory is input: damaged files, and lanes full of nonsense. */
+#include "forger.h"
+
+#include <sys/mman.h>
+
+TEST(a_damaged_file_is_an_error_for_that_peer_alone)
+{
+	struct node victims[2];
+	struct node node;
+
+	node_open_alone(&node, PLAIN);
+	for (int i = 0; i < 2; i++) {
+		node_open(&victims[i], PLAIN);
+		struct wire_port *port = forger_map(victims[i].name);
+
+		if (i)
+			port->header.version++;
+		else
+			port->header.magic = 0;
+		OK(fi_send(node.ep, NULL, 0, NULL, node_insert(&node, victims[i].name), NULL));
+		EQUAL(cq_next(node.cq).err, EPROTO);
+		node_close(&victims[i]);
+	}
+	node_send(&node, node.peer, 100, 1);
+	node_receive(&node, node.peer, 100, 1);
+	node_close(&node);
+}
+
+TEST(nonsense_in_a_lane_harms_no_other)
+{
+	struct forger forger;
+	uint8_t script[600];
+
+	forger_open(&forger);
+	for (size_t round = 0; round < test_rounds(1500); round++) {
+		/* Mostly small numbers, which get past the first checks. */
+		for (size_t i = 0; i < sizeof(script); i++)
+			script[i] = (uint8_t)(test_random(3) ? test_random(4) : test_random(test_random(2) ? 14 : 256));
+		forger_play(&forger, script, sizeof(script));
+	}
+	forger_close(&forger);
+}

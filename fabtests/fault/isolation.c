@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Small, missing and foreign directories; containers; other users. */
+#include "node.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+TEST(sixty_four_processes_fit_dockers_shm)
+{
+	const int ranks = TEST_SANITIZED ? 16 : 64;
+	char *out = test_buffer(MIB);
+	char *in = test_buffer(MIB);
+	struct node node;
+
+	test_mount("size=64m");
+	const int rank = team_start(&node, ranks, PLAIN);
+
+	test_fill(out, MIB, (uint64_t)rank);
+	for (int step = 0; step < 2 * ranks; step++) {
+		const size_t size = step < ranks ? 100 : MIB;
+		const fi_addr_t from = (fi_addr_t)((rank + 2 * ranks - step) % ranks);
+
+		OK(fi_recv(node.ep, in, size, NULL, from, NULL));
+		POST(&node, fi_send(node.ep, out, size, NULL, (fi_addr_t)((rank + step) % ranks), NULL));
+		node_await(&node, 2);
+		CHECK(test_holds(in, size, from));
+	}
+	team_end(&node);
+}
+
+static int try_to_enable(struct node *node)
+{
+	struct fid_ep *ep;
+
+	OK(fi_endpoint(node->domain, node->info, &ep, NULL));
+	OK(fi_ep_bind(ep, &node->av->fid, 0) || fi_ep_bind(ep, &node->cq->fid, FI_RECV));
+	const int err = fi_enable(ep);
+
+	OK(fi_close(&ep->fid));
+	return -err;
+}
+
+TEST(a_full_or_read_only_directory_is_an_error_and_no_signal)
+{
+	struct node node;
+	struct node late;
+
+	setenv("FI_SHM_DISABLE_CMA", "1", 1);
+	test_mount("size=128k");
+	test_capture_log();
+	team_start(&node, 2, PLAIN);
+	(node.rank ? node_receive : node_send)(&node, node.peer, LARGEST_SIZE, 1);
+	if (!node.rank) {
+		const int filler = open(test_path("filler"), O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
+
+		node_open(&late, PLAIN);
+		while (write(filler, test_dir, sizeof(test_dir)) > 0)
+			continue;
+		OK(close(filler));
+		EQUAL(try_to_enable(&late), FI_ENOSPC);
+		OK(fi_send(late.ep, NULL, 0, NULL, node_insert(&late, node.name), NULL));
+		EQUAL(cq_next(late.cq).err, FI_ENOSPC);
+		CHECK(test_logged("set FI_SHM_DIR"));
+		node_close(&late);
+	}
+	(node.rank ? node_send : node_receive)(&node, node.peer, MIB, 2);
+	team_end(&node);
+
+	node_prepare(&node, PLAIN);
+	OK(mount("tmpfs", test_dir, "tmpfs", MS_RDONLY, NULL));
+	EQUAL(try_to_enable(&node), EROFS);
+	node_close(&node);
+}
+
+TEST(a_missing_directory_is_named)
+{
+	struct node node;
+
+	setenv("FI_SHM_DIR", test_path("missing"), 1);
+	test_capture_log();
+	node_prepare(&node, PLAIN);
+	EQUAL(try_to_enable(&node), FI_ENOENT);
+	CHECK(test_logged("/missing") && test_logged("FI_SHM_DIR"));
+	node_close(&node);
+}
+
+static void write_file(const char *path, const char *text)
+{
+	const int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	CHECK(write(fd, text, strlen(text)) > 0 && !close(fd));
+}
+
+/* Both are pid 1, with their buffers at one address: a copy by pid would read its own. */
+TEST(containers_with_equal_pids_talk)
+{
+	struct node node;
+	char map[32];
+
+	if (geteuid())
+		test_skip("it needs root");
+	const int rank = team_fork(3);
+
+	if (!rank) {
+		for (int meeting = 0; meeting < 3; meeting++)
+			team_meet(NULL);
+		team_end(NULL);
+		return;
+	}
+	snprintf(map, sizeof(map), "%d 0 1", 1000 * rank);
+	OK(unshare(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET));
+	write_file("/proc/self/uid_map", map);
+	write_file("/proc/self/setgroups", "deny");
+	write_file("/proc/self/gid_map", map);
+	const pid_t inner = test_fork();
+
+	if (inner) {
+		test_join(inner);
+		_exit(0);
+	}
+	EQUAL(getpid(), 1);
+	node_open(&node, SETUP(.name = rank == 1 ? "one" : "two", .wait = FI_WAIT_FD));
+	node.peer = node_insert(&node, rank == 1 ? "two" : "one");
+	for (int turn = 1; turn <= 3; turn++) {
+		team_meet(NULL);
+		for_each_size (size)
+			(rank == turn % 2 + 1 ? node_send : node_receive)(&node, node.peer, size, size);
+	}
+	team_meet(&node);
+	node_close(&node);
+	_exit(0);
+}
+
+TEST(another_directory_and_another_host_are_told_apart)
+{
+	struct node here;
+	struct node there;
+
+	test_mount("");
+	test_capture_log();
+	node_open(&here, PLAIN);
+	test_mount("");
+	node_open(&there, PLAIN);
+	OK(fi_av_insert(there.av, here.name, 1, NULL, 0, NULL));
+	CHECK(test_logged("on this host sees a different") && test_logged("FI_SHM_DIR"));
+	node_close(&there);
+
+	OK(unshare(CLONE_NEWUTS) || sethostname("far-away", 8));
+	node_open(&there, PLAIN);
+	OK(sethostname("home", 4));
+	OK(umount2(test_dir, MNT_DETACH));
+	OK(fi_av_insert(here.av, there.name, 1, NULL, 0, NULL));
+	CHECK(test_logged("another host, \"far-away\"") && test_logged("lnx"));
+	node_close(&there);
+	node_close(&here);
+}
+
+TEST(two_users_keep_to_themselves)
+{
+	char *theirs = test_shared(NAME_SIZE);
+	struct node named;
+	struct node node;
+
+	if (geteuid())
+		test_skip("it needs root");
+	OK(chmod(test_dir, 01777));
+	fi_freeinfo(node_info(PLAIN));
+	const int rank = team_fork(2);
+
+	if (rank)
+		OK(setuid(12345) || prctl(PR_SET_PDEATHSIG, SIGKILL));
+	node_open_alone(&named, SETUP(.name = "the same name"));
+	node_open(&node, PLAIN);
+	if (rank)
+		memcpy(theirs, node.name, NAME_SIZE);
+	team_meet(NULL);
+	node_send(&named, named.peer, 100, (uint64_t)rank);
+	node_receive(&named, named.peer, 100, (uint64_t)rank);
+	team_meet(NULL);
+	if (rank)
+		team_wait_to_die(NULL);
+	OK(fi_send(node.ep, NULL, 0, NULL, node_insert(&node, theirs), NULL));
+	EQUAL(cq_next(node.cq).err, FI_EACCES);
+	team_kill(1);
+	node_progress(&node, 600);
+	node_close(&node);
+	node_close(&named);
+	EQUAL(test_count_files(test_dir), 4);
+
+	const pid_t heir = test_fork();
+
+	if (!heir) {
+		OK(setuid(12345));
+		node_prepare(&node, PLAIN);
+		_exit(0);
+	}
+	test_join(heir);
+}

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Many peers, many messages, many cycles. */
+#include "node.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#define HEAP_SLACK (512 * KIB)
+
+TEST(a_flood_does_not_drown_a_quiet_peer)
+{
+	_Atomic bool *heard = test_shared(sizeof(*heard));
+	struct node node;
+
+	team_start(&node, 3, PLAIN);
+	while (node.rank == 1 && !*heard)
+		fi_tinject(node.ep, NULL, 0, 0, 1);
+	if (node.rank == 2) {
+		test_sleep(50);
+		node_send(&node, 0, MIB, 2);
+	}
+	if (!node.rank) {
+		node_receive(&node, 2, MIB, 2);
+		*heard = true;
+	}
+	team_end(&node);
+}
+
+TEST(ten_thousand_clients_leave_no_trace)
+{
+	const size_t clients = TEST_SANITIZED ? 200 : 10000;
+	char name[NAME_SIZE];
+	struct node node;
+
+	node_open(&node, PLAIN);
+	const size_t descriptors = test_count_files("/proc/self/fd");
+	const size_t heap = test_heap_in_use();
+
+	for (size_t i = 0; i < clients; i++) {
+		const pid_t child = test_fork();
+		struct node client;
+
+		if (!child) {
+			node_open(&client, PLAIN);
+			OK(fi_inject(client.ep, client.name, NAME_SIZE, node_insert(&client, node.name)));
+			node_receive(&client, 0, 8, 1);
+			if (i % 2)
+				raise(SIGKILL);
+			node_close(&client);
+			_exit(0);
+		}
+		OK(fi_recv(node.ep, name, NAME_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+		node_await(&node, 1);
+		fi_addr_t addr = node_insert(&node, name);
+
+		node_send(&node, addr, 8, 1);
+		CHECK(waitpid(child, NULL, 0) == child && !fi_av_remove(node.av, &addr, 1, 0));
+	}
+	node_progress(&node, 2500);
+	EQUAL(test_count_files("/proc/self/fd"), descriptors);
+	EQUAL(test_count_files(test_dir), 2);
+	EQUAL(test_count_mappings(), 2);
+	CHECK(test_allocated(test_dir) <= 64 * KIB);
+	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);
+	node_close(&node);
+}
+
+TEST(a_thousand_endpoints_fit_their_budget)
+{
+	static struct node nodes[1024];
+	const size_t talkers = 48;
+
+	OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1024, 1024 }));
+	node_prepare(&nodes[0], PLAIN);
+	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++) {
+		nodes[i] = nodes[0];
+		nodes[i].ep = node_add_endpoint(&nodes[0], PLAIN, nodes[i].name);
+		node_insert(&nodes[0], nodes[i].name);
+	}
+	size_t pairs = 0;
+
+	for (size_t from = 1; from < ARRAY_SIZE(nodes); from++) {
+		for (size_t to = 0; to < (from < talkers ? talkers : 1); to++, pairs++) {
+			OK(fi_tinject(nodes[from].ep, &from, sizeof(from), to, from));
+			size_t heard = 0;
+
+			OK(fi_trecv(nodes[to].ep, &heard, sizeof(heard), NULL, from, from, 0, NULL));
+			node_await(&nodes[0], 1);
+			EQUAL(heard, from);
+		}
+	}
+	CHECK(test_allocated(test_dir) <= ARRAY_SIZE(nodes) * 16 * KIB + pairs * 8 * KIB);
+	for (size_t i = 1; i < ARRAY_SIZE(nodes); i++)
+		OK(fi_close(&nodes[i].ep->fid));
+	node_close(&nodes[0]);
+}
+
+/* With busy polling. At a time slice a hop, it would outlast the time limit. */
+TEST(a_token_goes_round_more_processes_than_cores)
+{
+	struct fi_cq_tagged_entry entry;
+	struct node node;
+	const int rank = team_start(&node, 32, PLAIN);
+
+	for (uint64_t lap = 0; lap < 300; lap++) {
+		if (!rank)
+			POST(&node, fi_tinject(node.ep, NULL, 0, 1, lap));
+		OK(fi_trecv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX, NULL));
+		while (fi_cq_read(node.cq, &entry, 1) != 1)
+			continue;
+		EQUAL(entry.tag, lap);
+		if (rank)
+			POST(&node, fi_tinject(node.ep, NULL, 0, (fi_addr_t)(rank + 1) % 32, lap));
+	}
+	team_end(&node);
+}
+
+/* Tags are asked for newest first, which a walk of the queue could not do in time. */
+TEST(two_million_unexpected_messages_keep_their_order)
+{
+	const uint64_t count = TEST_SANITIZED ? 200000 : 2000000;
+	struct node node;
+	uint64_t value;
+
+	team_start(&node, 2, PLAIN);
+	const size_t heap = test_heap_in_use();
+
+	for (uint64_t i = 0; node.rank && i < count; i++)
+		POST(&node, fi_tinject(node.ep, &i, 8, 0, i / 10));
+	(node.rank ? node_send : node_receive)(&node, node.peer, 0, count);
+	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + count * 300);
+	for (uint64_t i = 0; !node.rank && i < count; i++) {
+		const uint64_t tag = (count - 1 - i) / 10;
+
+		OK(fi_trecv(node.ep, &value, 8, NULL, 1, tag, 0, NULL));
+		node_await(&node, 1);
+		EQUAL(value, tag * 10 + i % 10);
+	}
+	team_end(&node);
+}
+
+TEST(past_the_limit_the_sender_is_held_back)
+{
+	struct node node;
+	uint64_t sent = 0;
+
+	setenv("FI_SHM_UNEXPECTED_LIMIT", "64k", 1);
+	node_open_alone(&node, PLAIN);
+	for (int refusals = 0; refusals < 1000; fi_cq_read(node.cq, NULL, 0)) {
+		const ssize_t result = fi_tinject(node.ep, NULL, 0, node.peer, sent);
+
+		refusals = result ? refusals + 1 : 0;
+		CHECK((sent += !result) < 1000);
+	}
+	CHECK(sent > 200);
+	OK(fi_tsend(node.ep, NULL, 0, NULL, node.peer, sent, NULL));
+	node_expect_nothing(&node);
+	for (uint64_t i = 0; i <= sent; i++)
+		OK(fi_trecv(node.ep, NULL, 0, NULL, node.peer, i, 0, NULL));
+	node_await(&node, sent + 2);
+	node_close(&node);
+}
+
+TEST(ten_thousand_cycles_with_work_pending_leak_nothing)
+{
+	char *buf = test_buffer(MIB);
+	size_t heap = 0;
+	struct node node;
+
+	for (size_t i = 0; i < (TEST_SANITIZED ? 500 : 10000); i++) {
+		node_open_alone(&node, SETUP(.threading = FI_THREAD_SAFE, .wait = i % 16 ? FI_WAIT_NONE : FI_WAIT_FD));
+		OK(fi_send(node.ep, buf, MIB, NULL, node.peer, NULL) || fi_inject(node.ep, buf, 8, node.peer));
+		OK(fi_trecv(node.ep, buf, 8, NULL, node.peer, 1, 0, NULL));
+		if (i % 2)
+			fi_cq_read(node.cq, NULL, 0);
+		node_close(&node);
+		heap = i == 100 ? test_heap_in_use() : heap;
+	}
+	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + 64 * KIB);
+	OK(test_count_mappings());
+}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The peer API, under a small owner of our own. It has one receive, or one unexpected message. */
+#include "node.h"
+#include "util/abi.h"
+
+static struct {
+	struct abi_rx_entry entry;
+	bool posted;
+	bool queued;
+	unsigned int freed;
+	unsigned int completions;
+	unsigned int counted;
+	size_t len;
+	fi_addr_t source;
+} owner;
+
+static ssize_t write_cq(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len, void *buf, uint64_t data,
+			uint64_t tag, fi_addr_t source)
+{
+	CHECK(context == &owner && (flags & FI_RECV));
+	owner.completions++;
+	owner.len = len;
+	owner.source = source;
+	return 0;
+}
+
+static void count(struct abi_peer_cntr *cntr)
+{
+	owner.counted++;
+}
+
+static int get(struct abi_peer_srx *srx, struct abi_match *match, struct abi_rx_entry **entry)
+{
+	owner.entry.addr = match->addr;
+	*entry = &owner.entry;
+	return owner.posted ? 0 : -FI_ENOENT;
+}
+
+static int queue(struct abi_rx_entry *entry)
+{
+	owner.queued = true;
+	return 0;
+}
+
+static void each_stranger(struct abi_peer_srx *srx, fi_addr_t (*get_addr)(struct abi_rx_entry *))
+{
+	if (owner.queued)
+		owner.entry.addr = get_addr(&owner.entry);
+}
+
+static void free_entry(struct abi_rx_entry *entry)
+{
+	owner.freed++;
+}
+
+static void open_under_owner(struct node *node, struct abi_peer_srx *srx, struct fid_ep **context)
+{
+	static const struct abi_cq_owner_ops cq_ops = { sizeof(cq_ops), write_cq, NULL };
+	static const struct abi_cntr_owner_ops cntr_ops = { sizeof(cntr_ops), count, NULL };
+	static struct abi_peer_cq cq = { .ops = &cq_ops };
+	static struct abi_peer_cntr cntr = { .ops = &cntr_ops };
+
+	node_prepare(node, SETUP(.caps = FI_PEER | FI_AV_USER_ID));
+	OK(fi_close(&node->cq->fid) || fi_close(&node->cntr->fid));
+	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .flags = FI_PEER }, &node->cq, &(struct abi_peer_context){ 16, &cq }));
+	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .flags = FI_PEER }, &node->cntr, &(struct abi_peer_context){ 16, &cntr }));
+	OK(fi_srx_context(node->domain, &(struct fi_rx_attr){ .op_flags = FI_PEER }, context, &(struct abi_peer_context){ 16, srx }));
+	OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
+	OK(fi_ep_bind(node->ep, &node->av->fid, 0) || fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV) ||
+	   fi_ep_bind(node->ep, &node->cntr->fid, FI_RECV) || fi_ep_bind(node->ep, &(*context)->fid, 0));
+	OK(fi_enable(node->ep) || fi_getname(&node->ep->fid, node->name, &(size_t){ NAME_SIZE }));
+}
+
+TEST(an_owner_matches_and_counts_for_us)
+{
+	static const struct abi_srx_owner_ops ops = { sizeof(ops), { get, get }, { queue, queue }, each_stranger, free_entry };
+	struct abi_peer_srx srx = { .owner_ops = &ops };
+	struct iovec iov = { test_buffer(100000), 100000 };
+	struct fid_ep *context;
+	fi_addr_t id = 4242;
+	struct node sender;
+	struct node node;
+
+	if (fi_version() < ABI_PEER_SINCE)
+		test_skip("the peer API needs libfabric 2.3");
+	open_under_owner(&node, &srx, &context);
+	node_open(&sender, PLAIN);
+	node_send(&sender, node_insert(&sender, node.name), 100000, 1);
+	node_progress(&node, 5);
+	CHECK(owner.queued && owner.entry.addr == FI_ADDR_UNSPEC && owner.entry.msg_size == 100000);
+	EQUAL(fi_av_insert(node.av, sender.name, 1, &id, FI_AV_USER_ID, NULL), 1);
+	CHECK(id == 0 && owner.entry.addr == 4242);
+
+	owner.entry.iov = &iov;
+	owner.entry.count = 1;
+	owner.entry.context = &owner;
+	OK(srx.peer_ops->start[1](&owner.entry));
+	CHECK(owner.len == 100000 && owner.source == 4242 && test_holds(iov.iov_base, 100000, 1));
+	owner.posted = true;
+	node_send(&sender, 0, 10, 2);
+	node_progress(&node, 5);
+	CHECK(owner.completions == 2 && owner.counted == 2 && owner.freed == 2 && test_holds(iov.iov_base, 10, 2));
+
+	OK(fi_close(&node.ep->fid) || fi_close(&context->fid));
+	node.ep = NULL;
+	node_close(&node);
+	node_close(&sender);
+}

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sleeping, descriptors, threads and automatic progress. */
+#include "node.h"
+
+#include <poll.h>
+#include <pthread.h>
+
+#define THREADS 4
+#define PER_THREAD 5000
+
+TEST(an_idle_wait_sleeps)
+{
+	struct fi_cq_tagged_entry entry;
+	struct node node;
+
+	node_open_alone(&node, SETUP(.progress = FI_PROGRESS_AUTO, .counted = FI_RECV));
+	node_send(&node, node.peer, 8, 1);
+	const uint64_t before = test_cpu_time();
+
+	EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, 500), -FI_EAGAIN);
+	EQUAL(fi_cntr_wait(node.cntr, 1, 500), -FI_ETIMEDOUT);
+	CHECK(test_cpu_time() - before < SECOND / (TEST_SANITIZED ? 20 : 100));
+	node_close(&node);
+}
+
+static void wait_by_descriptor(const struct node *node, struct fid *fid)
+{
+	struct pollfd watch = { .events = POLLIN };
+
+	OK(fi_control(fid, FI_GETWAIT, &watch.fd));
+	if (!fi_trywait(node->fabric, &fid, 1))
+		EQUAL(poll(&watch, 1, 5000), 1);
+}
+
+/* Pauses of every length race with falling asleep. A lost wake-up would cost a round of the watch. */
+static void race_with_sleep(enum fi_wait_obj wait)
+{
+	struct fi_cq_tagged_entry entry;
+	struct node node;
+	size_t late = 0;
+
+	team_start(&node, 2, SETUP(.wait = wait, .counted = FI_RECV));
+	for (uint64_t i = 0; i < 2000; i++) {
+		const uint64_t start = os_now();
+
+		if (i % 2 == (uint64_t)node.rank) {
+			for (const uint64_t end = start + test_random(i % 16 < 10 ? 1 : 200 * MICROSECOND); os_now() < end;)
+				continue;
+			POST(&node, fi_inject(node.ep, NULL, 0, node.peer));
+			continue;
+		}
+		OK(fi_recv(node.ep, NULL, 0, NULL, node.peer, NULL));
+		while (wait == FI_WAIT_FD && fi_cntr_read(node.cntr) <= i / 2)
+			wait_by_descriptor(&node, i % 4 < 2 ? &node.cq->fid : &node.cntr->fid);
+		EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, 5000), 1);
+		late += os_now() - start > 200 * MILLISECOND;
+	}
+	CHECK(late <= 1);
+	team_end(&node);
+}
+
+TEST(no_wake_up_is_lost)
+{
+	race_with_sleep(FI_WAIT_UNSPEC);
+}
+
+TEST(no_wake_up_is_lost_in_a_poll_loop)
+{
+	race_with_sleep(FI_WAIT_FD);
+}
+
+/* The lane fills some 100 times, so waking by the watch alone would take longer than we wait. */
+TEST(a_sender_that_waits_for_room_is_woken)
+{
+	const size_t size = 64 * MIB;
+	struct fi_cq_tagged_entry entry;
+	struct node node;
+
+	setenv("FI_SHM_DISABLE_CMA", "on", 1);
+	if (team_start(&node, 2, PLAIN)) {
+		OK(fi_recv(node.ep, test_buffer(size), size, NULL, 0, NULL));
+		while (fi_cq_read(node.cq, &entry, 1) == -FI_EAGAIN)
+			test_sleep(2);
+	} else {
+		OK(fi_send(node.ep, test_buffer(size), size, NULL, 1, NULL));
+		EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, 10000), 1);
+	}
+	team_end(&node);
+}
+
+TEST(threads_make_progress_only_when_asked_for)
+{
+	struct node node;
+	char *buf = test_buffer(MIB);
+	const int rank = team_fork(2);
+
+	fi_freeinfo(node_info(PLAIN));
+	const size_t threads = test_count_files("/proc/self/task");
+
+	team_connect(&node, SETUP(.progress = rank ? FI_PROGRESS_AUTO : FI_PROGRESS_UNSPEC));
+	CHECK(TEST_SANITIZED || test_count_files("/proc/self/task") == threads + (size_t)rank);
+	if (rank)
+		OK(fi_trecv(node.ep, buf, MIB, NULL, 0, 1, 0, NULL));
+	else
+		node_send(&node, 1, MIB, 1);
+	team_meet(NULL);
+	node_await(&node, (size_t)rank);
+	CHECK(!rank || test_holds(buf, MIB, 1));
+	team_end(&node);
+}
+
+static struct node shared;
+static _Atomic uint64_t next_thread;
+
+/* Each thread sends to itself. Any thread may read its completions, and says so in the context. */
+static void *converse(void *arg)
+{
+	const uint64_t tag = next_thread++;
+	char *out = test_buffer(20000);
+	char *in = test_buffer(20000);
+	struct fi_cq_tagged_entry entry;
+	_Atomic unsigned int done = 0;
+
+	for (unsigned int i = 0; i < PER_THREAD; i++) {
+		const size_t size = i % 64 ? 8 : 20000;
+
+		/* The first thread runs alone for a while, so that the lock comes to favour it. */
+		if (tag && i % 1000 == 0)
+			test_sleep(20);
+		test_fill(out, size, i);
+		OK(fi_trecv(shared.ep, in, size, NULL, shared.peer, tag, 0, &done));
+		POST(&shared, fi_tsend(shared.ep, out, size, NULL, shared.peer, tag, &done));
+		while (done < 2 * i + 2)
+			if (fi_cq_read(shared.cq, &entry, 1) == 1)
+				++*(_Atomic unsigned int *)entry.op_context;
+		CHECK(test_holds(in, size, i));
+	}
+	return NULL;
+}
+
+TEST(threads_share_an_endpoint_while_others_come_and_go)
+{
+	pthread_t threads[THREADS];
+	char name[NAME_SIZE];
+
+	node_open_alone(&shared, SETUP(.threading = FI_THREAD_SAFE));
+	for (size_t i = 0; i < THREADS; i++)
+		OK(pthread_create(&threads[i], NULL, converse, NULL));
+	for (int i = 0; i < 50; i++) {
+		struct fid_ep *ep = node_add_endpoint(&shared, PLAIN, name);
+		fi_addr_t addr = node_insert(&shared, name);
+		struct fid_mr *mr;
+
+		OK(fi_mr_reg(shared.domain, name, 8, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
+		POST(&shared, fi_inject(shared.ep, name, 8, addr));
+		test_sleep(1);
+		OK(fi_close(&mr->fid) || fi_av_remove(shared.av, &addr, 1, 0) || fi_close(&ep->fid));
+	}
+	for (size_t i = 0; i < THREADS; i++)
+		OK(pthread_join(threads[i], NULL));
+	node_close(&shared);
+}
+
+static void *poll_for_ever(void *arg)
+{
+	struct fi_cq_tagged_entry entry;
+
+	while (fi_cq_sread(shared.cq, &entry, 1, NULL, arg ? -1 : 0) != -FI_EAVAIL)
+		continue;
+	return NULL;
+}
+
+TEST(threads_may_still_poll_at_exit)
+{
+	pthread_t thread;
+
+	node_open_alone(&shared, SETUP(.threading = FI_THREAD_SAFE));
+	OK(pthread_create(&thread, NULL, poll_for_ever, NULL) || pthread_detach(thread));
+	OK(pthread_create(&thread, NULL, poll_for_ever, &shared) || pthread_detach(thread));
+	POST(&shared, fi_inject(shared.ep, NULL, 0, shared.peer));
+	test_sleep(20);
+}

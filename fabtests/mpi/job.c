@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * An MPI job that checks its results, and after each part that the plugin has carried it.
+ *
+ *	job		messages, collectives and windows
+ *	job messages	no windows
+ *	job die		the last rank kills itself while the others wait for it
+ */
+#include <mpi.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT 500000
+#define CHECK(condition)                                                                  \
+	((condition) ? 0 :                                                                \
+		       (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #condition), \
+			MPI_Abort(MPI_COMM_WORLD, 1)))
+
+static int rank;
+static int ranks;
+static int out[COUNT];
+static int in[COUNT];
+
+/* The bytes that the plugin's endpoints on this node have moved. */
+static uint64_t traffic(void)
+{
+	uint64_t sum = 0;
+	char word[64];
+	FILE *stat;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (!rank) {
+		stat = popen("fi_shm stat --json", "r"); /* NOLINT(cert-env33-c) */
+		while (stat && fscanf(stat, "%63s", word) == 1)
+			if (!strcmp(word, "\"bytes\":") && fscanf(stat, "%63s", word) == 1)
+				sum += strtoull(word, NULL, 10);
+		CHECK(stat && !pclose(stat));
+	}
+	MPI_Bcast(&sum, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+	return sum;
+}
+
+static void check_from(int sender, int count)
+{
+	for (int i = 0; i < count; i++)
+		CHECK(in[i] == sender + i);
+}
+
+static void messages(void)
+{
+	const int next = (rank + 1) % ranks;
+	const int previous = (rank + ranks - 1) % ranks;
+
+	for (int count = 0; count <= COUNT; count = count * 3 + 1) {
+		MPI_Request request;
+		MPI_Message message;
+		MPI_Status status;
+		int arrived;
+
+		MPI_Sendrecv(out, count, MPI_INT, next, 1, in, count, MPI_INT, previous, 1, MPI_COMM_WORLD, &status);
+		check_from(previous, count);
+		memset(in, 0, sizeof(in));
+		MPI_Issend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
+		MPI_Mprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &message, &status);
+		MPI_Get_count(&status, MPI_INT, &arrived);
+		CHECK(arrived == count && status.MPI_SOURCE == next);
+		MPI_Mrecv(in, count, MPI_INT, &message, &status);
+		MPI_Wait(&request, &status);
+		check_from(next, count);
+	}
+}
+
+static void collectives(void)
+{
+	const int share = COUNT / ranks;
+
+	MPI_Allreduce(out, in, COUNT, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+	check_from(ranks - 1, COUNT);
+	MPI_Alltoall(out, share, MPI_INT, in, share, MPI_INT, MPI_COMM_WORLD);
+	for (int i = 0; i < share * ranks; i++)
+		CHECK(in[i] == i / share + rank * share + i % share);
+}
+
+static void windows(void)
+{
+	const int next = (rank + 1) % ranks;
+	const int one = 1;
+	MPI_Win window;
+	int old;
+
+	memset(in, 0, sizeof(in));
+	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_fence(0, window);
+	MPI_Put(out, COUNT, MPI_INT, next, 0, COUNT, MPI_INT, window);
+	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+	check_from((rank + ranks - 1) % ranks, COUNT);
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Win_lock_all(0, window);
+	for (int i = 0; i < 100; i++) {
+		MPI_Fetch_and_op(&one, &old, MPI_INT, 0, 0, MPI_SUM, window);
+		MPI_Win_flush(0, window);
+	}
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Get(&old, 1, MPI_INT, 0, 0, 1, MPI_INT, window);
+	MPI_Win_unlock_all(window);
+	CHECK(old == ranks - 1 + 100 * ranks);
+	MPI_Win_free(&window);
+}
+
+static void run(void (*part)(void))
+{
+	const uint64_t before = traffic();
+
+	part();
+	CHECK(traffic() - before >= sizeof(out) / 4);
+}
+
+int main(int argc, char **argv)
+{
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	for (int i = 0; i < COUNT; i++)
+		out[i] = rank + i;
+	run(messages);
+	if (argc > 1 && !strcmp(argv[1], "die") && rank == ranks - 1)
+		raise(SIGKILL);
+	run(collectives);
+	if (argc == 1)
+		run(windows);
+	if (!rank)
+		printf("%d ranks agree\n", ranks);
+	return MPI_Finalize();
+}

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The wire alone, between two threads. It needs no libfabric, so it also runs under an emulator. */
+#include "shm/wire/lane.h"
+
+#include "shm/wire/board.h"
+#include "test.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#define RECORDS 100000
+#define CHUNKS 5000
+
+static struct wire_port *port;
+
+static size_t length_of(size_t i)
+{
+	return i / 3000 % 2 ? i * 2654435761U % (WIRE_EAGER_MAX + 1) : i % (WIRE_INLINE_MAX + 1);
+}
+
+static void *write_records(void *arg)
+{
+	struct lane_writer writer;
+
+	lane_writer_init(&writer, port, 0);
+	for (size_t i = 0; i < RECORDS; i++) {
+		const struct wire_fields fields = { WIRE_MESSAGE, .len = (uint16_t)length_of(i), .tag = i };
+		struct wire_record *record;
+
+		if (i == RECORDS / 3)
+			OK(lane_grow(&writer));
+		while (i == RECORDS * 2 / 3 && !lane_has_passed(&writer, lane_position(&writer.at)))
+			sched_yield();
+		if (i == RECORDS * 2 / 3)
+			lane_shrink(&writer);
+		while (!(record = lane_reserve(&writer, fields.len))) {
+			lane_make_room(&writer, fields.len);
+			sched_yield();
+		}
+		/* Payload that looks like the stamps of the next lap. */
+		uint32_t *words = wire_record_body(record, fields.len);
+
+		for (size_t w = 0; w < fields.len / sizeof(*words); w++)
+			words[w] = writer.at.stamp + (uint32_t)(w / 16 + i % 8) * LANE_STAMP_STEP;
+		lane_publish(&writer, &fields);
+	}
+	return NULL;
+}
+
+TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
+{
+	struct lane_cursor at;
+	pthread_t writer;
+
+	port = test_shared(WIRE_PORT_SIZE);
+	OK(wire_lane_claim(port, 1, &(struct wire_identity){ 0 }));
+	lane_cursor_init(&at, port, 0);
+	OK(pthread_create(&writer, NULL, write_records, NULL));
+	for (size_t i = 0; i < RECORDS; lane_give_credit(&at)) {
+		const uint64_t head = lane_peek(&at);
+		struct wire_fields fields;
+
+		if (!head) {
+			sched_yield();
+			continue;
+		}
+		CHECK(lane_read(&at, head, &fields));
+		if (fields.kind == WIRE_JUMP) {
+			OK(lane_follow(&at, fields.tag));
+			continue;
+		}
+		CHECK(fields.kind == WIRE_MESSAGE && fields.tag == i && fields.len == length_of(i));
+		if (fields.len >= sizeof(uint32_t))
+			EQUAL(*(const uint32_t *)wire_record_body(lane_record(&at), fields.len),
+			      (uint32_t)(at.stamp + i % 8 * LANE_STAMP_STEP));
+		lane_consume(&at, fields.len);
+		i++;
+	}
+	OK(pthread_join(writer, NULL));
+	EQUAL(port->extent_users[0], 0);
+	EQUAL(lane_follow(&at, 1), -EPROTO);
+}
+
+static unsigned char copies[CHUNKS] = { 1 };
+
+static void *help(void *board)
+{
+	uint32_t chunk;
+
+	CHECK(!board_take_back(board, 8, &chunk));
+	for (unsigned int turn = 0; board_take_back(board, 9, &chunk); turn++) {
+		if (turn % 7)
+			copies[chunk]++;
+		board_finish_back(board, turn % 7);
+	}
+	return NULL;
+}
+
+TEST(a_board_gives_each_chunk_to_one_side)
+{
+	_Atomic uint64_t board;
+	pthread_t helper;
+	uint32_t chunk;
+
+	board_post(&board, 9, CHUNKS);
+	OK(pthread_create(&helper, NULL, help, &board));
+	for (; !board_settled(&board); sched_yield())
+		if (board_take_front(&board, &chunk))
+			copies[chunk]++;
+	CHECK(test_all(copies, CHUNKS, 1));
+	OK(pthread_join(helper, NULL));
+}

@@ -21,6 +21,8 @@ void test_register(struct test *test)
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *where)
 {
+	if (where->level)
+		fprintf(stderr, "  removing %s\n", path);
 	return remove(path);
 }
 

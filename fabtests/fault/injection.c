@@ -117,6 +117,7 @@ TEST(no_failure_loses_a_message_or_leaks)
 		EQUAL(test_count_files("/proc/self/fd"), descriptors);
 		OK(test_count_mappings());
 	}
+	countdown = 0;
 	CHECK(turn > 50);
 }
 #endif

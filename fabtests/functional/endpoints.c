@@ -155,6 +155,27 @@ TEST(scalable_endpoints_deliver_to_the_named_context)
 	team_end(&node);
 }
 
+TEST(a_receive_context_without_a_cq_is_driven_by_its_twin)
+{
+	uint64_t words[2] = { 1, 2 };
+	struct fid_ep *rx;
+	struct fid_mr *mr;
+	struct node node;
+
+	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
+	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) || fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
+	const struct node tx = open_context(&node, node.ep, 0, true);
+
+	OK(fi_rx_context(node.ep, 0, NULL, &rx, NULL) || fi_enable(rx));
+	OK(fi_getname(&node.ep->fid, node.name, &(size_t){ NAME_SIZE }));
+	OK(fi_mr_reg(node.domain, words, 8, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
+	OK(fi_fetch_atomic(tx.ep, &words[1], 1, NULL, &words[1], NULL, node_insert(&node, node.name), 0, 1, FI_UINT64, FI_SUM, NULL));
+	node_await(&tx, 1);
+	CHECK(words[0] == 3 && words[1] == 1);
+	OK(fi_close(&mr->fid) || fi_close(&tx.ep->fid) || fi_close(&tx.cq->fid) || fi_close(&rx->fid));
+	node_close(&node);
+}
+
 TEST(shared_contexts_serve_several_endpoints)
 {
 	struct fid_ep *eps[2];

@@ -61,10 +61,13 @@ static void messages(void)
 		MPI_Status status;
 		int arrived;
 
-		MPI_Sendrecv(out, count, MPI_INT, next, 1, in, count, MPI_INT, previous, 1, MPI_COMM_WORLD, &status);
+		MPI_Issend(out, count, MPI_INT, next, 1, MPI_COMM_WORLD, &request);
+		MPI_Recv(in, count, MPI_INT, previous, 1, MPI_COMM_WORLD, &status);
+		MPI_Wait(&request, &status);
 		check_from(previous, count);
 		memset(in, 0, sizeof(in));
-		MPI_Issend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
+		/* Not a synchronous send: Open MPI 4.1's ofi layer never answers one from MPI_Mrecv. */
+		MPI_Isend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
 		MPI_Mprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &message, &status);
 		MPI_Get_count(&status, MPI_INT, &arrived);
 		CHECK(arrived == count && status.MPI_SOURCE == next);

@@ -40,7 +40,7 @@ def probes_and_synchronous_sends():
         request = world.Issend(sent, right, tag=7)
         world.Probe(left, 7, status)
         got = np.zeros(status.Get_count(MPI.DOUBLE))
-        world.Mprobe(left, 7).Recv(got)
+        world.Recv(got, left, 7)
         request.Wait()
         assert (got == data(left, count)).all()
 
@@ -53,6 +53,8 @@ def persistent_sends():
         MPI.Request.Waitall(requests)
         assert (got == data(left) + turn).all()
         sent += 1
+    for request in requests:
+        request.Free()
 
 
 def threads():

@@ -259,6 +259,8 @@ void shm_ep_unserve(struct shm_ep *ep, struct util_wait *wait)
 {
 	const size_t at = find_wait(ep, wait);
 
+	if (at == ep->wait_count)
+		return;
 	util_wait_remove(wait, &ep->source);
 	ep->waits[at] = ep->waits[--ep->wait_count];
 }

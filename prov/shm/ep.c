@@ -195,7 +195,7 @@ static int check_bindings(const struct shm_ep *ep)
 		return util_refuse(FI_ENOEQ, FI_LOG_EP_CTRL, "bind an EQ before fi_enable");
 	if (ep->type != FI_EP_MSG && !ep->av)
 		return util_refuse(FI_ENOAV, FI_LOG_EP_CTRL, "bind an AV before fi_enable");
-	if (!reports && (ep->caps & (FI_MSG | FI_TAGGED)))
+	if (!reports && !ep->scalable && (ep->caps & (FI_MSG | FI_TAGGED)))
 		return util_refuse(FI_ENOCQ, FI_LOG_EP_CTRL,
 				   "bind a CQ or a counter before fi_enable");
 	return 0;
@@ -250,7 +250,7 @@ int shm_ep_enable(struct shm_ep *ep)
 		util_leave(lock);
 	}
 	pthread_mutex_unlock(&domain->mutex);
-	return err;
+	return !err && ep->scalable ? shm_scalable_pair_up(ep) : err;
 }
 
 /* Keeps peers from starting on our memory, and says whether none is still at it. */
@@ -276,6 +276,7 @@ static void drop_work(struct shm_ep *ep)
 	ep->live = &not_live;
 	while (ep->wait_count)
 		shm_ep_unserve(ep, ep->waits[0]);
+	shm_scalable_part(ep);
 	shm_triggers_drop(ep);
 	list_for_each (at, &ep->peers) {
 		struct shm_peer *peer = owner_of(at, struct shm_peer, link);

@@ -126,6 +126,9 @@ struct shm_ep {
 	/* What connection events are about. */
 	struct fid *event_fid;
 	struct shm_scalable *scalable;
+	/* A receive context without a CQ, and the transmit context whose CQ drives it. */
+	struct shm_ep *twin;
+	struct util_wait *borrowed_wait;
 	struct shm_listener *listener;
 	enum shm_connection_state connection;
 	struct shm_peer *partner;

@@ -63,6 +63,47 @@ int shm_scalable_prepare(struct shm_ep *context)
 	return err ? err : publish(context->scalable);
 }
 
+static bool is_pair(const struct shm_ep *rx, const struct shm_ep *tx)
+{
+	return rx && tx && shm_ep_is_live(rx) && shm_ep_is_live(tx) && !rx->rx_cq && tx->tx_cq;
+}
+
+/*
+ * Open MPI binds no CQ to a receive context that only serves one-sided operations, and expects
+ * the CQ of the transmit context with the same index to drive it.
+ */
+int shm_scalable_pair_up(struct shm_ep *context)
+{
+	struct shm_scalable *sep = context->scalable;
+	const size_t index = context->context % SHM_CONTEXTS_MAX;
+	int err = 0;
+
+	pthread_mutex_lock(&sep->mutex);
+	struct shm_ep *rx = sep->contexts[index];
+	struct shm_ep *tx = sep->contexts[index + SHM_CONTEXTS_MAX];
+
+	if (is_pair(rx, tx)) {
+		err = shm_ep_serve(rx, &tx->tx_cq->wait);
+		rx->twin = tx;
+		tx->twin = rx;
+		rx->borrowed_wait = &tx->tx_cq->wait;
+	}
+	pthread_mutex_unlock(&sep->mutex);
+	return err;
+}
+
+void shm_scalable_part(struct shm_ep *context)
+{
+	struct shm_ep *twin = context->twin;
+
+	if (!twin)
+		return;
+	if (twin->borrowed_wait && (!twin->tx_cq || &twin->tx_cq->wait != twin->borrowed_wait))
+		shm_ep_unserve(twin, twin->borrowed_wait);
+	twin->borrowed_wait = NULL;
+	twin->twin = NULL;
+}
+
 void shm_scalable_forget(struct shm_ep *context)
 {
 	struct shm_scalable *sep = context->scalable;

@@ -11,8 +11,10 @@
 int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
 		      void *context);
 
-/* As a context is enabled, and as it closes. */
+/* Before and after a context is enabled; as it stops, inside its guard; and as it is freed. */
 int shm_scalable_prepare(struct shm_ep *context);
+int shm_scalable_pair_up(struct shm_ep *context);
+void shm_scalable_part(struct shm_ep *context);
 void shm_scalable_forget(struct shm_ep *context);
 
 #endif

@@ -57,11 +57,14 @@ int seg_file_open(struct seg_file *file, const char *path, int flags)
 	return err;
 }
 
-bool seg_path_names(const char *path, const struct seg_id *id)
+int seg_file_check_name(const struct seg_file *file)
 {
-	struct seg_file file = { .path = path, .fd = -1 };
+	struct seg_file named = { .path = file->path, .fd = -1 };
+	const int err = seg_file_describe(&named);
 
-	return !seg_file_describe(&file) && !memcmp(&file.id, id, sizeof(*id));
+	if (err)
+		return err == -ENOMEM ? err : -ESTALE;
+	return memcmp(&named.id, &file->id, sizeof(named.id)) != 0 ? -ESTALE : 0;
 }
 
 static enum seg_lock lock_of_life(enum seg_life life)
@@ -91,12 +94,14 @@ int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
 
 	if (!err && removal == SEG_IF_STALE)
 		err = seg_lock_exclusive(file->fd, lock_of_life(file->life));
-	if (!err && seg_path_names(file->path, &file->id)) {
-		if (file->life == SEG_BEACON)
-			put_out_beacon(file);
-		if (unlink(file->path))
-			err = -errno;
-	}
+	if (!err)
+		err = seg_file_check_name(file);
+	if (!err && file->life == SEG_BEACON)
+		put_out_beacon(file);
+	if (!err && unlink(file->path))
+		err = -errno;
+	if (err == -ESTALE)
+		err = 0;
 	if (!err)
 		seg_marker_remove(file->path, &file->id, file->life);
 	seg_unlock(file->fd);

@@ -22,7 +22,8 @@ int seg_file_open(struct seg_file *file, const char *path, int flags);
 /* Fills in all but the life, from the descriptor, or from the path if there is none. */
 int seg_file_describe(struct seg_file *file);
 
-bool seg_path_names(const char *path, const struct seg_id *id);
+/* -ESTALE: the path does not lead to this file any more. */
+int seg_file_check_name(const struct seg_file *file);
 
 /* Whether its life has ended: nobody holds it, or its creator does not. */
 bool seg_file_is_stale(const struct seg_file *file);

@@ -111,7 +111,7 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 	seg->id = file->id;
 	seg->life = file->life;
 	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, &seg->pin);
-	if (err == -EAGAIN || (!err && !seg_path_names(file->path, &file->id)))
+	if (err == -EAGAIN || (!err && seg_file_check_name(file)))
 		return postpone(attempt, NAME_IN_FLUX);
 	if (err)
 		return seg_fail_call(attempt->fault, err, "lock it");

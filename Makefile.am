@@ -6,7 +6,9 @@ WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-pro
 	-Wno-missing-field-initializers
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/prov $(FABRIC_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(MODE_FLAGS)
-HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+# Vectorised copies of small structures read back what was just stored in narrower pieces, and such
+# a load waits for every earlier store, those to a lane included.
+HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tree-vectorize $(LTO_FLAGS)
 
 # What the plugin, the library and the command share.
 noinst_LTLIBRARIES = prov/libbase.la

@@ -43,5 +43,10 @@ SHM_SWITCH([debug], [build without optimisation], [])
 AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -O0"])
 AC_SUBST([MODE_FLAGS])
 
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])
+dnl clang needs a linker plugin for it, which may not be installed.
+AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
+AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto])])
+
 AC_CONFIG_FILES([Makefile prov/shm/segment/fi_shm.pc])
 AC_OUTPUT

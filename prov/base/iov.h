@@ -68,6 +68,10 @@ static inline size_t iov_slice(struct iovec *slice, const struct iovec *iov, siz
 static inline void iov_scatter(const struct iovec *iov, size_t count, size_t offset,
 			       const void *from, size_t len)
 {
+	if (count && !offset && len <= iov->iov_len) {
+		copy_bytes(iov->iov_base, from, len);
+		return;
+	}
 	for (size_t i = 0, done = 0; i < count && len; i++) {
 		const struct iovec part = iov_clip(&iov[i], &offset, &len);
 
@@ -79,6 +83,10 @@ static inline void iov_scatter(const struct iovec *iov, size_t count, size_t off
 static inline void iov_gather(void *to, const struct iovec *iov, size_t count, size_t offset,
 			      size_t len)
 {
+	if (count && !offset && len <= iov->iov_len) {
+		copy_bytes(to, iov->iov_base, len);
+		return;
+	}
 	for (size_t i = 0, done = 0; i < count && len; i++) {
 		const struct iovec part = iov_clip(&iov[i], &offset, &len);
 

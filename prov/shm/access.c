@@ -150,13 +150,13 @@ static void apply_atomic(const struct shm_request *request, const struct shm_buf
 	iov_scatter(request->results.iov, request->results.count, 0, results, request->len);
 }
 
-static bool access_window(struct shm_op *op, struct shm_reach *reach)
+static bool access_window(struct shm_peer *peer, const struct shm_request *request, struct shm_reach *reach)
 {
-	const struct shm_request *request = &op->request;
+	const struct shm_buffer *own = &request->buffer;
 	const bool atomic = request->flags & FI_ATOMIC;
 
 	if (!reach->mappable || (atomic && !is_lock_free(request, reach)) ||
-	    !shm_window_enter_mapped(op->peer, reach))
+	    !shm_window_enter_mapped(peer, reach))
 		return false;
 	if (atomic)
 		apply_atomic(request, &reach->mapped);
@@ -164,13 +164,12 @@ static bool access_window(struct shm_op *op, struct shm_reach *reach)
 		const struct iovec *part = &reach->mapped.iov[i];
 
 		if (is_read(request))
-			iov_scatter(op->iov, op->iov_count, offset, part->iov_base, part->iov_len);
+			iov_scatter(own->iov, own->count, offset, part->iov_base, part->iov_len);
 		else
-			iov_gather(part->iov_base, op->iov, op->iov_count, offset, part->iov_len);
+			iov_gather(part->iov_base, own->iov, own->count, offset, part->iov_len);
 		offset += part->iov_len;
 	}
-	shm_window_leave(op->peer);
-	op->route = WIRE_ROUTE_WINDOW;
+	shm_window_leave(peer);
 	return true;
 }
 
@@ -180,6 +179,24 @@ static bool may_bypass_lane(struct shm_peer *peer)
 
 	return lane_has_passed(&peer->out,
 			       after_all ? lane_position(&peer->out.at) : peer->ordered_until);
+}
+
+static bool target_must_hear(const struct shm_peer *peer, const struct shm_request *request, const struct shm_reach *reach)
+{
+	return reach->counted || (request->flags & FI_REMOTE_CQ_DATA) || shm_peer_has(peer, WIRE_COUNTS_ACCESS);
+}
+
+bool shm_access_at_once(struct shm_peer *peer, const struct shm_request *request)
+{
+	struct shm_reach reach;
+
+	if (list_empty(&peer->windows) || (request->flags & FI_FENCE) || !may_bypass_lane(peer) ||
+	    shm_window_survey(peer, request->spans, request->shape.span_count, rights_for(request), &reach) ||
+	    target_must_hear(peer, request, &reach) || !access_window(peer, request, &reach))
+		return false;
+	wire_count(&peer->ep->port->stats.routes[WIRE_ROUTE_WINDOW], request->len);
+	shm_succeed_tx(peer->ep, request->flags, request->context);
+	return true;
 }
 
 static bool suits_kernel(const struct shm_op *op)
@@ -202,12 +219,12 @@ static bool start(struct shm_op *op)
 		return true;
 	}
 	if (!err && (reach.mappable || suits_kernel(op)) && may_bypass_lane(peer)) {
-		op->must_notify = reach.counted || (request->flags & FI_REMOTE_CQ_DATA) ||
-				  shm_peer_has(peer, WIRE_COUNTS_ACCESS);
+		op->must_notify = target_must_hear(peer, request, &reach);
 		/* An inject is all or nothing. */
 		if (op->must_notify && !shm_link_reserve(peer, spans_size(request)))
 			return false;
-		if (access_window(op, &reach)) {
+		if (access_window(peer, request, &reach)) {
+			op->route = WIRE_ROUTE_WINDOW;
 			op->step = SHM_NOTIFYING;
 			return false;
 		}

@@ -5,6 +5,9 @@
 
 #include "shm/peer.h"
 
+/* For a peer whose gate is open: does a request in a window that is mapped, if that is all it takes. */
+bool shm_access_at_once(struct shm_peer *peer, const struct shm_request *request);
+
 /* True if the operation no longer holds up those behind it. It may be gone. */
 bool shm_access_issue(struct shm_op *op);
 

@@ -201,6 +201,7 @@ struct shm_bindings shm_ep_unbind(struct shm_ep *ep)
 	memset(ep->counters, 0, sizeof(ep->counters));
 	ep->tx_cq = NULL;
 	ep->rx_cq = NULL;
+	ep->plain_rx = false;
 	ep->eq = NULL;
 	return bindings;
 }

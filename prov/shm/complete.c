@@ -23,13 +23,13 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 		completion.err = FI_EADDRNOTAVAIL;
 		completion.stranger = strdup(peer->name);
 	}
-	util_cq_write(ep->rx_cq, completion);
+	util_cq_write(ep->rx_cq, &completion);
 }
 
 void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int err)
 {
 	if (ep->rx_cq)
-		util_cq_write(ep->rx_cq, (struct util_completion){
+		util_cq_write(ep->rx_cq, &(struct util_completion){
 						 .entry = *entry,
 						 .source = FI_ADDR_NOTAVAIL,
 						 .err = (uint64_t)err & 0xfff,
@@ -37,4 +37,43 @@ void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int 
 	/* A peek that finds nothing is an answer, and not an operation that failed. */
 	if (ep->counters[SHM_COUNT_RECV] && err != FI_ENOMSG)
 		util_cntr_count(ep->counters[SHM_COUNT_RECV], true);
+}
+
+void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv, const struct util_message *message, int err)
+{
+	struct shm_ep *ep = peer->ep;
+	struct abi_rx_entry *owners_entry = ep->owner ? recv->owners_entry : NULL;
+	const size_t len = err ? 0 : min_u64(message->size, recv->len);
+	const size_t olen = err ? 0 : message->size - len;
+	const bool wanted = recv->flags & FI_COMPLETION;
+	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(ep, recv);
+	struct fi_cq_tagged_entry own;
+	struct fi_cq_tagged_entry *entry = place ? place : &own;
+
+	*entry = (struct fi_cq_tagged_entry){ recv->context, message->flags, len, recv->iov[0].iov_base, message->data, message->tag };
+	entry->flags |= util_inbox_release(ep->inbox, recv);
+	if (place)
+		return;
+	if (olen)
+		err = FI_ETRUNC;
+	if (err || wanted || (own.flags & (FI_MULTI_RECV | FI_REMOTE_CQ_DATA)))
+		shm_report_rx(peer, &own, err, olen);
+	if (ep->counters[SHM_COUNT_RECV])
+		util_cntr_count(ep->counters[SHM_COUNT_RECV], err);
+	if (owners_entry)
+		ep->owner->owner_ops->free_entry(owners_entry);
+}
+
+void shm_complete_tx(struct shm_ep *ep, uint64_t flags, void *context, int err)
+{
+	struct util_cntr *counter = shm_tx_counter(ep, flags);
+
+	if (((flags & FI_COMPLETION) || err) && ep->tx_cq)
+		util_cq_write(ep->tx_cq, &(struct util_completion){
+			.entry = { context, flags & SHM_KIND_FLAGS },
+			.source = FI_ADDR_NOTAVAIL,
+			.err = (uint64_t)err & 0xfff,
+		});
+	if (counter)
+		util_cntr_count(counter, err);
 }

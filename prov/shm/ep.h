@@ -61,6 +61,8 @@ struct shm_ep {
 	uint64_t tx_implied;
 	uint64_t rx_implied;
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
+	/* Whether a receive's success is an entry in rx_cq and no more: no source, counter or owner. */
+	bool plain_rx;
 	struct util_inbox *inbox;
 	/* With FI_PEER: the provider that does the matching instead of the inbox. */
 	struct abi_peer_srx *owner;
@@ -74,7 +76,7 @@ struct shm_ep {
 	struct list busy;
 	size_t busy_count;
 	struct list fired;
-	unsigned int polls;
+	unsigned int polls_to_skip;
 	uint64_t next_tick;
 
 	/* The watch over peers, and operations that stop waiting for theirs after a tick. */

@@ -112,7 +112,10 @@ void shm_op_restart(struct shm_op *op)
 
 void shm_op_finish(struct shm_op *op, int err)
 {
-	shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
+	if (err)
+		shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
+	else
+		shm_succeed_tx(op->peer->ep, op->request.flags, op->request.context);
 	shm_op_free(op);
 }
 

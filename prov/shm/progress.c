@@ -17,7 +17,7 @@
 #define RECORDS_IN_FLIGHT (2 * WIRE_EXTENT_SIZE / CACHE_LINE)
 /* Until then its writer keeps ringing, which spares us a heavy fence if we soon sleep again. */
 #define BATCHES_BEFORE_POLLED 4
-#define BUSY_POLLS_PER_CLOCK_READ 16
+#define POLLS_PER_CLOCK_READ 8
 /* A helper does not wake us when its chunk is done. */
 #define NAP_FOR_HELPER (200 * MICROSECOND)
 
@@ -185,6 +185,16 @@ static NOINLINE bool attend(struct shm_ep *ep)
 	return worked;
 }
 
+/* A program that polls seldom has the clock read each time, and one that spins now and then. */
+static NOINLINE void look_at_clock(struct shm_ep *ep)
+{
+	const uint64_t now = os_coarse_now();
+
+	ep->polls_to_skip = now < ep->next_tick ? POLLS_PER_CLOCK_READ : 0;
+	if (now >= ep->next_tick)
+		shm_watch_tick(ep, now);
+}
+
 bool shm_progress(struct util_source *source)
 {
 	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
@@ -209,12 +219,8 @@ bool shm_progress(struct util_source *source)
 	}
 	if (unlikely(ep->busy_count || !list_empty(&ep->fired)))
 		worked |= attend(ep);
-	if (!worked || ++ep->polls % BUSY_POLLS_PER_CLOCK_READ == 0) {
-		const uint64_t now = os_coarse_now();
-
-		if (unlikely(now >= ep->next_tick))
-			shm_watch_tick(ep, now);
-	}
+	if (unlikely(!ep->polls_to_skip--))
+		look_at_clock(ep);
 	return worked;
 }
 
@@ -304,6 +310,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 			util_wait_notify(ep->waits[i]);
 	if (!shm_ep_is_live(ep))
 		return os_now() + SHM_TICK;
+	ep->polls_to_skip = 0;
 	if (shm_progress(source))
 		return 0;
 	shm_watch_publish_depths(ep);

@@ -73,6 +73,7 @@ shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const 
 	struct shm_ep *ep = peer->ep;
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
 	struct util_posted *posted = &util_inbox_queues(ep->inbox, message.flags)->posted;
+	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
 
 	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || fields->len > SHM_ROUTED_ABOVE))
@@ -80,10 +81,14 @@ shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const 
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
 		return NULL;
+	entry = shm_place_rx(ep, recv);
+	if (unlikely(!entry))
+		return NULL;
+	*entry = (struct fi_cq_tagged_entry){ recv->context, message.flags, message.size, recv->iov[0].iov_base, message.data, message.tag };
 	util_posted_remove(posted, recv);
-	copy_bytes(recv->iov[0].iov_base, body, fields->len);
-	wire_count(&ep->port->stats.routes[WIRE_ROUTE_CACHE], fields->len);
-	shm_complete_rx(peer, recv, &message, 0);
+	copy_bytes(recv->iov[0].iov_base, body, message.size);
+	util_pool_give(&ep->inbox->recvs, recv);
+	wire_count(&ep->port->stats.routes[WIRE_ROUTE_CACHE], message.size);
 	return posted;
 }
 

@@ -201,12 +201,16 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 
 	if (err)
 		return err;
-	err = load_relaxed(peer->gate) ? 0 : reach(peer);
+	if (!load_relaxed(peer->gate))
+		err = reach(peer);
+	else if (!is_send && shm_access_at_once(peer, request))
+		return 0;
 	if (err == -FI_EBUSY)
 		return -FI_EAGAIN;
 	if (err && err != -FI_EAGAIN)
 		return fail(ep, request, err);
-	shm_backlog_flush(peer);
+	if (peer->backlog_len)
+		shm_backlog_flush(peer);
 	if (peer->backlog_len >= shm_env.tx_size)
 		return refuse_for_now(peer, request);
 

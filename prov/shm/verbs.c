@@ -37,7 +37,8 @@ int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t c
 	*len = 0;
 	buffer->count = count;
 	for (size_t i = 0; i < count; i++) {
-		buffer->iov[i] = iov[i];
+		buffer->iov[i].iov_base = iov[i].iov_base;
+		buffer->iov[i].iov_len = iov[i].iov_len;
 		if ((iov[i].iov_len && !iov[i].iov_base) ||
 		    __builtin_add_overflow(*len, iov[i].iov_len, len))
 			return util_refuse(

@@ -78,14 +78,14 @@ static void write_to_owner(struct abi_peer_cq *owner, const struct util_completi
 			  fi_strerror((int)-err));
 }
 
-void util_cq_write_slowly(struct util_cq *cq, const struct util_completion *completion)
+void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 {
 	if (cq->owner) {
 		write_to_owner(cq->owner, completion);
 		return;
 	}
 	/* The operation is over and cannot be refused any more, so memory is worth waiting for. */
-	for (int attempt = 0; !resize(cq, 2 * cq->capacity); attempt++) {
+	for (int attempt = 0; cq->tail - cq->head == cq->capacity && !resize(cq, 2 * cq->capacity); attempt++) {
 		if (cq->overrun || attempt == GROWTH_ATTEMPTS) {
 			util_warn(FI_LOG_CQ,
 				  "out of memory for completions: read the CQ more often");
@@ -99,7 +99,17 @@ void util_cq_write_slowly(struct util_cq *cq, const struct util_completion *comp
 	util_wait_notify(&cq->wait);
 }
 
-/* Each format is a leading part of the tagged one. */
+/* Each format is a leading part of the tagged one. Words are read as they were just written. */
+static ALWAYS_INLINE void copy_entry(char *to, const struct fi_cq_tagged_entry *entry, size_t size)
+{
+#pragma GCC unroll 6
+	for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, (const char *)entry + at, sizeof(word));
+		memcpy(to + at, &word, sizeof(word));
+	}
+}
 static ALWAYS_INLINE ssize_t take_entries(struct util_cq *cq, char *buf, size_t count,
 					  fi_addr_t *sources, size_t entry_size)
 {
@@ -114,7 +124,7 @@ static ALWAYS_INLINE ssize_t take_entries(struct util_cq *cq, char *buf, size_t 
 
 		if (unlikely(completion->err))
 			break;
-		memcpy(buf + taken * entry_size, &completion->entry, entry_size);
+		copy_entry(buf + taken * entry_size, &completion->entry, entry_size);
 		if (sources)
 			sources[taken] = completion->source;
 	}

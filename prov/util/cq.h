@@ -43,18 +43,23 @@ int util_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		 void *context);
 int util_cq_trywait(struct util_cq *cq);
 
-void util_cq_write_slowly(struct util_cq *cq, const struct util_completion *completion);
+void util_cq_write(struct util_cq *cq, const struct util_completion *completion);
 
-static ALWAYS_INLINE void util_cq_write(struct util_cq *cq, struct util_completion completion)
+/*
+ * The place for a success without a source, or NULL to use util_cq_write(). The caller fills it
+ * field by field: a copy would read the fields back in wider loads, which wait for all our stores.
+ */
+static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq)
 {
-	if (unlikely(cq->tail - cq->head == cq->capacity)) {
-		const struct util_completion copy = completion;
+	struct util_completion *completion;
 
-		util_cq_write_slowly(cq, &copy);
-		return;
-	}
-	cq->ring[cq->tail++ & (cq->capacity - 1)] = completion;
-	util_wait_notify(&cq->wait);
+	if (unlikely(cq->tail - cq->head == cq->capacity || load_relaxed(&cq->wait.watchers)))
+		return NULL;
+	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];
+	completion->source = FI_ADDR_NOTAVAIL;
+	completion->err = 0;
+	completion->olen = 0;
+	return &completion->entry;
 }
 
 #endif

@@ -40,6 +40,7 @@ void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32
 	writer->limit = writer->at.end;
 	writer->stale_end = writer->at.ring;
 	writer->next_stale_end = writer->at.ring;
+	writer->taken_end = writer->at.ring;
 	writer->tail = LANE_FIRST_POSITION;
 	writer->ring_since = LANE_FIRST_POSITION;
 }
@@ -87,6 +88,7 @@ static void jump(struct lane_writer *writer, uint32_t extent)
 		writer->ring_since = at->lap;
 	}
 	writer->next_stale_end = at->ring;
+	writer->taken_end = at->ring;
 	update_limit(writer);
 }
 

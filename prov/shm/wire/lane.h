@@ -44,6 +44,8 @@ struct lane_writer {
 	 */
 	unsigned char *stale_end;
 	unsigned char *next_stale_end;
+	/* The lines up to here have been taken from the reader's cache. */
+	unsigned char *taken_end;
 	struct lane_cursor at;
 	/* The reader's position when last seen. */
 	uint64_t tail;
@@ -99,6 +101,26 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 					     (uint64_t)fields->len << 48);
 	writer->at.stamp += LANE_STAMP_STEP;
 	writer->at.next += wire_record_size(fields->len);
+}
+
+/* Measured: 32 and 48 gain less, as the reader runs into them. */
+#define LANE_LINES_AHEAD 16
+
+/*
+ * Takes the next free lines from the reader's cache, many at once. Stores complete in order, and a
+ * processor holds only a few messages' worth, so each record's miss would otherwise be waited for
+ * nearly alone. It takes stores: prefetching for writing gained nothing on AMD Zen 4.
+ */
+static ALWAYS_INLINE void lane_run_ahead(struct lane_writer *writer)
+{
+	unsigned char *line = writer->taken_end;
+
+	if (likely(line > writer->at.next))
+		return;
+	line = writer->at.next + CACHE_LINE;
+	for (int i = 0; i < LANE_LINES_AHEAD && line < writer->limit; i++, line += CACHE_LINE)
+		store_relaxed(&((struct wire_record *)(void *)line)->head, 0);
+	writer->taken_end = line - CACHE_LINE;
 }
 
 /* Looks at the reader's position, and starts a new lap if a body of len bytes needs one. */

@@ -1,4 +1,5 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
+AM_MAKEFLAGS = --no-print-directory
 
 # An ops table dictates its functions' parameters, used or not.
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wundef \
@@ -179,3 +180,50 @@ fabtests_bin_segment_wake_LDADD = prov/libfi_shm.la
 fabtests_bin_segment_wake_SOURCES = fabtests/benchmarks/segment_wake.c
 
 test-programs: all $(check_PROGRAMS)
+
+# SUITES and TESTS narrow a run: see fabtests/scripts/runfabtests.sh.
+RUN_TESTS = SRCDIR=$(srcdir) $(srcdir)/fabtests/scripts/runfabtests.sh
+check-local:
+	@SUITES=$(SUITES) $(RUN_TESTS) $$TESTS
+check-mpi: all
+	@$(RUN_TESTS) -t mpi $$TESTS
+
+bench: all fabtests/bin/segment_wake
+	FI_PROVIDER_PATH=$(abs_builddir)/prov/.libs util/fi_shm bench
+	fabtests/bin/segment_wake
+
+# Configure with CC=clang CFLAGS='-O1 -g -fsanitize=address,fuzzer-no-link'.
+FUZZ_SECONDS = 300
+EXTRA_PROGRAMS = fabtests/bin/fuzz
+fabtests_bin_fuzz_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_fuzz_LDADD = $(TEST_LIBS)
+fabtests_bin_fuzz_LDFLAGS = -fsanitize=fuzzer
+fabtests_bin_fuzz_SOURCES = fabtests/fuzz/fuzz.c fabtests/fault/forger.c
+fuzz: prov/libshm-fi.la fabtests/bin/fuzz
+	@dir=$$(mktemp -d /dev/shm/fi_shm_test.XXXXXX) && trap 'rm -rf "$$dir"' EXIT && \
+	FI_SHM_DIR=$$dir FI_PROVIDER=shm FI_PROVIDER_PATH=prov/.libs setsid -w \
+		fabtests/bin/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0
+
+C_DIRS = prov util include fabtests examples
+C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')
+SCRIPTS_TO_CHECK = autogen.sh quickstart.sh .ci/run fabtests/*/*.sh
+TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR='""' -std=gnu11 $(WARNINGS) \
+	$$(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
+format:
+	clang-format -i $(C_FILES)
+lint:
+	@clang-format --dry-run --Werror $(C_FILES)
+	@cd $(srcdir) && shellcheck -x $(SCRIPTS_TO_CHECK)
+	@cd $(srcdir) && ! groff -t -man -ww -z $(dist_man_MANS) 2>&1 | grep .
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P "$$(nproc)" -I FILE clang-tidy --quiet FILE -- -fno-caret-diagnostics $(TIDY_FLAGS)
+
+deb: distdir
+	cd $(distdir) && env -u MAKEFLAGS dpkg-buildpackage -b -us -uc
+	rm -rf $(distdir)
+
+dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/fi_shm.7
+CLEANFILES = $(EXTRA_PROGRAMS)
+EXTRA_DIST = README.md autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
+	prov/shm/plugin.map prov/shm/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
+.PHONY: test-programs check-mpi bench fuzz format lint deb

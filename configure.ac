@@ -7,7 +7,7 @@ AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux/m4])
 AC_DEFINE([PACKAGE_MAJOR], [shm_major], [The major version.])
 AC_DEFINE([PACKAGE_MINOR], [shm_minor], [The minor version.])
-AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 AC_CANONICAL_HOST
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([libfabric-shm needs Linux])])
@@ -46,7 +46,7 @@ AC_SUBST([MODE_FLAGS])
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])
 dnl clang needs a linker plugin for it, which may not be installed.
 AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
-AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto])])
+AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto=auto])])
 
 AC_CONFIG_FILES([Makefile prov/shm/segment/fi_shm.pc])
 AC_OUTPUT

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* fi_shm bench: the plugin and the built-in provider take turns, so that both meet the same noise. */
+/* fi_shm bench: the plugin and the built-in provider take turns, so that both meet the same noise.
+ */
 #include "bench.h"
 
 #include "command.h"
@@ -13,7 +14,8 @@ static const char *const names[CONTENDERS] = { "plugin", "built-in" };
 
 static int by_value(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
 }
 
 /* Of one trial, or of the set-up for the index after the last. */
@@ -35,13 +37,15 @@ static bool measure(struct results *results)
 		const size_t who = turn % CONTENDERS;
 		struct pair_run *run = &runs[who][turn / CONTENDERS];
 
-		fprintf(stderr, "round %zu of %d: %-8s%c", turn / CONTENDERS + 1, ROUNDS, names[who],
-			isatty(STDERR_FILENO) ? '\r' : '\n');
+		fprintf(stderr, "round %zu of %d: %-8s%c", turn / CONTENDERS + 1, ROUNDS,
+			names[who], isatty(STDERR_FILENO) ? '\r' : '\n');
 		*run = (struct pair_run){ .builtin = who == BUILT_IN, .count = 2 * results->count };
 		for (size_t i = 0; i < run->count; i++)
-			run->trials[i] = (struct trial){ i % 2 ? WINDOWS : PING_PONG, results->rows[i / 2].size, 0 };
+			run->trials[i] = (struct trial){ i % 2 ? WINDOWS : PING_PONG,
+							 results->rows[i / 2].size, 0 };
 		if (!pair_measure(run))
-			return !complain(EXIT_TROUBLE, "the %s failed (%s): run fi_shm doctor", names[who], run->failure);
+			return !complain(EXIT_TROUBLE, "the %s failed (%s): run fi_shm doctor",
+					 names[who], run->failure);
 	}
 	for (size_t who = 0; who < CONTENDERS; who++) {
 		for (size_t i = 0; i < 2 * results->count; i++)
@@ -53,32 +57,37 @@ static bool measure(struct results *results)
 
 static void print_table(FILE *out, const struct results *results)
 {
-	fprintf(out, "%9s | %-27s | %-17s | %s\n", "", "latency, ns", "rate, M/s", "bandwidth, GB/s");
-	fprintf(out, "%9s | %9s %9s %7s | %8s %8s | %8s %8s %7s\n", "size", names[0], names[1], "lead", names[0],
-		names[1], names[0], names[1], "lead");
+	fprintf(out, "%9s | %-27s | %-17s | %s\n", "", "latency, ns", "rate, M/s",
+		"bandwidth, GB/s");
+	fprintf(out, "%9s | %9s %9s %7s | %8s %8s | %8s %8s %7s\n", "size", names[0], names[1],
+		"lead", names[0], names[1], names[0], names[1], "lead");
 	for (const struct row *row = results->rows; row < results->rows + results->count; row++) {
 		const double *trip = row->ns[PING_PONG];
 		const double *gap = row->ns[WINDOWS];
 		const double size = (double)row->size;
 
-		fprintf(out, "%9s | %9.0f %9.0f %7.2f | %8.3f %8.3f | %8.2f %8.2f %7.2f\n", text_of_size(row->size).chars,
-			trip[0], trip[1], trip[1] / trip[0], 1e3 / gap[0], 1e3 / gap[1], size / gap[0], size / gap[1], gap[1] / gap[0]);
+		fprintf(out, "%9s | %9.0f %9.0f %7.2f | %8.3f %8.3f | %8.2f %8.2f %7.2f\n",
+			text_of_size(row->size).chars, trip[0], trip[1], trip[1] / trip[0],
+			1e3 / gap[0], 1e3 / gap[1], size / gap[0], size / gap[1], gap[1] / gap[0]);
 	}
-	fprintf(out, "open, enable and first message: %.0f us, built-in %.0f us\n", results->setup_ns[PLUGIN] / 1e3,
-		results->setup_ns[BUILT_IN] / 1e3);
+	fprintf(out, "open, enable and first message: %.0f us, built-in %.0f us\n",
+		results->setup_ns[PLUGIN] / 1e3, results->setup_ns[BUILT_IN] / 1e3);
 }
 
 static void write_csv(FILE *csv, const struct results *results)
 {
 	fputs("provider,bytes,latency_ns,messages_per_s,bytes_per_s\n", csv);
 	for (size_t who = 0; who < CONTENDERS; who++)
-		for (const struct row *row = results->rows; row < results->rows + results->count; row++)
-			fprintf(csv, "%s,%zu,%.1f,%.0f,%.0f\n", names[who], row->size, row->ns[PING_PONG][who],
-				1e9 / row->ns[WINDOWS][who], 1e9 * (double)row->size / row->ns[WINDOWS][who]);
+		for (const struct row *row = results->rows; row < results->rows + results->count;
+		     row++)
+			fprintf(csv, "%s,%zu,%.1f,%.0f,%.0f\n", names[who], row->size,
+				row->ns[PING_PONG][who], 1e9 / row->ns[WINDOWS][who],
+				1e9 * (double)row->size / row->ns[WINDOWS][who]);
 }
 
 /* Without a writer it only finds out whether the file can be written. */
-static bool save(const char *path, void (*writer)(FILE *, const struct results *), const struct results *results)
+static bool save(const char *path, void (*writer)(FILE *, const struct results *),
+		 const struct results *results)
 {
 	FILE *file = path ? fopen(path, writer ? "we" : "ae") : NULL;
 
@@ -95,8 +104,12 @@ int command_bench(const struct options *options)
 
 	for (size_t size = 8; size <= options->max_size; size *= size == 8 ? 8 : 4)
 		results.rows[results.count++].size = size;
-	if (!select_plugin() || !save(options->csv, NULL, NULL) || !save(options->svg, NULL, NULL) || !measure(&results))
+	if (!select_plugin() || !save(options->csv, NULL, NULL) ||
+	    !save(options->svg, NULL, NULL) || !measure(&results))
 		return EXIT_TROUBLE;
 	print_table(stdout, &results);
-	return save(options->csv, write_csv, &results) && save(options->svg, plot_results, &results) ? EXIT_FINE : EXIT_TROUBLE;
+	return save(options->csv, write_csv, &results) &&
+			       save(options->svg, plot_results, &results) ?
+		       EXIT_FINE :
+		       EXIT_TROUBLE;
 }

@@ -30,8 +30,8 @@ struct checkup {
 };
 
 PRINTF_LIKE(5, 6)
-static void note(struct checkup *checkup, enum verdict verdict, const char *topic, const char *remedy,
-		 const char *format, ...)
+static void note(struct checkup *checkup, enum verdict verdict, const char *topic,
+		 const char *remedy, const char *format, ...)
 {
 	static const char *const words[] = { "ok", "warn", "FAIL" };
 	char finding[1024];
@@ -48,7 +48,8 @@ static void note(struct checkup *checkup, enum verdict verdict, const char *topi
 		return;
 	}
 	json_next(&checkup->count);
-	printf("\"topic\": \"%s\", \"status\": \"%s\", ", topic, verdict == FAIL ? "fail" : words[verdict]);
+	printf("\"topic\": \"%s\", \"status\": \"%s\", ", topic,
+	       verdict == FAIL ? "fail" : words[verdict]);
 	json_text("finding", finding);
 	fputs(", ", stdout);
 	json_text("remedy", verdict == OK ? "" : remedy);
@@ -62,7 +63,9 @@ static int ask_child(int (*question)(const void *arg), const void *arg)
 
 	if (!child)
 		_exit(question(arg));
-	return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+	return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) ?
+		       WEXITSTATUS(status) :
+		       -1;
 }
 
 enum provider { OURS, BUILTIN, NEITHER };
@@ -87,15 +90,20 @@ static void check_provider(struct checkup *checkup)
 	Dl_info core = { .dli_fname = "an unknown place" };
 
 	dladdr(dlsym(RTLD_NEXT, "fi_version"), &core);
-	note(checkup, OK, "libfabric", "", "%u.%u, from %s", FI_MAJOR(fi_version()), FI_MINOR(fi_version()), core.dli_fname);
+	note(checkup, OK, "libfabric", "", "%u.%u, from %s", FI_MAJOR(fi_version()),
+	     FI_MINOR(fi_version()), core.dli_fname);
 	if (provider == OURS)
 		note(checkup, OK, "provider", "", "a program gets the plugin, " PACKAGE_STRING);
 	else if (provider == BUILTIN && reason)
-		note(checkup, WARN, "provider", "set FI_PROVIDER=shm and unset FI_SHM_USE_BUILTIN, or use fi_shm run",
+		note(checkup, WARN, "provider",
+		     "set FI_PROVIDER=shm and unset FI_SHM_USE_BUILTIN, or use fi_shm run",
 		     "a program gets the built-in shm, as the plugin stands aside: %s", reason);
 	else
-		note(checkup, FAIL, "provider", "set FI_PROVIDER=shm and FI_PROVIDER_PATH=" PLUGIN_DIR ", or use fi_shm run",
-		     "a program gets %s", provider == BUILTIN ? "the built-in shm, as the plugin is not found" : "no shm provider");
+		note(checkup, FAIL, "provider",
+		     "set FI_PROVIDER=shm and FI_PROVIDER_PATH=" PLUGIN_DIR ", or use fi_shm run",
+		     "a program gets %s",
+		     provider == BUILTIN ? "the built-in shm, as the plugin is not found" :
+					   "no shm provider");
 }
 
 static void count_stale(const struct seg_entry *entry, void *count)
@@ -105,7 +113,8 @@ static void count_stale(const struct seg_entry *entry, void *count)
 
 static void check_room(struct checkup *checkup)
 {
-	static const char remedy[] = "enlarge it (docker run --shm-size), or set FI_SHM_DIR to a writable tmpfs";
+	static const char remedy[] =
+		"enlarge it (docker run --shm-size), or set FI_SHM_DIR to a writable tmpfs";
 	const char *dir = checkup->options->dir;
 	const struct os_room room = os_room_in(dir);
 	size_t stale = 0;
@@ -114,8 +123,8 @@ static void check_room(struct checkup *checkup)
 		note(checkup, FAIL, "room", remedy, "cannot write to %s: %m", dir);
 		return;
 	}
-	note(checkup, room.free < LITTLE_ROOM ? WARN : OK, "room", remedy, "%s has %s free of %s", dir,
-	     text_of_size(room.free).chars, text_of_size(room.total).chars);
+	note(checkup, room.free < LITTLE_ROOM ? WARN : OK, "room", remedy, "%s has %s free of %s",
+	     dir, text_of_size(room.free).chars, text_of_size(room.total).chars);
 	if (!seg_list(dir, count_stale, &stale) && stale)
 		note(checkup, WARN, "litter", "run fi_shm clean", "%zu stale segments", stale);
 }
@@ -142,7 +151,8 @@ static bool kernel_copy_works(void)
 		_exit(0);
 	}
 	close(ends[1]);
-	works = read(ends[0], &sibling, sizeof(sibling)) == sizeof(sibling) && !ask_child(reach_sibling, &sibling);
+	works = read(ends[0], &sibling, sizeof(sibling)) == sizeof(sibling) &&
+		!ask_child(reach_sibling, &sibling);
 	close(ends[0]);
 	if (child > 0 && !kill(child, SIGKILL))
 		waitpid(child, NULL, 0);
@@ -155,12 +165,14 @@ static void check_kernel_copy(struct checkup *checkup)
 	bool disabled = false;
 
 	if (setting && text_to_bool(setting, &disabled) && disabled)
-		note(checkup, WARN, "cross-memory attach", "unset FI_SHM_DISABLE_CMA", "disabled, so large transfers take two copies");
+		note(checkup, WARN, "cross-memory attach", "unset FI_SHM_DISABLE_CMA",
+		     "disabled, so large transfers take two copies");
 	else if (kernel_copy_works())
 		note(checkup, OK, "cross-memory attach", "", "works");
 	else
 		note(checkup, WARN, "cross-memory attach",
-		     "allow process_vm_readv (docker run --cap-add SYS_PTRACE; sysctl kernel.yama.ptrace_scope=0)",
+		     "allow process_vm_readv (docker run --cap-add SYS_PTRACE; sysctl "
+		     "kernel.yama.ptrace_scope=0)",
 		     "refused, so large transfers take two copies");
 }
 
@@ -169,11 +181,14 @@ static void check_transfer(struct checkup *checkup)
 	struct pair_run run = { .count = 2, .trials = { { PING_PONG, 8 }, { PING_PONG, MIB } } };
 
 	if (select_plugin() && pair_measure(&run))
-		note(checkup, OK, "transfer", "", "two processes over the plugin: 8 B in %.0f ns, 1 MiB in %.0f us",
+		note(checkup, OK, "transfer", "",
+		     "two processes over the plugin: 8 B in %.0f ns, 1 MiB in %.0f us",
 		     run.trials[0].ns, run.trials[1].ns / 1000);
 	else
-		note(checkup, FAIL, "transfer", "mend the findings above, and run again with FI_LOG_LEVEL=warn",
-		     "two processes over the plugin failed: %s", *run.failure ? run.failure : "it is not installed");
+		note(checkup, FAIL, "transfer",
+		     "mend the findings above, and run again with FI_LOG_LEVEL=warn",
+		     "two processes over the plugin failed: %s",
+		     *run.failure ? run.failure : "it is not installed");
 }
 
 int command_doctor(const struct options *options)

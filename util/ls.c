@@ -57,15 +57,17 @@ static void show(const struct seg_entry *entry, void *arg)
 		snprintf(owner, sizeof(owner), "%u", entry->owner);
 	if (!listing->options->json) {
 		if (!listing->count++)
-			printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", "KIND", "STATE", "OWNER", "SIZE", "AGE", "NAME");
-		printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", kind, state_of(entry), text_printable(owner).chars,
-		       text_of_size(size).chars, age_text(age).chars, text_printable(name).chars);
+			printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", "KIND", "STATE", "OWNER", "SIZE",
+			       "AGE", "NAME");
+		printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", kind, state_of(entry),
+		       text_printable(owner).chars, text_of_size(size).chars, age_text(age).chars,
+		       text_printable(name).chars);
 		return;
 	}
 	json_next(&listing->count);
 	json_text("name", name);
-	printf(", \"kind\": \"%s\", \"state\": \"%s\", \"size\": %zu, \"age\": %jd, \"uid\": %u, ", kind,
-	       state_of(entry), size, age, entry->owner);
+	printf(", \"kind\": \"%s\", \"state\": \"%s\", \"size\": %zu, \"age\": %jd, \"uid\": %u, ",
+	       kind, state_of(entry), size, age, entry->owner);
 	if (is_port)
 		printf("\"pid\": %" PRId64 ", ", file.port.owner.process.pid);
 	json_text("owner", owner);
@@ -103,6 +105,7 @@ int command_clean(const struct options *options)
 					   seg_sweep(options->dir, show, &listing);
 
 	if (!err && !options->json)
-		printf("%s %zu stale\n", options->dry_run ? "would remove" : "removed", listing.count);
+		printf("%s %zu stale\n", options->dry_run ? "would remove" : "removed",
+		       listing.count);
 	return finish(&listing, err);
 }

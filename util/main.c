@@ -101,18 +101,20 @@ static int run(const struct command *command, int argc, char **argv)
 		if (letter == 'h')
 			return fputs(usage, stdout) < 0;
 		if (letter == ':')
-			return complain(EXIT_USAGE, "%s needs a value", text_printable(argv[optind - 1]).chars);
-		if (!strchr(command->takes, letter))
-			return complain(EXIT_USAGE, "%s does not take %s: see fi_shm --help", command->name,
+			return complain(EXIT_USAGE, "%s needs a value",
 					text_printable(argv[optind - 1]).chars);
+		if (!strchr(command->takes, letter))
+			return complain(EXIT_USAGE, "%s does not take %s: see fi_shm --help",
+					command->name, text_printable(argv[optind - 1]).chars);
 		options.json |= letter == 'j';
 		options.dry_run |= letter == 'n';
 		options.dir = letter == 'd' ? optarg : options.dir;
 		options.csv = letter == 'c' ? optarg : options.csv;
 		options.svg = letter == 's' ? optarg : options.svg;
-		if (letter == 'm' && (!text_to_size(optarg, &options.max_size) || options.max_size < 8 ||
-				      options.max_size > GIB))
-			return complain(EXIT_USAGE, "--max-size is \"%s\": give a size from 8 to 1GiB",
+		if (letter == 'm' && (!text_to_size(optarg, &options.max_size) ||
+				      options.max_size < 8 || options.max_size > GIB))
+			return complain(EXIT_USAGE,
+					"--max-size is \"%s\": give a size from 8 to 1GiB",
 					text_printable(optarg).chars);
 	}
 	options.words = argv + optind;
@@ -135,7 +137,8 @@ static int dispatch(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		if (!strcasecmp(argv[1], commands[i].name))
 			return run(&commands[i], argc - 1, argv + 1);
-	return complain(EXIT_USAGE, "\"%s\" is not a command: see fi_shm --help", text_printable(argv[1]).chars);
+	return complain(EXIT_USAGE, "\"%s\" is not a command: see fi_shm --help",
+			text_printable(argv[1]).chars);
 }
 
 int main(int argc, char **argv)

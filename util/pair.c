@@ -85,7 +85,8 @@ static void post(struct side *side, bool send, size_t size)
 
 	side->pending++;
 	while ((result = send ? fi_tsend(side->ep, side->out, size, NULL, side->peer, 0, NULL) :
-				fi_trecv(side->ep, side->in, size, NULL, side->peer, 0, 0, NULL)) == -FI_EAGAIN)
+				fi_trecv(side->ep, side->in, size, NULL, side->peer, 0, 0, NULL)) ==
+	       -FI_EAGAIN)
 		reap(side);
 	check(side, result, "posting");
 }
@@ -110,7 +111,8 @@ static void exchange(struct side *side, enum pattern pattern, size_t size)
 static double time_trial(struct side *side, const struct trial *trial)
 {
 	const size_t messages = trial->pattern == WINDOWS ? WINDOW : 2;
-	const size_t rounds = BYTES_PER_RUN / (trial->size + BYTES_PER_MESSAGE_OVERHEAD) / messages + 2;
+	const size_t rounds =
+		BYTES_PER_RUN / (trial->size + BYTES_PER_MESSAGE_OVERHEAD) / messages + 2;
 	uint64_t start = 0;
 
 	memset(side->in, 0, trial->size);
@@ -138,7 +140,8 @@ static struct fi_info *find_provider(const struct side *side)
 	hints->fabric_attr->prov_name = strdup("shm");
 	CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
-	if ((FI_MAJOR(info->fabric_attr->prov_version) < SHM_VERSION_BASE) != side->meeting->run.builtin)
+	if ((FI_MAJOR(info->fabric_attr->prov_version) < SHM_VERSION_BASE) !=
+	    side->meeting->run.builtin)
 		check(side, -FI_ENODATA, "getting the intended shm provider");
 	return info;
 }
@@ -149,15 +152,21 @@ static void open_endpoint(struct side *side, struct fi_info *info)
 
 	CHECK(fi_fabric(info->fabric_attr, &side->fabric, NULL));
 	CHECK(fi_domain(side->fabric, info, &side->domain, NULL));
-	CHECK(fi_av_open(side->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &side->av, NULL));
-	CHECK(fi_cq_open(side->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &side->cq, NULL));
+	CHECK(fi_av_open(side->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &side->av,
+			 NULL));
+	CHECK(fi_cq_open(side->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT },
+			 &side->cq, NULL));
 	CHECK(fi_endpoint(side->domain, info, &side->ep, NULL));
 	CHECK(fi_ep_bind(side->ep, &side->av->fid, 0));
 	CHECK(fi_ep_bind(side->ep, &side->cq->fid, FI_TRANSMIT | FI_RECV));
 	CHECK(fi_enable(side->ep));
 	CHECK(fi_getname(&side->ep->fid, side->meeting->names[side->me], &len));
 	meet(side);
-	check(side, fi_av_insert(side->av, side->meeting->names[!side->me], 1, &side->peer, 0, NULL) == 1 ? 0 : -FI_EINVAL,
+	check(side,
+	      fi_av_insert(side->av, side->meeting->names[!side->me], 1, &side->peer, 0, NULL) ==
+			      1 ?
+		      0 :
+		      -FI_EINVAL,
 	      "fi_av_insert");
 	meet(side);
 }
@@ -209,7 +218,8 @@ static void play(struct side *side)
 			run->trials[i].ns = ns;
 	}
 	meet(side);
-	struct fid *const fids[] = { &side->ep->fid, &side->cq->fid, &side->av->fid, &side->domain->fid, &side->fabric->fid };
+	struct fid *const fids[] = { &side->ep->fid, &side->cq->fid, &side->av->fid,
+				     &side->domain->fid, &side->fabric->fid };
 
 	for (size_t i = 0; i < ARRAY_SIZE(fids); i++)
 		CHECK(fi_close(fids[i]));
@@ -236,8 +246,8 @@ static bool both_succeed(const pid_t *children)
 
 bool pair_measure(struct pair_run *run)
 {
-	struct meeting *meeting =
-		mmap(NULL, sizeof(*meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct meeting *meeting = mmap(NULL, sizeof(*meeting), PROT_READ | PROT_WRITE,
+				       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	pid_t children[2];
 	bool fine;
 

@@ -11,7 +11,8 @@ static bool is_of(const struct seg_entry *entry, enum wire_magic magic)
 	const size_t prefix = strlen(WIRE_FILE_PREFIX);
 
 	return !strncmp(entry->name, WIRE_FILE_PREFIX, prefix) &&
-	       !strncmp(entry->name + prefix, wire_file_kind(magic), 2) && entry->name[prefix + 2] == '.';
+	       !strncmp(entry->name + prefix, wire_file_kind(magic), 2) &&
+	       entry->name[prefix + 2] == '.';
 }
 
 const char *kind_of_entry(const struct seg_entry *entry)
@@ -43,8 +44,9 @@ bool port_open(struct port_file *file, const struct seg_entry *entry)
 bool port_read_lane(const struct port_file *file, uint32_t index, struct wire_lane *lane)
 {
 	const size_t head = offsetof(struct wire_lane, ring);
-	const bool whole = pread(file->fd, lane, head, (off_t)(WIRE_LANES_OFFSET + index * WIRE_LANE_SIZE)) ==
-			   (ssize_t)head;
+	const bool whole =
+		pread(file->fd, lane, head, (off_t)(WIRE_LANES_OFFSET + index * WIRE_LANE_SIZE)) ==
+		(ssize_t)head;
 
 	lane->writer.name[WIRE_NAME_MAX - 1] = '\0';
 	return whole && lane->state == WIRE_LANE_OPEN;

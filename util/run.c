@@ -50,9 +50,11 @@ bool select_plugin(void)
 	if (holds_plugin(given))
 		return true;
 	if (!holds_plugin(PLUGIN_DIR))
-		return !complain(EXIT_TROUBLE, "libshm-fi.so is not in " PLUGIN_DIR
+		return !complain(EXIT_TROUBLE,
+				 "libshm-fi.so is not in " PLUGIN_DIR
 				 ": run make install, or set FI_PROVIDER_PATH to its directory");
-	if (asprintf(&path, "%s%s%s", PLUGIN_DIR, given && *given ? ":" : "", given ? given : "") < 0)
+	if (asprintf(&path, "%s%s%s", PLUGIN_DIR, given && *given ? ":" : "", given ? given : "") <
+	    0)
 		return !complain(EXIT_TROUBLE, "out of memory");
 	setenv("FI_PROVIDER_PATH", path, 1);
 	free(path);
@@ -62,7 +64,8 @@ bool select_plugin(void)
 int command_run(const struct options *options)
 {
 	if (!*options->words)
-		return complain(EXIT_USAGE, "run needs a command, as in: fi_shm run -- mpirun -n 2 ./app");
+		return complain(EXIT_USAGE,
+				"run needs a command, as in: fi_shm run -- mpirun -n 2 ./app");
 	if (!select_plugin())
 		return EXIT_TROUBLE;
 	for (size_t i = 0; i < ARRAY_SIZE(mpi_settings); i++)

@@ -18,9 +18,11 @@ struct report {
 static void show_tally(bool json, const char *name, const struct wire_tally *tally)
 {
 	if (json)
-		printf(", \"%s\": {\"transfers\": %" PRIu64 ", \"bytes\": %" PRIu64 "}", name, tally->transfers, tally->bytes);
+		printf(", \"%s\": {\"transfers\": %" PRIu64 ", \"bytes\": %" PRIu64 "}", name,
+		       tally->transfers, tally->bytes);
 	else if (tally->transfers)
-		printf("  %-7s %12" PRIu64 " transfers  %s\n", name, tally->transfers, text_of_size(tally->bytes).chars);
+		printf("  %-7s %12" PRIu64 " transfers  %s\n", name, tally->transfers,
+		       text_of_size(tally->bytes).chars);
 }
 
 /* The name of whoever a receive is directed at, or its id if it has no file. */
@@ -30,7 +32,8 @@ static struct text name_of_source(const char *dir, uint64_t source)
 	struct port_file file;
 	struct text text;
 
-	snprintf(text.chars, sizeof(text.chars), WIRE_FILE_PREFIX "%s.%016" PRIx64, wire_file_kind(WIRE_PORT_MAGIC), source);
+	snprintf(text.chars, sizeof(text.chars), WIRE_FILE_PREFIX "%s.%016" PRIx64,
+		 wire_file_kind(WIRE_PORT_MAGIC), source);
 	snprintf(path, sizeof(path), "%s/%s", dir, text.chars);
 	if (port_open(&file, &(struct seg_entry){ .path = path, .name = text.chars })) {
 		memcpy(text.chars, file.port.owner.name, WIRE_NAME_MAX);
@@ -68,12 +71,13 @@ static void show_senders(bool json, const struct port_file *file)
 		if (json) {
 			fputs(shown++ ? ", {" : "{", stdout);
 			json_text("name", lane.writer.name);
-			printf(", \"unread\": %" PRIu64 ", \"queued\": %u, \"unanswered\": %u, \"held\": %s}", unread,
-			       lane.queued, lane.unanswered, held ? "true" : "false");
+			printf(", \"unread\": %" PRIu64
+			       ", \"queued\": %u, \"unanswered\": %u, \"held\": %s}",
+			       unread, lane.queued, lane.unanswered, held ? "true" : "false");
 		} else if (unread || lane.queued || lane.unanswered || held) {
 			printf("  is waited for by %s: %s unread, %u queued, %u unanswered%s\n",
-			       text_printable(lane.writer.name).chars, text_of_size(unread).chars, lane.queued,
-			       lane.unanswered, held ? ", held back" : "");
+			       text_printable(lane.writer.name).chars, text_of_size(unread).chars,
+			       lane.queued, lane.unanswered, held ? ", held back" : "");
 		}
 	}
 }
@@ -95,8 +99,10 @@ static void show(const struct seg_entry *entry, void *arg)
 		printf(", \"pid\": %" PRId64 ", \"posted\": %" PRIu64 ", \"unexpected\": %" PRIu64,
 		       owner->process.pid, stats->posted, stats->unexpected);
 	} else {
-		printf("%s\n  pid %" PRId64 ", %" PRIu64 " receives posted, %" PRIu64 " unexpected messages\n",
-		       text_printable(owner->name).chars, owner->process.pid, stats->posted, stats->unexpected);
+		printf("%s\n  pid %" PRId64 ", %" PRIu64 " receives posted, %" PRIu64
+		       " unexpected messages\n",
+		       text_printable(owner->name).chars, owner->process.pid, stats->posted,
+		       stats->unexpected);
 	}
 	show_tally(json, "sent", &stats->sent);
 	for (size_t i = 0; i < WIRE_ROUTE_COUNT; i++)

@@ -16,7 +16,8 @@ struct options {
 	size_t iterations;
 };
 
-static void move(const struct node *node, const struct options *options, bool send, void *buf, size_t size, uint64_t seed)
+static void move(const struct node *node, const struct options *options, bool send, void *buf,
+		 size_t size, uint64_t seed)
 {
 	struct fid_ep *ep = node->ep;
 
@@ -41,7 +42,8 @@ static void play(const struct node *node, const struct options *options, void *b
 	const double ns = (double)(os_now() - start) / 2 / (double)options->iterations;
 
 	if (options->is_client)
-		printf("%-9zu %-8zu %12.2f %10.2f\n", size, options->iterations, (double)size / ns * 1e3, ns / 1e3);
+		printf("%-9zu %-8zu %12.2f %10.2f\n", size, options->iterations,
+		       (double)size / ns * 1e3, ns / 1e3);
 }
 
 static bool parse(struct options *options, int argc, char **argv)
@@ -92,8 +94,11 @@ int main(int argc, char **argv)
 	struct node node;
 
 	if (!parse(&options, argc, argv)) {
-		fputs("Usage: pingpong [-p shm] [-e rdm|dgram] [-m msg|tagged] [-S size|all] [-I iterations] [-v]\n"
-		      "                [-s own-address] [-B own-port | -P server-port] [server-address]\n", stderr);
+		fputs("Usage: pingpong [-p shm] [-e rdm|dgram] [-m msg|tagged] [-S size|all] [-I "
+		      "iterations] [-v]\n"
+		      "                [-s own-address] [-B own-port | -P server-port] "
+		      "[server-address]\n",
+		      stderr);
 		return 2;
 	}
 	snprintf(name, sizeof(name), "fi_ns://%s:%s", options.host, options.port);
@@ -101,8 +106,10 @@ int main(int argc, char **argv)
 	if (options.is_client) {
 		node.peer = node_insert(&node, name);
 		POST(&node, fi_inject(node.ep, node.name, NAME_SIZE, node.peer));
-		printf("provider shm %u.%u\n%-9s %-8s %12s %10s\n", FI_MAJOR(node.info->fabric_attr->prov_version),
-		       FI_MINOR(node.info->fabric_attr->prov_version), "bytes", "iters", "MB/sec", "usec/xfer");
+		printf("provider shm %u.%u\n%-9s %-8s %12s %10s\n",
+		       FI_MAJOR(node.info->fabric_attr->prov_version),
+		       FI_MINOR(node.info->fabric_attr->prov_version), "bytes", "iters", "MB/sec",
+		       "usec/xfer");
 	} else {
 		OK(fi_recv(node.ep, name, NAME_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
 		node_await(&node, 1);

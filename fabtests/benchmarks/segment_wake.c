@@ -20,7 +20,8 @@ static int init_slowly(void *mem, size_t size, void *arg)
 
 static int by_value(const void *a, const void *b)
 {
-	return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+	return (*(const uint64_t *)a > *(const uint64_t *)b) -
+	       (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
 int main(void)
@@ -31,7 +32,10 @@ int main(void)
 
 	for (int i = 0; i < ROUNDS; i++) {
 		char name[64];
-		const struct fi_shm_seg_attr attr = { name, 4096, child ? FI_SHM_SEG_OPEN_ONLY : FI_SHM_SEG_KEEP, 5000, init_slowly };
+		const struct fi_shm_seg_attr attr = { name, 4096,
+						      child ? FI_SHM_SEG_OPEN_ONLY :
+							      FI_SHM_SEG_KEEP,
+						      5000, init_slowly };
 		struct fi_shm_seg *seg;
 
 		snprintf(name, sizeof(name), "segment_wake.%d.%d", leader, i);
@@ -48,7 +52,7 @@ int main(void)
 	qsort(delays, ROUNDS, sizeof(*delays), by_value);
 	const uint64_t median = delays[ROUNDS / 2];
 
-	printf("a segment's waiter wakes after %.2f ms (median), %.2f ms (worst of %d)\n", (double)median / 1e6,
-	       (double)delays[ROUNDS - 1] / 1e6, ROUNDS);
+	printf("a segment's waiter wakes after %.2f ms (median), %.2f ms (worst of %d)\n",
+	       (double)median / 1e6, (double)delays[ROUNDS - 1] / 1e6, ROUNDS);
 	return 0;
 }

@@ -6,8 +6,8 @@
 
 #define PATIENCE_MS 30000
 
-const size_t test_sizes[] = { 0,     1,	    8,	    32,	    33,	 256,	       257,	4096,
-			      4097,  20000, 262144, 262145, MIB, LARGEST_SIZE, SIZE_MAX };
+const size_t test_sizes[] = { 0,    1,	   8,	   32,	   33,	256,	      257,     4096,
+			      4097, 20000, 262144, 262145, MIB, LARGEST_SIZE, SIZE_MAX };
 
 static struct {
 	struct {
@@ -25,7 +25,8 @@ struct fi_info *node_hints(const struct setup *setup)
 
 	CHECK(hints);
 	hints->ep_attr->type = setup->type ? setup->type : FI_EP_RDM;
-	hints->caps = FI_MSG | FI_TAGGED | ONE_SIDED | setup->caps | (setup->type == FI_EP_MSG ? 0 : FI_DIRECTED_RECV);
+	hints->caps = FI_MSG | FI_TAGGED | ONE_SIDED | setup->caps |
+		      (setup->type == FI_EP_MSG ? 0 : FI_DIRECTED_RECV);
 	hints->tx_attr->msg_order = FI_ORDER_SAS | setup->order;
 	hints->domain_attr->threading = setup->threading ? setup->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = setup->progress;
@@ -50,10 +51,15 @@ void node_prepare(struct node *node, const struct setup *setup)
 	*node = (struct node){ .info = node_info(setup) };
 	OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
 	OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
-	OK(fi_av_open(node->domain, &(struct fi_av_attr){ .name = setup->av_name, .rx_ctx_bits = 2 }, &node->av, NULL));
-	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = setup->wait },
+	OK(fi_av_open(node->domain,
+		      &(struct fi_av_attr){ .name = setup->av_name, .rx_ctx_bits = 2 }, &node->av,
+		      NULL));
+	OK(fi_cq_open(node->domain,
+		      &(struct fi_cq_attr){
+			      .size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = setup->wait },
 		      &node->cq, NULL));
-	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .wait_obj = setup->wait }, &node->cntr, NULL));
+	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .wait_obj = setup->wait },
+			&node->cntr, NULL));
 }
 
 struct fid_ep *node_add_endpoint(struct node *node, const struct setup *setup, char *name)

@@ -66,12 +66,12 @@ struct fi_cq_err_entry cq_next(struct fid_cq *cq);
 void node_await(const struct node *node, size_t successes);
 void node_expect_nothing(const struct node *node);
 
-#define POST(node, call)                                    \
-	do {                                                \
-		ssize_t result_;                            \
-		while ((result_ = (call)) == -FI_EAGAIN)    \
-			fi_cq_read((node)->cq, NULL, 0);    \
-		OK(result_);                                \
+#define POST(node, call)                                 \
+	do {                                             \
+		ssize_t result_;                         \
+		while ((result_ = (call)) == -FI_EAGAIN) \
+			fi_cq_read((node)->cq, NULL, 0); \
+		OK(result_);                             \
 	} while (0)
 
 /* One tagged message of patterned bytes, sent or received to its completion. */

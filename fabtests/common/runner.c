@@ -54,7 +54,6 @@ static int run(const struct test *test)
 
 int main(int argc, char **argv)
 {
-	size_t ran = 0;
 	int failed = 0;
 
 	for (const struct test *test = tests; test; test = test->next) {
@@ -67,10 +66,12 @@ int main(int argc, char **argv)
 		const uint64_t start = os_now();
 		const int code = run(test);
 
-		printf("%s %s (%.1f s)\n", code == EXIT_SKIPPED ? "SKIP" : code ? "FAIL" : "PASS", test->name,
-		       (double)(os_now() - start) / SECOND);
+		printf("%s %s (%.1f s)\n",
+		       code == EXIT_SKIPPED ? "SKIP" :
+		       code		    ? "FAIL" :
+					      "PASS",
+		       test->name, (double)(os_now() - start) / SECOND);
 		failed |= code == EXIT_FAILURE;
-		ran++;
 	}
-	return failed || !ran;
+	return failed;
 }

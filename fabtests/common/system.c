@@ -27,7 +27,8 @@ void test_fill(void *buf, size_t len, uint64_t seed)
 bool test_holds(const void *buf, size_t len, uint64_t seed)
 {
 	for (size_t at = 0; at < len; at += 8)
-		if (memcmp((const char *)buf + at, &(uint64_t){ word_at(at, seed) }, min_u64(8, len - at)) != 0)
+		if (memcmp((const char *)buf + at, &(uint64_t){ word_at(at, seed) },
+			   min_u64(8, len - at)) != 0)
 			return false;
 	return true;
 }
@@ -41,7 +42,8 @@ bool test_all(const void *buf, size_t len, unsigned char byte)
 
 void *test_buffer(size_t len)
 {
-	void *mem = mmap(NULL, len + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *mem = mmap(NULL, len + 1, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	CHECK(mem != MAP_FAILED);
 	return mem;
@@ -56,8 +58,8 @@ static size_t add_up(const char *path, bool bytes)
 
 	CHECK(dir);
 	while ((entry = readdir(dir)))
-		if (!fstatat(dirfd(dir), entry->d_name, &file, AT_SYMLINK_NOFOLLOW) && strcmp(entry->d_name, ".") != 0 &&
-		    strcmp(entry->d_name, "..") != 0)
+		if (!fstatat(dirfd(dir), entry->d_name, &file, AT_SYMLINK_NOFOLLOW) &&
+		    strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
 			sum += bytes ? (size_t)file.st_blocks * S_BLKSIZE : 1;
 	closedir(dir);
 	return sum;
@@ -114,6 +116,7 @@ void test_forbid(unsigned int syscall)
 	};
 
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ ARRAY_SIZE(filter), filter }))
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		  &(struct sock_fprog){ ARRAY_SIZE(filter), filter }))
 		test_skip("no seccomp");
 }

@@ -26,25 +26,26 @@ struct test {
 
 void test_register(struct test *test);
 
-#define TEST(name)                                                   \
-	static void name(void);                                      \
+#define TEST(name)                                                     \
+	static void name(void);                                        \
 	__attribute__((constructor)) static void register_##name(void) \
-	{                                                            \
-		static struct test test = { #name, name, NULL };     \
-		test_register(&test);                                \
-	}                                                            \
+	{                                                              \
+		static struct test test = { #name, name, NULL };       \
+		test_register(&test);                                  \
+	}                                                              \
 	static void name(void)
 
 _Noreturn void test_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3, 4);
 _Noreturn void test_skip(const char *reason);
 
 #define CHECK(condition) ((condition) ? (void)0 : test_fail(__FILE__, __LINE__, "%s", #condition))
-#define EQUAL(actual, expected)                                                                   \
-	do {                                                                                      \
-		const long long actual_ = (long long)(actual);                                    \
-		const long long expected_ = (long long)(expected);                                \
-		if (actual_ != expected_)                                                         \
-			test_fail(__FILE__, __LINE__, "%s is %lld, not %lld", #actual, actual_, expected_); \
+#define EQUAL(actual, expected)                                                                 \
+	do {                                                                                    \
+		const long long actual_ = (long long)(actual);                                  \
+		const long long expected_ = (long long)(expected);                              \
+		if (actual_ != expected_)                                                       \
+			test_fail(__FILE__, __LINE__, "%s is %lld, not %lld", #actual, actual_, \
+				  expected_);                                                   \
 	} while (0)
 #define OK(call) EQUAL(call, 0)
 

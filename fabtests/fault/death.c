@@ -16,7 +16,8 @@ TEST(all_that_waits_for_a_killed_peer_fails_and_the_rest_goes_on)
 	if (team_start(&node, 3, PLAIN) == 1)
 		team_wait_to_die(NULL);
 	if (!node.rank) {
-		OK(fi_recv(node.ep, buf, 8, NULL, 1, NULL) || fi_send(node.ep, buf, MIB, NULL, 1, NULL));
+		OK(fi_recv(node.ep, buf, 8, NULL, 1, NULL) ||
+		   fi_send(node.ep, buf, MIB, NULL, 1, NULL));
 		OK(fi_read(node.ep, buf, 8, NULL, 1, 0, 1, NULL));
 		OK(fi_sendmsg(node.ep, &(struct fi_msg){ .addr = 1 }, FI_DELIVERY_COMPLETE));
 		team_kill(1);
@@ -154,7 +155,8 @@ static pid_t start_server(uint64_t tag)
 static void let_run(pid_t child, int times)
 {
 	while (times--)
-		CHECK(waitpid(child, NULL, WUNTRACED) == child && (!times || !kill(child, SIGCONT)));
+		CHECK(waitpid(child, NULL, WUNTRACED) == child &&
+		      (!times || !kill(child, SIGCONT)));
 }
 
 TEST(a_name_may_come_late_and_come_again)

@@ -15,7 +15,8 @@ struct wire_port *forger_map(const char *name)
 	OK(glob(test_path(WIRE_FILE_PREFIX "ep.*"), 0, NULL, &files));
 	for (size_t i = 0; i < files.gl_pathc && !found; i++) {
 		const int fd = open(files.gl_pathv[i], O_RDWR | O_CLOEXEC);
-		struct wire_port *port = mmap(NULL, WIRE_PORT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		struct wire_port *port =
+			mmap(NULL, WIRE_PORT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 		CHECK(port != MAP_FAILED && !close(fd));
 		if (!strcmp(port->owner.name, name))
@@ -35,8 +36,8 @@ void forger_open(struct forger *forger)
 	forger->victim.peer = node_insert(&forger->victim, forger->accomplice.name);
 	forger->accomplice.peer = node_insert(&forger->accomplice, forger->victim.name);
 	forger->arena = test_buffer(3 * REGION_SIZE);
-	OK(fi_mr_reg(forger->victim.domain, forger->arena + REGION_SIZE, REGION_SIZE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0,
-		     &forger->mr, NULL));
+	OK(fi_mr_reg(forger->victim.domain, forger->arena + REGION_SIZE, REGION_SIZE,
+		     FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &forger->mr, NULL));
 	forger->port = forger_map(forger->victim.name);
 	forger->identity = (struct wire_identity){ .source = 1, .name = "forger" };
 	forger->id = 1;
@@ -65,7 +66,9 @@ static uint64_t next_word(struct script *script)
 
 static void forge_record(struct lane_writer *writer, struct script *script)
 {
-	static const uint16_t lengths[] = { 0, 16, 24, 32, 40, 1000, sizeof(struct wire_offer), sizeof(struct wire_help) };
+	static const uint16_t lengths[] = {
+		0, 16, 24, 32, 40, 1000, sizeof(struct wire_offer), sizeof(struct wire_help)
+	};
 	struct wire_fields fields = { .kind = next_byte(script) };
 	struct wire_record *record;
 	uint64_t *body;
@@ -117,7 +120,8 @@ void forger_play(struct forger *forger, const uint8_t *bytes, size_t len)
 	OK(fi_cancel(&victim->ep->fid, forger));
 	drain(victim);
 
-	CHECK(test_all(forger->arena, REGION_SIZE, 0) && test_all(forger->arena + 2 * REGION_SIZE, REGION_SIZE, 0));
+	CHECK(test_all(forger->arena, REGION_SIZE, 0) &&
+	      test_all(forger->arena + 2 * REGION_SIZE, REGION_SIZE, 0));
 	node_send(&forger->accomplice, forger->accomplice.peer, 100, 1);
 	node_receive(victim, victim->peer, 100, 1);
 }

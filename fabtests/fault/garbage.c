@@ -36,7 +36,9 @@ TEST(nonsense_in_a_lane_harms_no_other)
 	for (size_t round = 0; round < test_rounds(1500); round++) {
 		/* Mostly small numbers, which get past the first checks. */
 		for (size_t i = 0; i < sizeof(script); i++)
-			script[i] = (uint8_t)(test_random(3) ? test_random(4) : test_random(test_random(2) ? 14 : 256));
+			script[i] =
+				(uint8_t)(test_random(3) ? test_random(4) :
+							   test_random(test_random(2) ? 14 : 256));
 		forger_play(&forger, script, sizeof(script));
 	}
 	forger_close(&forger);

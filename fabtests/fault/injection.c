@@ -17,47 +17,63 @@ static bool fails_now(const void *caller, int err)
 {
 	Dl_info where;
 
-	if (!countdown || !dladdr(caller, &where) || !strstr(where.dli_fname, "libshm-fi") || --countdown)
+	if (!countdown || !dladdr(caller, &where) || !strstr(where.dli_fname, "libshm-fi") ||
+	    --countdown)
 		return false;
 	errno = err;
 	return true;
 }
 
-#define INTERCEPT(type, name, failure, err, parameters, ...)                \
-	type name parameters                                                \
-	{                                                                   \
-		static __typeof__(name) *real;                              \
-                                                                            \
-		if (!real)                                                  \
-			real = dlsym(RTLD_NEXT, #name);                     \
-		return fails_now(__builtin_return_address(0), err) ? (failure) : real(__VA_ARGS__); \
+#define INTERCEPT(type, name, failure, err, parameters, ...)                            \
+	type name parameters                                                            \
+	{                                                                               \
+		static __typeof__(name) *real;                                          \
+                                                                                        \
+		if (!real)                                                              \
+			real = dlsym(RTLD_NEXT, #name);                                 \
+		return fails_now(__builtin_return_address(0), err) ? (failure) :        \
+								     real(__VA_ARGS__); \
 	}
 
 INTERCEPT(void *, malloc, NULL, ENOMEM, (size_t size), size)
 INTERCEPT(void *, calloc, NULL, ENOMEM, (size_t count, size_t size), count, size)
-INTERCEPT(void *, reallocarray, NULL, ENOMEM, (void *old, size_t count, size_t size), old, count, size)
+INTERCEPT(void *, reallocarray, NULL, ENOMEM, (void *old, size_t count, size_t size), old, count,
+	  size)
 INTERCEPT(void *, aligned_alloc, NULL, ENOMEM, (size_t unit, size_t size), unit, size)
 INTERCEPT(char *, strdup, NULL, ENOMEM, (const char *text), text)
-INTERCEPT(void *, mmap, MAP_FAILED, ENOMEM, (void *at, size_t len, int prot, int flags, int fd, off_t offset), at, len, prot, flags, fd, offset)
+INTERCEPT(void *, mmap, MAP_FAILED, ENOMEM,
+	  (void *at, size_t len, int prot, int flags, int fd, off_t offset), at, len, prot, flags,
+	  fd, offset)
 INTERCEPT(int, madvise, -1, ENOMEM, (void *at, size_t len, int advice), at, len, advice)
 INTERCEPT(int, ftruncate, -1, ENOSPC, (int fd, off_t len), fd, len)
 INTERCEPT(int, mknod, -1, ENOSPC, (const char *path, mode_t mode, dev_t dev), path, mode, dev)
 INTERCEPT(int, mkfifo, -1, ENOSPC, (const char *path, mode_t mode), path, mode)
-INTERCEPT(int, linkat, -1, ENOSPC, (int a, const char *from, int b, const char *to, int flags), a, from, b, to, flags)
-INTERCEPT(int, statx, -1, ENOMEM, (int fd, const char *path, int flags, unsigned int mask, struct statx *out), fd, path, flags, mask, out)
+INTERCEPT(int, linkat, -1, ENOSPC, (int a, const char *from, int b, const char *to, int flags), a,
+	  from, b, to, flags)
+INTERCEPT(int, statx, -1, ENOMEM,
+	  (int fd, const char *path, int flags, unsigned int mask, struct statx *out), fd, path,
+	  flags, mask, out)
 INTERCEPT(int, getentropy, -1, EIO, (void *buf, size_t len), buf, len)
-INTERCEPT(ssize_t, process_vm_readv, -1, ENOMEM, (pid_t pid, const struct iovec *a, unsigned long m, const struct iovec *b, unsigned long n, unsigned long flags), pid, a, m, b, n, flags)
-INTERCEPT(ssize_t, process_vm_writev, -1, ENOMEM, (pid_t pid, const struct iovec *a, unsigned long m, const struct iovec *b, unsigned long n, unsigned long flags), pid, a, m, b, n, flags)
+INTERCEPT(ssize_t, process_vm_readv, -1, ENOMEM,
+	  (pid_t pid, const struct iovec *a, unsigned long m, const struct iovec *b,
+	   unsigned long n, unsigned long flags),
+	  pid, a, m, b, n, flags)
+INTERCEPT(ssize_t, process_vm_writev, -1, ENOMEM,
+	  (pid_t pid, const struct iovec *a, unsigned long m, const struct iovec *b,
+	   unsigned long n, unsigned long flags),
+	  pid, a, m, b, n, flags)
 
 int open(const char *path, int flags, ...)
 {
 	va_list args;
 
 	va_start(args, flags);
-	const mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(args, mode_t) : 0;
+	const mode_t mode =
+		(flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(args, mode_t) : 0;
 
 	va_end(args);
-	return fails_now(__builtin_return_address(0), EMFILE) ? -1 : openat(AT_FDCWD, path, flags, mode);
+	return fails_now(__builtin_return_address(0), EMFILE) ? -1 :
+								openat(AT_FDCWD, path, flags, mode);
 }
 
 /* A call that meets the failure may say so, and must then work when it is repeated. */
@@ -68,10 +84,14 @@ static void open_carefully(struct node *n)
 	TWICE(fi_fabric(n->info->fabric_attr, &n->fabric, NULL));
 	TWICE(fi_domain(n->fabric, n->info, &n->domain, NULL));
 	TWICE(fi_av_open(n->domain, &(struct fi_av_attr){ 0 }, &n->av, NULL));
-	TWICE(fi_cq_open(n->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD }, &n->cq, NULL));
+	TWICE(fi_cq_open(
+		n->domain,
+		&(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD },
+		&n->cq, NULL));
 	TWICE(fi_cntr_open(n->domain, &(struct fi_cntr_attr){ 0 }, &n->cntr, NULL));
 	TWICE(fi_endpoint(n->domain, n->info, &n->ep, NULL));
-	OK(fi_ep_bind(n->ep, &n->av->fid, 0) || fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(n->ep, &n->av->fid, 0) ||
+	   fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV));
 	TWICE(fi_enable(n->ep));
 	OK(fi_getname(&n->ep->fid, n->name, &(size_t){ NAME_SIZE }));
 	TWICE(fi_av_insert(n->av, n->name, 1, &n->peer, 0, NULL) - 1);

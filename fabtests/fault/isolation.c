@@ -24,7 +24,8 @@ TEST(sixty_four_processes_fit_dockers_shm)
 		const fi_addr_t from = (fi_addr_t)((rank + 2 * ranks - step) % ranks);
 
 		OK(fi_recv(node.ep, in, size, NULL, from, NULL));
-		POST(&node, fi_send(node.ep, out, size, NULL, (fi_addr_t)((rank + step) % ranks), NULL));
+		POST(&node,
+		     fi_send(node.ep, out, size, NULL, (fi_addr_t)((rank + step) % ranks), NULL));
 		node_await(&node, 2);
 		CHECK(test_holds(in, size, from));
 	}
@@ -127,7 +128,8 @@ TEST(containers_with_equal_pids_talk)
 	for (int turn = 1; turn <= 3; turn++) {
 		team_meet(NULL);
 		for_each_size (size)
-			(rank == turn % 2 + 1 ? node_send : node_receive)(&node, node.peer, size, size);
+			(rank == turn % 2 + 1 ? node_send : node_receive)(&node, node.peer, size,
+									  size);
 	}
 	team_meet(&node);
 	node_close(&node);

@@ -42,7 +42,8 @@ TEST(ten_thousand_clients_leave_no_trace)
 
 		if (!child) {
 			node_open(&client, PLAIN);
-			OK(fi_inject(client.ep, client.name, NAME_SIZE, node_insert(&client, node.name)));
+			OK(fi_inject(client.ep, client.name, NAME_SIZE,
+				     node_insert(&client, node.name)));
 			node_receive(&client, 0, 8, 1);
 			if (i % 2)
 				raise(SIGKILL);
@@ -84,7 +85,8 @@ TEST(a_thousand_endpoints_fit_their_budget)
 			OK(fi_tinject(nodes[from].ep, &from, sizeof(from), to, from));
 			size_t heard = 0;
 
-			OK(fi_trecv(nodes[to].ep, &heard, sizeof(heard), NULL, from, from, 0, NULL));
+			OK(fi_trecv(nodes[to].ep, &heard, sizeof(heard), NULL, from, from, 0,
+				    NULL));
 			node_await(&nodes[0], 1);
 			EQUAL(heard, from);
 		}
@@ -168,8 +170,10 @@ TEST(ten_thousand_cycles_with_work_pending_leak_nothing)
 	struct node node;
 
 	for (size_t i = 0; i < (TEST_SANITIZED ? 500 : 10000); i++) {
-		node_open_alone(&node, SETUP(.threading = FI_THREAD_SAFE, .wait = i % 16 ? FI_WAIT_NONE : FI_WAIT_FD));
-		OK(fi_send(node.ep, buf, MIB, NULL, node.peer, NULL) || fi_inject(node.ep, buf, 8, node.peer));
+		node_open_alone(&node, SETUP(.threading = FI_THREAD_SAFE,
+					     .wait = i % 16 ? FI_WAIT_NONE : FI_WAIT_FD));
+		OK(fi_send(node.ep, buf, MIB, NULL, node.peer, NULL) ||
+		   fi_inject(node.ep, buf, 8, node.peer));
 		OK(fi_trecv(node.ep, buf, 8, NULL, node.peer, 1, 0, NULL));
 		if (i % 2)
 			fi_cq_read(node.cq, NULL, 0);

@@ -26,10 +26,12 @@ static struct event expect(struct fid_eq *eq, uint32_t expected, int timeout_ms)
 static void open_side(struct node *node, struct fid_eq *eq, struct fi_info *info)
 {
 	OK(fi_endpoint(node->domain, info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &eq->fid, 0) || fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(node->ep, &eq->fid, 0) ||
+	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
 }
 
-static void expect_refusal(struct node *node, struct fid_eq *eq, const char *name, const char *reason)
+static void expect_refusal(struct node *node, struct fid_eq *eq, const char *name,
+			   const char *reason)
 {
 	struct fi_eq_err_entry error = { 0 };
 
@@ -79,7 +81,8 @@ static void converse(bool client_is_killed)
 	node_prepare(&node, CONNECTED);
 	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD }, &eq, NULL));
 	if (!rank)
-		OK(fi_passive_ep(node.fabric, node.info, &pep, NULL) || fi_setname(&pep->fid, unconst(SERVICE), sizeof(SERVICE)) ||
+		OK(fi_passive_ep(node.fabric, node.info, &pep, NULL) ||
+		   fi_setname(&pep->fid, unconst(SERVICE), sizeof(SERVICE)) ||
 		   fi_pep_bind(pep, &eq->fid, 0) || fi_listen(pep));
 	team_meet(NULL);
 	if (rank)
@@ -115,13 +118,17 @@ TEST(a_connection_shuts_down_when_its_peer_dies)
 }
 
 /* A context as a node of its own. */
-static struct node open_context(const struct node *node, struct fid_ep *sep, int index, bool transmits)
+static struct node open_context(const struct node *node, struct fid_ep *sep, int index,
+				bool transmits)
 {
 	struct node context = *node;
 
-	OK(transmits ? fi_tx_context(sep, index, NULL, &context.ep, NULL) : fi_rx_context(sep, index, NULL, &context.ep, NULL));
-	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED }, &context.cq, NULL));
-	OK(fi_ep_bind(context.ep, &context.cq->fid, transmits ? FI_TRANSMIT : FI_RECV) || fi_enable(context.ep));
+	OK(transmits ? fi_tx_context(sep, index, NULL, &context.ep, NULL) :
+		       fi_rx_context(sep, index, NULL, &context.ep, NULL));
+	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED },
+		      &context.cq, NULL));
+	OK(fi_ep_bind(context.ep, &context.cq->fid, transmits ? FI_TRANSMIT : FI_RECV) ||
+	   fi_enable(context.ep));
 	return context;
 }
 
@@ -134,14 +141,17 @@ TEST(scalable_endpoints_deliver_to_the_named_context)
 
 	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
 	node.info->ep_attr->tx_ctx_cnt = node.info->ep_attr->rx_ctx_cnt = 3;
-	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) || fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
+	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) ||
+	   fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
 	OK(fi_enable(node.ep) || fi_getname(&node.ep->fid, names[rank], &(size_t){ NAME_SIZE }));
 	team_meet(NULL);
 	node.peer = node_insert(&node, names[!rank]);
 	for (int i = 0; i < 3; i++) {
 		contexts[i] = open_context(&node, node.ep, rank ? i : 2 - i, rank);
 		for_each_size (size)
-			(rank ? node_send : node_receive)(&contexts[i], rank ? fi_rx_addr(node.peer, 2 - i, 2) : node.peer, size, (uint64_t)i);
+			(rank ? node_send : node_receive)(
+				&contexts[i], rank ? fi_rx_addr(node.peer, 2 - i, 2) : node.peer,
+				size, (uint64_t)i);
 	}
 	team_meet(NULL);
 	if (rank)
@@ -163,16 +173,19 @@ TEST(a_receive_context_without_a_cq_is_driven_by_its_twin)
 	struct node node;
 
 	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
-	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) || fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
+	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) ||
+	   fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
 	const struct node tx = open_context(&node, node.ep, 0, true);
 
 	OK(fi_rx_context(node.ep, 0, NULL, &rx, NULL) || fi_enable(rx));
 	OK(fi_getname(&node.ep->fid, node.name, &(size_t){ NAME_SIZE }));
 	OK(fi_mr_reg(node.domain, words, 8, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
-	OK(fi_fetch_atomic(tx.ep, &words[1], 1, NULL, &words[1], NULL, node_insert(&node, node.name), 0, 1, FI_UINT64, FI_SUM, NULL));
+	OK(fi_fetch_atomic(tx.ep, &words[1], 1, NULL, &words[1], NULL,
+			   node_insert(&node, node.name), 0, 1, FI_UINT64, FI_SUM, NULL));
 	node_await(&tx, 1);
 	CHECK(words[0] == 3 && words[1] == 1);
-	OK(fi_close(&mr->fid) || fi_close(&tx.ep->fid) || fi_close(&tx.cq->fid) || fi_close(&rx->fid));
+	OK(fi_close(&mr->fid) || fi_close(&tx.ep->fid) || fi_close(&tx.cq->fid) ||
+	   fi_close(&rx->fid));
 	node_close(&node);
 }
 
@@ -186,10 +199,12 @@ TEST(shared_contexts_serve_several_endpoints)
 
 	node_open(&node, SETUP(.threading = FI_THREAD_SAFE));
 	shared = node;
-	OK(fi_srx_context(node.domain, node.info->rx_attr, &shared.ep, NULL) || fi_stx_context(node.domain, NULL, &stx, NULL));
+	OK(fi_srx_context(node.domain, node.info->rx_attr, &shared.ep, NULL) ||
+	   fi_stx_context(node.domain, NULL, &stx, NULL));
 	for (size_t i = 0; i < 2; i++) {
-		OK(fi_endpoint(node.domain, node.info, &eps[i], NULL) || fi_ep_bind(eps[i], &shared.ep->fid, 0) ||
-		   fi_ep_bind(eps[i], &stx->fid, 0) || fi_ep_bind(eps[i], &node.av->fid, 0) ||
+		OK(fi_endpoint(node.domain, node.info, &eps[i], NULL) ||
+		   fi_ep_bind(eps[i], &shared.ep->fid, 0) || fi_ep_bind(eps[i], &stx->fid, 0) ||
+		   fi_ep_bind(eps[i], &node.av->fid, 0) ||
 		   fi_ep_bind(eps[i], &node.cq->fid, FI_TRANSMIT | FI_RECV) || fi_enable(eps[i]) ||
 		   fi_getname(&eps[i]->fid, name, &(size_t){ NAME_SIZE }));
 		node_send(&node, node_insert(&node, name), 5000, i);
@@ -209,8 +224,13 @@ TEST(triggers_fire_in_the_order_of_their_thresholds)
 
 	node_open_alone(&node, SETUP(.caps = FI_TRIGGER, .counted = FI_SEND));
 	for (size_t i = 3; i--;) {
-		contexts[i] = (struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, { { node.cntr, i == 2 ? 99 : 5 + i } } };
-		OK(fi_tsendmsg(node.ep, &(struct fi_msg_tagged){ .addr = node.peer, .tag = i, .context = &contexts[i] }, FI_TRIGGER));
+		contexts[i] =
+			(struct fi_triggered_context){ FI_TRIGGER_THRESHOLD,
+						       { { node.cntr, i == 2 ? 99 : 5 + i } } };
+		OK(fi_tsendmsg(node.ep,
+			       &(struct fi_msg_tagged){
+				       .addr = node.peer, .tag = i, .context = &contexts[i] },
+			       FI_TRIGGER));
 	}
 	OK(fi_cntr_add(node.cntr, 4));
 	node_expect_nothing(&node);
@@ -233,7 +253,8 @@ TEST(a_named_av_is_shared)
 		if (turn == rank)
 			EQUAL(node_insert(&node, node.name), 0);
 		team_meet(NULL);
-		(turn == rank ? node_receive : node_send)(&node, turn == rank ? FI_ADDR_UNSPEC : 0, 100, 1);
+		(turn == rank ? node_receive : node_send)(&node, turn == rank ? FI_ADDR_UNSPEC : 0,
+							  100, 1);
 		team_meet(NULL);
 		if (turn == rank)
 			OK(fi_av_remove(node.av, &(fi_addr_t){ 0 }, 1, 0));

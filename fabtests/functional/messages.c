@@ -18,7 +18,8 @@ static size_t split(struct iovec *iov, char *buf, size_t len)
 
 enum variant { BASIC, VECTOR, DESCRIBED, WITH_DATA, INJECT, INJECT_DATA, VARIANTS };
 
-static ssize_t send_by(const struct node *n, enum variant variant, bool tagged, char *buf, size_t len)
+static ssize_t send_by(const struct node *n, enum variant variant, bool tagged, char *buf,
+		       size_t len)
 {
 	struct iovec iov[4];
 	const size_t count = split(iov, buf, len);
@@ -26,24 +27,35 @@ static ssize_t send_by(const struct node *n, enum variant variant, bool tagged, 
 
 	switch (variant) {
 	case BASIC:
-		return tagged ? fi_tsend(n->ep, buf, len, NULL, 1, 5, buf) : fi_send(n->ep, buf, len, NULL, 1, buf);
+		return tagged ? fi_tsend(n->ep, buf, len, NULL, 1, 5, buf) :
+				fi_send(n->ep, buf, len, NULL, 1, buf);
 	case VECTOR:
-		return tagged ? fi_tsendv(n->ep, iov, NULL, count, 1, 5, buf) : fi_sendv(n->ep, iov, NULL, count, 1, buf);
+		return tagged ? fi_tsendv(n->ep, iov, NULL, count, 1, 5, buf) :
+				fi_sendv(n->ep, iov, NULL, count, 1, buf);
 	case DESCRIBED:
-		return tagged ? fi_tsendmsg(n->ep, &(struct fi_msg_tagged){ iov, NULL, count, 1, 5, 0, buf, ~len }, flags) :
-				fi_sendmsg(n->ep, &(struct fi_msg){ iov, NULL, count, 1, buf, ~len }, flags);
+		return tagged ?
+			       fi_tsendmsg(n->ep,
+					   &(struct fi_msg_tagged){ iov, NULL, count, 1, 5, 0, buf,
+								    ~len },
+					   flags) :
+			       fi_sendmsg(n->ep, &(struct fi_msg){ iov, NULL, count, 1, buf, ~len },
+					  flags);
 	case WITH_DATA:
-		return tagged ? fi_tsenddata(n->ep, buf, len, NULL, ~len, 1, 5, buf) : fi_senddata(n->ep, buf, len, NULL, ~len, 1, buf);
+		return tagged ? fi_tsenddata(n->ep, buf, len, NULL, ~len, 1, 5, buf) :
+				fi_senddata(n->ep, buf, len, NULL, ~len, 1, buf);
 	case INJECT:
 		return tagged ? fi_tinject(n->ep, buf, len, 1, 5) : fi_inject(n->ep, buf, len, 1);
 	default:
-		return tagged ? fi_tinjectdata(n->ep, buf, len, ~len, 1, 5) : fi_injectdata(n->ep, buf, len, ~len, 1);
+		return tagged ? fi_tinjectdata(n->ep, buf, len, ~len, 1, 5) :
+				fi_injectdata(n->ep, buf, len, ~len, 1);
 	}
 }
 
-static void exchange(const struct node *node, enum variant variant, bool tagged, char *buf, size_t size, size_t room)
+static void exchange(const struct node *node, enum variant variant, bool tagged, char *buf,
+		     size_t size, size_t room)
 {
-	const bool has_data = variant == DESCRIBED || variant == WITH_DATA || variant == INJECT_DATA;
+	const bool has_data =
+		variant == DESCRIBED || variant == WITH_DATA || variant == INJECT_DATA;
 	const bool late = test_random(2);
 	const size_t len = min_u64(size, room);
 	struct iovec iov[4];
@@ -71,7 +83,8 @@ static void exchange(const struct node *node, enum variant variant, bool tagged,
 	const struct fi_cq_err_entry entry = cq_next(node->cq);
 
 	EQUAL(entry.err, room < size ? FI_ETRUNC : 0);
-	EQUAL(entry.flags, FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (has_data ? FI_REMOTE_CQ_DATA : 0));
+	EQUAL(entry.flags,
+	      FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (has_data ? FI_REMOTE_CQ_DATA : 0));
 	CHECK(entry.op_context == buf && entry.len == len && entry.olen == size - len);
 	CHECK((!has_data || entry.data == ~size) && (!tagged || entry.tag == 5));
 	CHECK(test_holds(buf, len, variant) && test_all(buf + len, size + 64 - len, GUARD));
@@ -83,7 +96,8 @@ static void exchange_all(const struct node *node)
 
 	for_each_size (size)
 		for (int i = 0; i < 2 * (size > 4096 ? INJECT : VARIANTS); i++)
-			exchange(node, (enum variant)(i / 2), i % 2, buf, size, test_random(3) ? size + 9 : size / 2);
+			exchange(node, (enum variant)(i / 2), i % 2, buf, size,
+				 test_random(3) ? size + 9 : size / 2);
 }
 
 TEST(every_variant_at_every_size_early_late_and_truncated)
@@ -144,7 +158,9 @@ TEST(a_message_over_four_gibibytes)
 
 TEST(completion_levels_wait_for_what_they_name)
 {
-	const struct fi_msg_tagged msg = { &(struct iovec){ unconst("x"), 1 }, NULL, 1, 1, 1, 0, NULL, 0 };
+	const struct fi_msg_tagged msg = {
+		&(struct iovec){ unconst("x"), 1 }, NULL, 1, 1, 1, 0, NULL, 0
+	};
 	struct node node;
 	char byte;
 
@@ -187,7 +203,8 @@ TEST(unmatched_large_messages_block_nothing)
 			node_receive(&node, 0, 300000, 1);
 	} else {
 		for (int i = 0; i < 31; i++)
-			POST(&node, fi_tsend(node.ep, buf, i < 30 ? 300000 : 0, NULL, 1, i < 30 ? 1 : 2, NULL));
+			POST(&node, fi_tsend(node.ep, buf, i < 30 ? 300000 : 0, NULL, 1,
+					     i < 30 ? 1 : 2, NULL));
 		node_await(&node, 31);
 	}
 	team_end(&node);
@@ -234,7 +251,8 @@ TEST(a_lane_gives_its_extent_back)
 		node_receive(&node, 0, 65536, 1);
 	else
 		node_send(&node, 1, 65536, 1);
-	for (const uint64_t end = os_deadline(5000); test_allocated(test_dir) > 64 * KIB; node_progress(&node, 20))
+	for (const uint64_t end = os_deadline(5000); test_allocated(test_dir) > 64 * KIB;
+	     node_progress(&node, 20))
 		CHECK(os_now() < end);
 	team_end(&node);
 }

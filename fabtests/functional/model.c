@@ -85,7 +85,8 @@ static void settle(void)
 		CHECK(i < match_count && entry.op_context == matches[i].receive);
 		EQUAL(entry.len, matches[i].len);
 		EQUAL(entry.err, entry.len < messages[entry.data].size ? FI_ETRUNC : 0);
-		CHECK(test_holds(matches[i].receive->buf + matches[i].offset, entry.len, entry.data));
+		CHECK(test_holds(matches[i].receive->buf + matches[i].offset, entry.len,
+				 entry.data));
 		releases -= !!(entry.flags & FI_MULTI_RECV);
 		matches[i] = matches[--match_count];
 	}
@@ -126,7 +127,8 @@ static struct receive *random_receive(bool tagged)
 {
 	struct receive *r = &receives[receive_count++];
 
-	*r = (struct receive){ true, tagged, !tagged && !test_random(4), .room = test_random(4) ? BUFFER_SIZE : random_size() };
+	*r = (struct receive){ true, tagged, !tagged && !test_random(4),
+			       .room = test_random(4) ? BUFFER_SIZE : random_size() };
 	r->from = test_random(3) ? test_random(SENDERS) : FI_ADDR_UNSPEC;
 	r->tag = tagged ? test_random(32) : 0;
 	r->ignore = tagged && !test_random(4) ? test_random(32) : 0;
@@ -140,8 +142,11 @@ static ssize_t post(struct receive *r, uint64_t flags)
 	const struct iovec iov = { r->buf, r->room };
 
 	if (!r->tagged)
-		return fi_recvmsg(receiver.ep, &(struct fi_msg){ &iov, NULL, 1, r->from, r, 0 }, r->multi ? FI_MULTI_RECV : 0);
-	return fi_trecvmsg(receiver.ep, &(struct fi_msg_tagged){ &iov, NULL, 1, r->from, r->tag, r->ignore, r, 0 }, flags);
+		return fi_recvmsg(receiver.ep, &(struct fi_msg){ &iov, NULL, 1, r->from, r, 0 },
+				  r->multi ? FI_MULTI_RECV : 0);
+	return fi_trecvmsg(
+		receiver.ep,
+		&(struct fi_msg_tagged){ &iov, NULL, 1, r->from, r->tag, r->ignore, r, 0 }, flags);
 }
 
 static void receive_one(void)
@@ -197,7 +202,8 @@ static void cancel_one(void)
 TEST(matching_and_order_follow_the_model)
 {
 	node_open(&receiver, PLAIN);
-	OK(fi_setopt(&receiver.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &(size_t){ MIN_MULTI_RECV }, sizeof(size_t)));
+	OK(fi_setopt(&receiver.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
+		     &(size_t){ MIN_MULTI_RECV }, sizeof(size_t)));
 	for (int i = 0; i < SENDERS; i++) {
 		node_open(&senders[i], PLAIN);
 		node_insert(&senders[i], receiver.name);

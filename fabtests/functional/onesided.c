@@ -20,14 +20,20 @@ struct region {
 	} * far;
 };
 
-static void start(struct node *node, int ranks, const struct setup *setup, struct region *region, bool shared)
+static void start(struct node *node, int ranks, const struct setup *setup, struct region *region,
+		  bool shared)
 {
 	*region = (struct region){ .far = test_shared(sizeof(*region->far)) };
 	if (team_start(node, ranks, setup) == 1) {
 		if (shared)
-			OK(fi_shm_seg_open(&(struct fi_shm_seg_attr){ test_path("window"), .size = REGION_SIZE + 64 }, &region->seg));
-		region->mem = (char *)(shared ? fi_shm_seg_addr(region->seg) : test_buffer(REGION_SIZE + 64)) + 64;
-		OK(fi_mr_reg(node->domain, region->mem, REGION_SIZE, BOTH, 0, 77, 0, &region->mr, NULL));
+			OK(fi_shm_seg_open(&(struct fi_shm_seg_attr){ test_path("window"),
+								      .size = REGION_SIZE + 64 },
+					   &region->seg));
+		region->mem = (char *)(shared ? fi_shm_seg_addr(region->seg) :
+						test_buffer(REGION_SIZE + 64)) +
+			      64;
+		OK(fi_mr_reg(node->domain, region->mem, REGION_SIZE, BOTH, 0, 77, 0, &region->mr,
+			     NULL));
 		region->far->key = fi_mr_key(region->mr);
 		region->far->base = setup->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->mem : 0;
 	}
@@ -53,13 +59,19 @@ static void write_and_read(const struct node *node, const struct region *region)
 	for_each_size (size) {
 		const uint64_t base = region->far->base + 3;
 		const uint64_t key = region->far->key;
-		const struct fi_rma_iov far[] = { { base + size - size / 2, size / 2, key }, { base, size - size / 2, key } };
-		const struct iovec from[] = { { out, size / 3 }, { out + size / 3, size - size / 3 } };
-		const struct iovec to[] = { { in, size - size / 4 }, { in + size - size / 4, size / 4 } };
+		const struct fi_rma_iov far[] = { { base + size - size / 2, size / 2, key },
+						  { base, size - size / 2, key } };
+		const struct iovec from[] = { { out, size / 3 },
+					      { out + size / 3, size - size / 3 } };
+		const struct iovec to[] = { { in, size - size / 4 },
+					    { in + size - size / 4, size / 4 } };
 
 		test_fill(out, size, size);
-		POST(node, fi_writemsg(node->ep, &(struct fi_msg_rma){ from, NULL, 2, 1, far, 2, NULL, 0 }, 0));
-		POST(node, fi_readmsg(node->ep, &(struct fi_msg_rma){ to, NULL, 2, 1, far, 2, NULL, 0 }, 0));
+		POST(node,
+		     fi_writemsg(node->ep,
+				 &(struct fi_msg_rma){ from, NULL, 2, 1, far, 2, NULL, 0 }, 0));
+		POST(node, fi_readmsg(node->ep,
+				      &(struct fi_msg_rma){ to, NULL, 2, 1, far, 2, NULL, 0 }, 0));
 		POST(node, fi_inject_write(node->ep, "later", 5, 1, base, key));
 		node_await(node, 2);
 		CHECK(test_holds(in, size, size));
@@ -75,11 +87,14 @@ static void run_rma(int mr_mode, bool shared)
 	struct region region;
 	struct node node;
 
-	start(&node, 2, SETUP(.mr_mode = mr_mode, .order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW), &region, shared);
+	start(&node, 2,
+	      SETUP(.mr_mode = mr_mode, .order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW),
+	      &region, shared);
 	if (!node.rank)
 		write_and_read(&node, &region);
 	team_meet(&node);
-	CHECK(!node.rank || (test_holds(region.mem + 3, LARGEST_SIZE, LARGEST_SIZE) && test_all(region.mem, 3, 0)));
+	CHECK(!node.rank || (test_holds(region.mem + 3, LARGEST_SIZE, LARGEST_SIZE) &&
+			     test_all(region.mem, 3, 0)));
 	finish(&node, &region);
 }
 
@@ -117,7 +132,8 @@ TEST(a_window_needs_neither_the_kernel_nor_the_target)
 		node_receive(&node, 1, MIB, 9);
 		write_and_read(&node, &region);
 		OK(fi_inject_write(node.ep, &one, 8, 1, 0, 77));
-		OK(fi_fetch_atomic(node.ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64, FI_SUM, NULL));
+		OK(fi_fetch_atomic(node.ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64, FI_SUM,
+				   NULL));
 		node_await(&node, 1);
 		EQUAL(old, 1);
 	}
@@ -215,7 +231,8 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 	struct node node;
 	char *buf = test_buffer(MIB);
 
-	start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE), &region, false);
+	start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE), &region,
+	      false);
 	if (node.rank)
 		OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &of_region, NULL) ||
 		   fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
@@ -225,10 +242,12 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 		for (uint64_t data = 1; data <= 2; data++) {
 			const struct fi_cq_err_entry entry = cq_next(node.cq);
 
-			CHECK(entry.data == data && entry.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA));
+			CHECK(entry.data == data &&
+			      entry.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA));
 		}
 		node_receive(&node, 0, 0, 0);
-		CHECK(fi_cntr_read(node.cntr) == 3 && fi_cntr_read(of_region) == 2 && test_holds(region.mem, MIB, 1));
+		CHECK(fi_cntr_read(node.cntr) == 3 && fi_cntr_read(of_region) == 2 &&
+		      test_holds(region.mem, MIB, 1));
 		OK(fi_close(&region.mr->fid) || fi_close(&of_region->fid));
 		region.mr = NULL;
 	} else {
@@ -236,7 +255,8 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 		OK(fi_inject_writedata(node.ep, buf, 8, 1, 1, 2 * MIB, 77));
 		OK(fi_writedata(node.ep, buf, MIB, NULL, 2, 1, 0, 77, NULL));
 		OK(fi_read(node.ep, &(uint64_t){ 0 }, 8, NULL, 1, 0, 77, NULL));
-		OK(fi_tsendmsg(node.ep, &(struct fi_msg_tagged){ .addr = 1, .context = buf }, FI_FENCE));
+		OK(fi_tsendmsg(node.ep, &(struct fi_msg_tagged){ .addr = 1, .context = buf },
+			       FI_FENCE));
 		node_await(&node, 2);
 		CHECK(cq_next(node.cq).op_context == buf);
 		EQUAL(fi_cntr_read(node.cntr), 2);
@@ -246,40 +266,47 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 
 /* With 6 at the target, 3 as the operand and 5 as the comparand. */
 static const int outcomes[] = {
-	[FI_MIN] = 3,	   [FI_MAX] = 6,      [FI_SUM] = 9,	    [FI_PROD] = 18,	   [FI_LOR] = 1,
-	[FI_LAND] = 1,	   [FI_BOR] = 7,      [FI_BAND] = 2,	    [FI_LXOR] = 0,	   [FI_BXOR] = 5,
-	[FI_ATOMIC_READ] = 6, [FI_ATOMIC_WRITE] = 3, [FI_CSWAP] = 6, [FI_CSWAP_NE] = 3, [FI_CSWAP_LE] = 3,
-	[FI_CSWAP_LT] = 3, [FI_CSWAP_GE] = 6, [FI_CSWAP_GT] = 6,    [FI_MSWAP] = 3,
+	[FI_MIN] = 3,	   [FI_MAX] = 6,      [FI_SUM] = 9,	    [FI_PROD] = 18,
+	[FI_LOR] = 1,	   [FI_LAND] = 1,     [FI_BOR] = 7,	    [FI_BAND] = 2,
+	[FI_LXOR] = 0,	   [FI_BXOR] = 5,     [FI_ATOMIC_READ] = 6, [FI_ATOMIC_WRITE] = 3,
+	[FI_CSWAP] = 6,	   [FI_CSWAP_NE] = 3, [FI_CSWAP_LE] = 3,    [FI_CSWAP_LT] = 3,
+	[FI_CSWAP_GE] = 6, [FI_CSWAP_GT] = 6, [FI_MSWAP] = 3,
 };
 
-static bool apply(const struct node *node, enum fi_datatype type, enum fi_op op, size_t offset, void *values, size_t size)
+static bool apply(const struct node *node, enum fi_datatype type, enum fi_op op, size_t offset,
+		  void *values, size_t size)
 {
 	char *at = values;
 	const bool compares = op >= FI_CSWAP;
 	size_t count;
 
-	if ((compares ? fi_compare_atomicvalid : fi_fetch_atomicvalid)(node->ep, type, op, &count)) {
+	if ((compares ? fi_compare_atomicvalid : fi_fetch_atomicvalid)(node->ep, type, op,
+								       &count)) {
 		EQUAL(fi_atomic(node->ep, at, 1, NULL, 1, 0, 77, type, op, NULL), -FI_EOPNOTSUPP);
 		return false;
 	}
 	EQUAL(count, (compares ? 2048 : 4096) / size);
 	OK(fi_inject_atomic(node->ep, at, 1, 1, offset, 77, type, FI_ATOMIC_WRITE));
 	if (compares)
-		OK(fi_compare_atomic(node->ep, at + size, 1, NULL, at + 2 * size, NULL, at + 3 * size, NULL, 1, offset, 77, type, op, NULL));
+		OK(fi_compare_atomic(node->ep, at + size, 1, NULL, at + 2 * size, NULL,
+				     at + 3 * size, NULL, 1, offset, 77, type, op, NULL));
 	else
-		OK(fi_fetch_atomic(node->ep, at + size, 1, NULL, at + 3 * size, NULL, 1, offset, 77, type, op, NULL));
-	OK(fi_fetch_atomic(node->ep, NULL, 1, NULL, at + 4 * size, NULL, 1, offset, 77, type, FI_ATOMIC_READ, NULL));
+		OK(fi_fetch_atomic(node->ep, at + size, 1, NULL, at + 3 * size, NULL, 1, offset, 77,
+				   type, op, NULL));
+	OK(fi_fetch_atomic(node->ep, NULL, 1, NULL, at + 4 * size, NULL, 1, offset, 77, type,
+			   FI_ATOMIC_READ, NULL));
 	node_await(node, 2);
 	return true;
 }
 
-#define TRY(datatype, type, valid_ops)                                                       \
-	for (size_t op = 0, valid = 0; op < ARRAY_SIZE(outcomes); op++) {                    \
-		type values[5] = { 6, 3, 5 };                                                \
-                                                                                             \
-		if (apply(node, datatype, (enum fi_op)op, offset, values, sizeof(type)) && ++valid) \
-			CHECK(values[3] == 6 && values[4] == (type)outcomes[op]);            \
-		CHECK(op != FI_MSWAP || valid == (valid_ops));                               \
+#define TRY(datatype, type, valid_ops)                                                     \
+	for (size_t op = 0, valid = 0; op < ARRAY_SIZE(outcomes); op++) {                  \
+		type values[5] = { 6, 3, 5 };                                              \
+                                                                                           \
+		if (apply(node, datatype, (enum fi_op)op, offset, values, sizeof(type)) && \
+		    ++valid)                                                               \
+			CHECK(values[3] == 6 && values[4] == (type)outcomes[op]);          \
+		CHECK(op != FI_MSWAP || valid == (valid_ops));                             \
 	}
 
 static void try_all(const struct node *node, size_t offset)
@@ -305,13 +332,16 @@ static void try_all(const struct node *node, size_t offset)
 /* libfabric 2's small floats and FI_DIFF, by number: 6 - 3 in each format. */
 static void try_small_floats(const struct node *node)
 {
-	static const uint16_t six_and_three[][2] = { { 0x4600, 0x4200 }, { 0x40c0, 0x4040 }, { 0x4c, 0x44 }, { 0x46, 0x42 } };
+	static const uint16_t six_and_three[][2] = {
+		{ 0x4600, 0x4200 }, { 0x40c0, 0x4040 }, { 0x4c, 0x44 }, { 0x46, 0x42 }
+	};
 
 	for (unsigned int i = 0; i < ARRAY_SIZE(six_and_three); i++) {
 		uint16_t result = 0;
 
 		OK(fi_inject_write(node->ep, &six_and_three[i][0], 2, 1, 0, 77));
-		OK(fi_inject_atomic(node->ep, &six_and_three[i][1], 1, 1, 0, 77, (enum fi_datatype)(16 + i), (enum fi_op)19));
+		OK(fi_inject_atomic(node->ep, &six_and_three[i][1], 1, 1, 0, 77,
+				    (enum fi_datatype)(16 + i), (enum fi_op)19));
 		OK(fi_read(node->ep, &result, 2, NULL, 1, 0, 77, NULL));
 		node_await(node, 1);
 		EQUAL(result, six_and_three[i][1]);
@@ -332,7 +362,8 @@ TEST(every_atomic_aligned_and_not)
 	finish(&node, &region);
 }
 
-/* Rank 0 uses the window, rank 2 an alias that only the target can serve, and rank 1 its processor. */
+/* Rank 0 uses the window, rank 2 an alias that only the target can serve, and rank 1 its processor.
+ */
 TEST(atomics_stay_atomic_when_paths_mix)
 {
 	const uint64_t one = 1;
@@ -342,13 +373,16 @@ TEST(atomics_stay_atomic_when_paths_mix)
 
 	start(&node, 3, PLAIN, &region, true);
 	if (node.rank == 1)
-		OK(fi_mr_regv(node.domain, (struct iovec[]){ { region.mem, 8 }, { region.mem + 8, 8 } }, 2, BOTH, 0, 79, 0, &alias, NULL));
+		OK(fi_mr_regv(node.domain,
+			      (struct iovec[]){ { region.mem, 8 }, { region.mem + 8, 8 } }, 2, BOTH,
+			      0, 79, 0, &alias, NULL));
 	team_meet(&node);
 	for (int i = 0; i < 20000; i++) {
 		if (node.rank == 1)
 			atomic_fetch_add((_Atomic uint64_t *)(void *)region.mem, 1);
 		else
-			POST(&node, fi_atomic(node.ep, &one, 1, NULL, 1, 0, 77 + (uint64_t)node.rank, FI_UINT64, FI_SUM, NULL));
+			POST(&node, fi_atomic(node.ep, &one, 1, NULL, 1, 0,
+					      77 + (uint64_t)node.rank, FI_UINT64, FI_SUM, NULL));
 		fi_cq_read(node.cq, NULL, 0);
 	}
 	node_await(&node, node.rank == 1 ? 0 : 20000);

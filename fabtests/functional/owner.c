@@ -14,8 +14,8 @@ static struct {
 	fi_addr_t source;
 } owner;
 
-static ssize_t write_cq(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len, void *buf, uint64_t data,
-			uint64_t tag, fi_addr_t source)
+static ssize_t write_cq(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len,
+			void *buf, uint64_t data, uint64_t tag, fi_addr_t source)
 {
 	CHECK(context == &owner && (flags & FI_RECV));
 	owner.completions++;
@@ -62,18 +62,25 @@ static void open_under_owner(struct node *node, struct abi_peer_srx *srx, struct
 
 	node_prepare(node, SETUP(.caps = FI_PEER | FI_AV_USER_ID));
 	OK(fi_close(&node->cq->fid) || fi_close(&node->cntr->fid));
-	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .flags = FI_PEER }, &node->cq, &(struct abi_peer_context){ 16, &cq }));
-	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .flags = FI_PEER }, &node->cntr, &(struct abi_peer_context){ 16, &cntr }));
-	OK(fi_srx_context(node->domain, &(struct fi_rx_attr){ .op_flags = FI_PEER }, context, &(struct abi_peer_context){ 16, srx }));
+	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .flags = FI_PEER }, &node->cq,
+		      &(struct abi_peer_context){ 16, &cq }));
+	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .flags = FI_PEER }, &node->cntr,
+			&(struct abi_peer_context){ 16, &cntr }));
+	OK(fi_srx_context(node->domain, &(struct fi_rx_attr){ .op_flags = FI_PEER }, context,
+			  &(struct abi_peer_context){ 16, srx }));
 	OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &node->av->fid, 0) || fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV) ||
-	   fi_ep_bind(node->ep, &node->cntr->fid, FI_RECV) || fi_ep_bind(node->ep, &(*context)->fid, 0));
+	OK(fi_ep_bind(node->ep, &node->av->fid, 0) ||
+	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV) ||
+	   fi_ep_bind(node->ep, &node->cntr->fid, FI_RECV) ||
+	   fi_ep_bind(node->ep, &(*context)->fid, 0));
 	OK(fi_enable(node->ep) || fi_getname(&node->ep->fid, node->name, &(size_t){ NAME_SIZE }));
 }
 
 TEST(an_owner_matches_and_counts_for_us)
 {
-	static const struct abi_srx_owner_ops ops = { sizeof(ops), { get, get }, { queue, queue }, each_stranger, free_entry };
+	static const struct abi_srx_owner_ops ops = {
+		sizeof(ops), { get, get }, { queue, queue }, each_stranger, free_entry
+	};
 	struct abi_peer_srx srx = { .owner_ops = &ops };
 	struct iovec iov = { test_buffer(100000), 100000 };
 	struct fid_ep *context;
@@ -99,7 +106,8 @@ TEST(an_owner_matches_and_counts_for_us)
 	owner.posted = true;
 	node_send(&sender, 0, 10, 2);
 	node_progress(&node, 5);
-	CHECK(owner.completions == 2 && owner.counted == 2 && owner.freed == 2 && test_holds(iov.iov_base, 10, 2));
+	CHECK(owner.completions == 2 && owner.counted == 2 && owner.freed == 2 &&
+	      test_holds(iov.iov_base, 10, 2));
 
 	OK(fi_close(&node.ep->fid) || fi_close(&context->fid));
 	node.ep = NULL;

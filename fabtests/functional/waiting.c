@@ -32,7 +32,8 @@ static void wait_by_descriptor(const struct node *node, struct fid *fid)
 		EQUAL(poll(&watch, 1, 5000), 1);
 }
 
-/* Pauses of every length race with falling asleep. A lost wake-up would cost a round of the watch. */
+/* Pauses of every length race with falling asleep. A lost wake-up would cost a round of the watch.
+ */
 static void race_with_sleep(enum fi_wait_obj wait)
 {
 	struct fi_cq_tagged_entry entry;
@@ -44,7 +45,9 @@ static void race_with_sleep(enum fi_wait_obj wait)
 		const uint64_t start = os_now();
 
 		if (i % 2 == (uint64_t)node.rank) {
-			for (const uint64_t end = start + test_random(i % 16 < 10 ? 1 : 200 * MICROSECOND); os_now() < end;)
+			for (const uint64_t end =
+				     start + test_random(i % 16 < 10 ? 1 : 200 * MICROSECOND);
+			     os_now() < end;)
 				continue;
 			POST(&node, fi_inject(node.ep, NULL, 0, node.peer));
 			continue;
@@ -154,7 +157,8 @@ TEST(threads_share_an_endpoint_while_others_come_and_go)
 		OK(fi_mr_reg(shared.domain, name, 8, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
 		POST(&shared, fi_inject(shared.ep, name, 8, addr));
 		test_sleep(1);
-		OK(fi_close(&mr->fid) || fi_av_remove(shared.av, &addr, 1, 0) || fi_close(&ep->fid));
+		OK(fi_close(&mr->fid) || fi_av_remove(shared.av, &addr, 1, 0) ||
+		   fi_close(&ep->fid));
 	}
 	for (size_t i = 0; i < THREADS; i++)
 		OK(pthread_join(threads[i], NULL));

@@ -15,8 +15,8 @@
 #include <string.h>
 
 #define COUNT 500000
-#define CHECK(condition)                                                                  \
-	((condition) ? 0 :                                                                \
+#define CHECK(condition)                                                                       \
+	((condition) ? 0 :                                                                     \
 		       (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #condition), \
 			MPI_Abort(MPI_COMM_WORLD, 1)))
 
@@ -66,7 +66,8 @@ static void messages(void)
 		MPI_Wait(&request, &status);
 		check_from(previous, count);
 		memset(in, 0, sizeof(in));
-		/* Not a synchronous send: Open MPI 4.1's ofi layer never answers one from MPI_Mrecv. */
+		/* Not a synchronous send: Open MPI 4.1's ofi layer never answers one from
+		 * MPI_Mrecv. */
 		MPI_Isend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
 		MPI_Mprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &message, &status);
 		MPI_Get_count(&status, MPI_INT, &arrived);

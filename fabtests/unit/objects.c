@@ -39,7 +39,8 @@ TEST(a_program_that_did_not_choose_us_gets_no_more_than_from_the_builtin)
 	OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, NULL, &all));
 	for (const struct fi_info *info = all; info; info = info->next)
 		if (!strcmp(info->fabric_attr->prov_name, "shm"))
-			CHECK(info->ep_attr->type == FI_EP_RDM && !(info->caps & (FI_TRIGGER | FI_REMOTE_COMM)));
+			CHECK(info->ep_attr->type == FI_EP_RDM &&
+			      !(info->caps & (FI_TRIGGER | FI_REMOTE_COMM)));
 	fi_freeinfo(all);
 }
 
@@ -82,7 +83,8 @@ TEST(address_vectors)
 	EQUAL(addrs[0], 2);
 	OK(fi_av_lookup(node.av, addrs[3], name, &(size_t){ sizeof(name) }));
 	OK(strcmp(name, "fi_ns://n09:10"));
-	OK(strcmp(fi_av_straddr(node.av, pointers[0], name, &(size_t){ sizeof(name) }), pointers[0]));
+	OK(strcmp(fi_av_straddr(node.av, pointers[0], name, &(size_t){ sizeof(name) }),
+		  pointers[0]));
 	EQUAL(fi_av_insertsym(node.av, "many", 1, "0", 5000, NULL, 0, NULL), 5000);
 	node_close(&node);
 }
@@ -97,7 +99,10 @@ TEST(every_cq_format_holds_more_than_its_size)
 
 		node_prepare(&node, PLAIN);
 		OK(fi_close(&node.cq->fid));
-		OK(fi_cq_open(node.domain, &(struct fi_cq_attr){ .size = 2, .format = (enum fi_cq_format)format }, &node.cq, NULL));
+		OK(fi_cq_open(
+			node.domain,
+			&(struct fi_cq_attr){ .size = 2, .format = (enum fi_cq_format)format },
+			&node.cq, NULL));
 		node.ep = node_add_endpoint(&node, PLAIN, node.name);
 		node.peer = node_insert(&node, node.name);
 		for (size_t i = 0; i < 1000; i++)
@@ -105,7 +110,8 @@ TEST(every_cq_format_holds_more_than_its_size)
 		memset(entries, 0xee, sizeof(entries));
 		EQUAL(fi_cq_read(node.cq, entries, 1001), 1000);
 		for (size_t i = 0; i < 1000; i++)
-			OK(memcmp(entries + i * sizes[format], &(char *){ entries + i }, sizeof(char *)));
+			OK(memcmp(entries + i * sizes[format], &(char *){ entries + i },
+				  sizeof(char *)));
 		CHECK(test_all(entries + 1000 * sizes[format], 48, 0xee));
 		node_close(&node);
 	}
@@ -126,10 +132,12 @@ TEST(counters_and_signals)
 	struct node node;
 	pthread_t thread;
 
-	node_open_alone(&node, SETUP(.counted = FI_SEND | FI_RECV, .cq_flags = FI_SELECTIVE_COMPLETION));
+	node_open_alone(&node,
+			SETUP(.counted = FI_SEND | FI_RECV, .cq_flags = FI_SELECTIVE_COMPLETION));
 	OK(fi_cntr_open(node.domain, &attr, &cntr, NULL));
 	EQUAL(attr.wait_obj, FI_WAIT_YIELD);
-	OK(fi_cntr_set(cntr, 5) || fi_cntr_add(cntr, 2) || fi_cntr_seterr(cntr, 3) || fi_cntr_adderr(cntr, 1));
+	OK(fi_cntr_set(cntr, 5) || fi_cntr_add(cntr, 2) || fi_cntr_seterr(cntr, 3) ||
+	   fi_cntr_adderr(cntr, 1));
 	CHECK(fi_cntr_read(cntr) == 7 && fi_cntr_readerr(cntr) == 4);
 	EQUAL(fi_cntr_wait(cntr, 8, 10), -FI_ETIMEDOUT);
 	OK(fi_close(&cntr->fid));

@@ -51,7 +51,8 @@ static int init_or_die(void *mem, size_t size, void *arg)
 
 static void race_once(struct race *race)
 {
-	struct fi_shm_seg *seg = must_open(ATTR(.size = 8192, .timeout_ms = 30000, .init = init_or_die, .arg = race));
+	struct fi_shm_seg *seg = must_open(
+		ATTR(.size = 8192, .timeout_ms = 30000, .init = init_or_die, .arg = race));
 
 	CHECK(test_holds(fi_shm_seg_addr(seg), 8192, 7));
 	race->creators += (unsigned int)fi_shm_seg_created(seg);
@@ -117,7 +118,8 @@ static int init_whole(void *mem, size_t size, void *arg)
 TEST(a_creator_killed_at_any_moment_leaves_nothing_half_built)
 {
 	for (size_t round = 0; round < test_rounds(200); round++) {
-		const struct fi_shm_seg_attr *attr = ATTR(.size = 65536, .timeout_ms = 5000, .init = init_whole);
+		const struct fi_shm_seg_attr *attr =
+			ATTR(.size = 65536, .timeout_ms = 5000, .init = init_whole);
 		const pid_t child = test_fork();
 
 		while (!child)
@@ -143,7 +145,8 @@ TEST(segment_intents_windows_and_modes)
 	EQUAL(test_count_files(test_dir), 0);
 
 	struct fi_shm_seg *seg = must_open(ATTR(.size = 10001, .flags = FI_SHM_SEG_CREATE_ONLY));
-	struct fi_shm_seg *reader = must_open(ATTR(.flags = FI_SHM_SEG_OPEN_ONLY | FI_SHM_SEG_READ_ONLY));
+	struct fi_shm_seg *reader =
+		must_open(ATTR(.flags = FI_SHM_SEG_OPEN_ONLY | FI_SHM_SEG_READ_ONLY));
 
 	EQUAL(refusal(ATTR(.size = 10001, .flags = FI_SHM_SEG_CREATE_ONLY)), EEXIST);
 	EQUAL(refusal(ATTR(.size = 10000)), ERANGE);
@@ -220,7 +223,9 @@ TEST(a_kept_segment_has_the_documented_marker)
 	OK(fi_shm_seg_close(must_open(ATTR(.size = 1, .flags = FI_SHM_SEG_KEEP))));
 	OK(statx(AT_FDCWD, test_path("seg"), 0, STATX_INO | STATX_BTIME, &file));
 	snprintf(marker, sizeof(marker), ".fi_shm.8ff034ac1ec9c119.%llx.%llx.k", file.stx_ino,
-		 file.stx_mask & STATX_BTIME ? (uint64_t)file.stx_btime.tv_sec * 1000000000ULL + file.stx_btime.tv_nsec : 0);
+		 file.stx_mask & STATX_BTIME ?
+			 (uint64_t)file.stx_btime.tv_sec * 1000000000ULL + file.stx_btime.tv_nsec :
+			 0);
 	OK(access(test_path(marker), F_OK));
 	OK(fi_shm_seg_unlink(test_path("seg")));
 }
@@ -232,7 +237,8 @@ TEST(segment_bad_input_leaves_nothing)
 	EQUAL(refusal(NULL), EINVAL);
 	EQUAL(refusal(&(struct fi_shm_seg_attr){ .size = 1 }), EINVAL);
 	EQUAL(refusal(&(struct fi_shm_seg_attr){ name, .size = 1 }), EINVAL);
-	EQUAL(refusal(&(struct fi_shm_seg_attr){ memset(name, 'n', 256), .size = 1 }), ENAMETOOLONG);
+	EQUAL(refusal(&(struct fi_shm_seg_attr){ memset(name, 'n', 256), .size = 1 }),
+	      ENAMETOOLONG);
 	EQUAL(refusal(ATTR(.size = 0)), EINVAL);
 	EQUAL(refusal(ATTR(.size = 1, .flags = 1 << 20)), EINVAL);
 	EQUAL(refusal(ATTR(.size = SIZE_MAX)), ENOSPC);

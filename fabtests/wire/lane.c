@@ -24,11 +24,12 @@ static void *write_records(void *arg)
 
 	lane_writer_init(&writer, port, 0);
 	for (size_t i = 0; i < RECORDS; i++) {
-		const struct wire_fields fields = { WIRE_MESSAGE, .len = (uint16_t)length_of(i), .tag = i };
+		const struct wire_fields fields = { WIRE_MESSAGE, .len = (uint16_t)length_of(i),
+						    .tag = i };
 		struct wire_record *record;
 
-		if (i == RECORDS / 3)
-			OK(lane_grow(&writer));
+		if (i == RECORDS / 3 || i == RECORDS / 2)
+			OK(lane_grow(&writer, i == RECORDS / 2));
 		while (i == RECORDS * 2 / 3 && !lane_has_passed(&writer, lane_position(&writer.at)))
 			sched_yield();
 		if (i == RECORDS * 2 / 3)

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "shm/copy.h"
 #include "shm/send.h"
+#include "shm/verbs.h"
 #include "shm/window.h"
-#include "util/atomic.h"
 
 #define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
 #define ORDERS_AFTER_READS \
@@ -31,13 +31,12 @@ static bool is_read(const struct shm_request *request)
 	return (request->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
 }
 
-static uint32_t rights_for(const struct shm_request *request)
+static uint32_t rights_for(uint64_t flags, unsigned int atomic_op)
 {
-	if (!(request->flags & FI_READ))
+	if (!(flags & FI_READ))
 		return WIRE_MAY_WRITE;
-	return is_read(request) || request->shape.op == FI_ATOMIC_READ ?
-		       WIRE_MAY_READ :
-		       WIRE_MAY_READ | WIRE_MAY_WRITE;
+	return (flags & FI_RMA) || atomic_op == FI_ATOMIC_READ ? WIRE_MAY_READ :
+								 WIRE_MAY_READ | WIRE_MAY_WRITE;
 }
 
 static size_t spans_size(const struct shm_request *request)
@@ -150,7 +149,8 @@ static void apply_atomic(const struct shm_request *request, const struct shm_buf
 	iov_scatter(request->results.iov, request->results.count, 0, results, request->len);
 }
 
-static bool access_window(struct shm_peer *peer, const struct shm_request *request, struct shm_reach *reach)
+static bool access_window(struct shm_peer *peer, const struct shm_request *request,
+			  struct shm_reach *reach)
 {
 	const struct shm_buffer *own = &request->buffer;
 	const bool atomic = request->flags & FI_ATOMIC;
@@ -181,22 +181,43 @@ static bool may_bypass_lane(struct shm_peer *peer)
 			       after_all ? lane_position(&peer->out.at) : peer->ordered_until);
 }
 
-static bool target_must_hear(const struct shm_peer *peer, const struct shm_request *request, const struct shm_reach *reach)
+static bool target_must_hear(const struct shm_peer *peer, const struct shm_request *request,
+			     const struct shm_reach *reach)
 {
-	return reach->counted || (request->flags & FI_REMOTE_CQ_DATA) || shm_peer_has(peer, WIRE_COUNTS_ACCESS);
+	return reach->counted || (request->flags & FI_REMOTE_CQ_DATA) ||
+	       shm_peer_has(peer, WIRE_COUNTS_ACCESS);
 }
 
-bool shm_access_at_once(struct shm_peer *peer, const struct shm_request *request)
+bool shm_access_at_once(struct fid_ep *fid, const struct shm_simple_access *access)
 {
-	struct shm_reach reach;
+	struct shm_handle *handle = shm_handle_of(fid);
+	struct util_lock *lock = util_enter(&handle->guard);
+	struct shm_ep *ep = handle->ep;
+	struct shm_peer *peer = shm_peer_if_known(ep, access->addr);
+	const uint64_t flags = access->flags;
+	const size_t len = access->span.len;
+	void *target = NULL;
 
-	if (list_empty(&peer->windows) || (request->flags & FI_FENCE) || !may_bypass_lane(peer) ||
-	    shm_window_survey(peer, request->spans, request->shape.span_count, rights_for(request), &reach) ||
-	    target_must_hear(peer, request, &reach) || !access_window(peer, request, &reach))
-		return false;
-	wire_count(&peer->ep->port->stats.routes[WIRE_ROUTE_WINDOW], request->len);
-	shm_succeed_tx(peer->ep, request->flags, request->context);
-	return true;
+	if (peer && !list_empty(&peer->windows) && shm_ep_is_live(ep) && load_relaxed(peer->gate) &&
+	    !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) && len <= WIRE_EAGER_MAX &&
+	    may_bypass_lane(peer))
+		target = shm_window_enter_known(
+			peer, &access->span,
+			rights_for(flags, access->atomic ? access->atomic->op : 0),
+			access->atomic ? len : 1);
+	if (target) {
+		if (access->atomic)
+			util_atomic_apply(access->atomic, target, len);
+		else if (flags & FI_READ)
+			copy_bytes(access->buf, target, len);
+		else
+			copy_bytes(target, access->buf, len);
+		shm_window_leave(peer);
+		wire_count(&ep->port->stats.routes[WIRE_ROUTE_WINDOW], len);
+		shm_succeed_tx(ep, shm_with_implied(ep, flags), access->context);
+	}
+	util_leave(lock);
+	return target;
 }
 
 static bool suits_kernel(const struct shm_op *op)
@@ -212,7 +233,7 @@ static bool start(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 	struct shm_reach reach;
 	const int err = shm_window_survey(peer, request->spans, request->shape.span_count,
-					  rights_for(request), &reach);
+					  rights_for(request->flags, request->shape.op), &reach);
 
 	if (err == -FI_EACCES) {
 		shm_op_finish(op, shm_access_refused(peer, FI_EACCES));

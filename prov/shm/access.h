@@ -4,9 +4,20 @@
 #define SHM_ACCESS_H
 
 #include "shm/peer.h"
+#include "util/atomic.h"
 
-/* For a peer whose gate is open: does a request in a window that is mapped, if that is all it takes. */
-bool shm_access_at_once(struct shm_peer *peer, const struct shm_request *request);
+/* A short access to one range: of one buffer, or an atomic on one element. */
+struct shm_simple_access {
+	uint64_t flags;
+	fi_addr_t addr;
+	void *context;
+	struct wire_span span;
+	void *buf;
+	struct util_atomic *atomic;
+};
+
+/* Outside the guard: does it in a window that is mapped already, if nothing is in its way. */
+bool shm_access_at_once(struct fid_ep *fid, const struct shm_simple_access *access);
 
 /* True if the operation no longer holds up those behind it. It may be gone. */
 bool shm_access_issue(struct shm_op *op);

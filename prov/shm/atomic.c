@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_atomic(3). */
-#include "util/atomic.h"
-
+#include "shm/access.h"
 #include "shm/verbs.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
@@ -100,6 +99,33 @@ static int take_buffers(struct shm_request *request, const struct fi_msg_atomic 
 	return 0;
 }
 
+static void *only_element(const struct fi_ioc *list, size_t count)
+{
+	return count == 1 && list && list->count == 1 ? list->addr : NULL;
+}
+
+static bool done_at_once(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			 const struct family *family, uint64_t flags, size_t size)
+{
+	const struct fi_rma_ioc *range = msg->rma_iov;
+	struct util_atomic atomic = { msg->datatype, msg->op,
+				      only_element(msg->msg_iov, msg->iov_count),
+				      only_element(family->comparands, family->comparand_count),
+				      only_element(family->results, family->result_count) };
+
+	return msg->rma_iov_count == 1 && range && range->count &&
+	       (atomic.operands || msg->op == FI_ATOMIC_READ) &&
+	       (atomic.results || !family->kind) &&
+	       (atomic.comparands || family->kind != FI_COMPARE_ATOMIC) &&
+	       shm_access_at_once(fid,
+				  &(struct shm_simple_access){ flags,
+							       msg->addr,
+							       msg->context,
+							       { range->addr, size, range->key },
+							       NULL,
+							       &atomic });
+}
+
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		      const struct family *family, uint64_t flags)
 {
@@ -116,8 +142,11 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			FI_EOPNOTSUPP, FI_LOG_EP_DATA,
 			"this verb cannot do operation %d on datatype %d: ask fi_query_atomic",
 			(int)msg->op, (int)msg->datatype);
-	shm_request_init(&request, flags | FI_ATOMIC | (family->kind ? FI_READ : FI_WRITE),
-			 msg->addr, msg->context, flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
+	flags |= FI_ATOMIC | (family->kind ? FI_READ : FI_WRITE);
+	if (done_at_once(fid, msg, family, flags, size))
+		return 0;
+	shm_request_init(&request, flags, msg->addr, msg->context,
+			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
 	err = take_buffers(&request, msg, family, size);
 	if (err)
 		return err;

@@ -39,7 +39,8 @@ void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int 
 		util_cntr_count(ep->counters[SHM_COUNT_RECV], true);
 }
 
-void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv, const struct util_message *message, int err)
+void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
+		     const struct util_message *message, int err)
 {
 	struct shm_ep *ep = peer->ep;
 	struct abi_rx_entry *owners_entry = ep->owner ? recv->owners_entry : NULL;
@@ -50,7 +51,8 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv, const struct
 	struct fi_cq_tagged_entry own;
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 
-	*entry = (struct fi_cq_tagged_entry){ recv->context, message->flags, len, recv->iov[0].iov_base, message->data, message->tag };
+	*entry = (struct fi_cq_tagged_entry){ recv->context,	     message->flags, len,
+					      recv->iov[0].iov_base, message->data,  message->tag };
 	entry->flags |= util_inbox_release(ep->inbox, recv);
 	if (place)
 		return;
@@ -70,10 +72,10 @@ void shm_complete_tx(struct shm_ep *ep, uint64_t flags, void *context, int err)
 
 	if (((flags & FI_COMPLETION) || err) && ep->tx_cq)
 		util_cq_write(ep->tx_cq, &(struct util_completion){
-			.entry = { context, flags & SHM_KIND_FLAGS },
-			.source = FI_ADDR_NOTAVAIL,
-			.err = (uint64_t)err & 0xfff,
-		});
+						 .entry = { context, flags & SHM_KIND_FLAGS },
+						 .source = FI_ADDR_NOTAVAIL,
+						 .err = (uint64_t)err & 0xfff,
+					 });
 	if (counter)
 		util_cntr_count(counter, err);
 }

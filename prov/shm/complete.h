@@ -46,12 +46,15 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int err);
 
 /* Completes a receive with as much of a message as fitted, and frees it. */
-void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv, const struct util_message *message, int err);
+void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
+		     const struct util_message *message, int err);
 
 /* The place for a receive's success, if filling it is all that there is to do. */
-static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_ep *ep, const struct util_recv *recv)
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_ep *ep,
+							     const struct util_recv *recv)
 {
-	return likely(ep->plain_rx && (recv->flags & FI_COMPLETION)) ? util_cq_place(ep->rx_cq) : NULL;
+	return likely(ep->plain_rx && (recv->flags & FI_COMPLETION)) ? util_cq_place(ep->rx_cq) :
+								       NULL;
 }
 
 #endif

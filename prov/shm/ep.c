@@ -234,7 +234,8 @@ int shm_ep_enable(struct shm_ep *ep)
 		err = serve_bindings(ep);
 	if (err)
 		return err;
-	ep->plain_rx = ep->rx_cq && !(ep->caps & (FI_SOURCE | FI_SOURCE_ERR)) && !ep->counters[SHM_COUNT_RECV];
+	ep->plain_rx = ep->rx_cq && !(ep->caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
+		       !ep->counters[SHM_COUNT_RECV];
 	if (ep->counters[SHM_COUNT_REMOTE_WRITE] || ep->counters[SHM_COUNT_REMOTE_READ])
 		atomic_fetch_or(&ep->port->features, WIRE_COUNTS_ACCESS);
 

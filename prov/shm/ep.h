@@ -61,7 +61,8 @@ struct shm_ep {
 	uint64_t tx_implied;
 	uint64_t rx_implied;
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
-	/* Whether a receive's success is an entry in rx_cq and no more: no source, counter or owner. */
+	/* Whether a receive's success is an entry in rx_cq and no more: no source, counter or
+	 * owner. */
 	bool plain_rx;
 	struct util_inbox *inbox;
 	/* With FI_PEER: the provider that does the matching instead of the inbox. */

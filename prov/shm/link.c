@@ -42,14 +42,22 @@ void shm_link_wake_writer(struct shm_peer *peer)
 		shm_wake_port(shm_peer_port(peer), peer->node.hash);
 }
 
-static bool grow(struct shm_peer *peer)
+/* After a failure, that size is not tried again until the watch's next round. */
+static bool grow(struct shm_peer *peer, bool large)
 {
-	if (peer->out.at.extent || peer->may_not_grow)
+	if (peer->out.at.extent > (large ? WIRE_SMALL_EXTENTS : 0) || peer->may_not_grow[large])
 		return false;
-	peer->may_not_grow = !shm_files_have_room() || lane_grow(&peer->out);
-	if (!peer->may_not_grow)
+	peer->may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->out, large);
+	if (!peer->may_not_grow[large])
 		shm_link_announce(peer);
-	return !peer->may_not_grow;
+	return !peer->may_not_grow[large];
+}
+
+/* Whether the lane has carried enough in this round to pay for a large extent's pages. */
+static bool is_heavily_used(const struct shm_peer *peer, size_t len)
+{
+	return len > WIRE_INLINE_MAX &&
+	       lane_position(&peer->out.at) - peer->position_at_review > WIRE_LARGE_EXTENT_SIZE;
 }
 
 static bool connect_for_reply(struct shm_peer *peer)
@@ -75,8 +83,10 @@ struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)
 	lane_make_room(&peer->out, len);
 	if (peer->out.at.stamp != stamp)
 		shm_link_announce(peer);
+	if (is_heavily_used(peer, len))
+		grow(peer, true);
 	record = lane_reserve(&peer->out, len);
-	return !record && grow(peer) ? lane_reserve(&peer->out, len) : record;
+	return !record && grow(peer, false) ? lane_reserve(&peer->out, len) : record;
 }
 
 bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
@@ -106,7 +116,7 @@ bool shm_link_stream(struct shm_op *op)
 
 	if (!peer->out.at.lane && !connect_for_reply(peer))
 		return false;
-	if (peer->out.at.extent || grow(peer))
+	if (peer->out.at.extent || grow(peer, false))
 		chunk = clamp_u64(round_up(op->size / CHUNKS_PER_STREAM, CACHE_LINE),
 				  SMALLEST_CHUNK, LARGEST_CHUNK);
 	while (op->done < end) {

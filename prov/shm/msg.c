@@ -25,7 +25,8 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 	if ((flags & PROBE_FLAGS) == FI_DISCARD)
 		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "FI_DISCARD needs FI_PEEK or FI_CLAIM");
-	/* Programs for connected endpoints post NULL to await an empty message. A longer is truncated. */
+	/* Programs for connected endpoints post NULL to await an empty message. A longer is
+	 * truncated. */
 	if ((flags & FI_RECV) && count == 1 && iov && !iov->iov_base && !(flags & FI_MULTI_RECV) &&
 	    (fid->fid.fclass == FI_CLASS_SRX_CTX || shm_handle_of(fid)->ep->type == FI_EP_MSG))
 		count = 0;

@@ -67,7 +67,8 @@ struct shm_peer {
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
 	size_t refused_len;
 	unsigned int untimed;
-	bool may_not_grow;
+	/* For small extents, and for large ones. */
+	bool may_not_grow[2];
 	uint64_t position_at_review;
 
 	/* Its unexpected messages, and the memory that they take. */

@@ -13,8 +13,8 @@
 /* The bounds on one poll. */
 #define RECORDS_PER_LANE 64
 #define LANES_PER_POLL 32
-/* More than an extent and a lane's own ring can hold. */
-#define RECORDS_IN_FLIGHT (2 * WIRE_EXTENT_SIZE / CACHE_LINE)
+/* More than a ring of each size can hold. */
+#define RECORDS_IN_FLIGHT (2 * WIRE_LARGE_EXTENT_SIZE / CACHE_LINE)
 /* Until then its writer keeps ringing, which spares us a heavy fence if we soon sleep again. */
 #define BATCHES_BEFORE_POLLED 4
 #define POLLS_PER_CLOCK_READ 8
@@ -69,9 +69,12 @@ static NOINLINE bool read_lane(struct shm_peer *peer, uint64_t head)
 			 * arrive. */
 			if (util_posted_empty(posted))
 				break;
-		} else if (take_any(peer, head)) {
-			stuck = true;
-			break;
+		} else {
+			const size_t receives = peer->ep->inbox->recvs.taken;
+
+			stuck = take_any(peer, head);
+			if (stuck || (receives && !peer->ep->inbox->recvs.taken))
+				break;
 		}
 	}
 	lane_give_credit(&peer->in);

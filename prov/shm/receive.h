@@ -84,7 +84,8 @@ shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const 
 	entry = shm_place_rx(ep, recv);
 	if (unlikely(!entry))
 		return NULL;
-	*entry = (struct fi_cq_tagged_entry){ recv->context, message.flags, message.size, recv->iov[0].iov_base, message.data, message.tag };
+	*entry = (struct fi_cq_tagged_entry){ recv->context,	     message.flags, message.size,
+					      recv->iov[0].iov_base, message.data,  message.tag };
 	util_posted_remove(posted, recv);
 	copy_bytes(recv->iov[0].iov_base, body, message.size);
 	util_pool_give(&ep->inbox->recvs, recv);

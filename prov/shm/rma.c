@@ -1,10 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_rma(3). */
+#include "shm/access.h"
 #include "shm/verbs.h"
 
 #define READ(flags) (((flags) & ~(FI_INJECT | FI_REMOTE_CQ_DATA)) | FI_RMA | FI_READ)
 #define WRITE(flags) ((flags) | FI_RMA | FI_WRITE)
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
+
+static bool done_at_once(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	const struct iovec *iov = msg->msg_iov;
+	const struct fi_rma_iov *range = msg->rma_iov;
+
+	return msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range && iov->iov_base &&
+	       range->len >= iov->iov_len &&
+	       shm_access_at_once(
+		       fid, &(struct shm_simple_access){ flags,
+							 msg->addr,
+							 msg->context,
+							 { range->addr, iov->iov_len, range->key },
+							 iov->iov_base,
+							 NULL });
+}
 
 /* Remote ranges may be longer than the buffers, which then say how much moves. */
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -15,6 +32,8 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 
 	if (!msg)
 		return shm_refuse_null_message();
+	if (done_at_once(fid, msg, flags))
+		return 0;
 	shm_request_init(&request, flags, msg->addr, msg->context,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
 	err = shm_buffer_take(&request.buffer, msg->msg_iov, msg->iov_count, &request.len);

@@ -203,8 +203,6 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 		return err;
 	if (!load_relaxed(peer->gate))
 		err = reach(peer);
-	else if (!is_send && shm_access_at_once(peer, request))
-		return 0;
 	if (err == -FI_EBUSY)
 		return -FI_EAGAIN;
 	if (err && err != -FI_EAGAIN)

@@ -43,7 +43,7 @@ static ALWAYS_INLINE bool shm_send_at_once(struct shm_ep *ep, const void *buf, s
 	copy_bytes(wire_record_body(record, len), buf, len);
 	shm_link_publish(peer, &(struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(flags),
 						      (uint16_t)len, tag, data, 0 });
-		lane_run_ahead(&peer->out);
+	lane_run_ahead(&peer->out);
 	wire_count(&ep->port->stats.sent, len);
 	shm_succeed_tx(ep, flags, context);
 	return true;

@@ -99,6 +99,7 @@ static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
 	lane_writer_init(&peer->out, port, (uint32_t)index);
 	peer->ordered_until = lane_position(&peer->out.at);
 	peer->invited_at = peer->ordered_until;
+	peer->position_at_review = peer->ordered_until;
 	shm_link_alert(peer);
 	return 0;
 }

@@ -54,8 +54,8 @@ static void tend_lane(struct shm_peer *peer)
 		lane_shrink(&peer->out);
 		shm_link_announce(peer);
 	}
-	peer->position_at_review = position;
-	peer->may_not_grow = false;
+	peer->position_at_review = lane_position(&peer->out.at);
+	memset(peer->may_not_grow, 0, sizeof(peer->may_not_grow));
 	store_relaxed(&lane->head, lane_position(&peer->out.at) - LANE_FIRST_POSITION);
 	store_relaxed(&lane->queued, (uint32_t)peer->backlog_len);
 	store_relaxed(&lane->unanswered,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/window.h"
 
+#include "util/atomic.h"
+
 #include <stdlib.h>
 
 struct window {
@@ -27,6 +29,12 @@ static bool find_table(struct shm_peer *peer)
 	return peer->regions;
 }
 
+static bool allows(const struct wire_sighting *seen, const struct wire_span *span, uint32_t access)
+{
+	return !(access & ~seen->access) && span->addr >= seen->base &&
+	       range_fits(span->addr - seen->base, span->len, seen->len);
+}
+
 int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size_t count,
 		      uint32_t access, struct shm_reach *reach)
 {
@@ -41,8 +49,7 @@ int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size
 
 		if (!wire_region_find(table_of(peer), spans[i].key, seen))
 			return -FI_ENOENT;
-		if ((access & ~seen->access) || spans[i].addr < seen->base ||
-		    !range_fits(spans[i].addr - seen->base, spans[i].len, seen->len))
+		if (!allows(seen, &spans[i], access))
 			return -FI_EACCES;
 		reach->bits |= wire_region_bit(seen->slot);
 		reach->mappable &= !!(seen->access & WIRE_MAPPABLE);
@@ -117,6 +124,32 @@ bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach)
 			(struct iovec){ window->start + offset, reach->far.iov[i].iov_len };
 	}
 	return true;
+}
+
+void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span, uint32_t access,
+			     size_t element)
+{
+	list_for_each (at, &peer->windows) {
+		const struct window *window = owner_of(at, struct window, link);
+		const struct wire_sighting *seen = &window->seen;
+		const uint64_t offset = span->addr - seen->base;
+
+		if (seen->key != span->key)
+			continue;
+		if (!window->start || !allows(seen, span, access) ||
+		    !util_atomic_is_lock_free(element, seen->address + offset))
+			return NULL;
+		atomic_store(&peer->out.at.lane->inside,
+			     peer->copy.inside | wire_region_bit(seen->slot));
+		if (!(atomic_load(&shm_peer_port(peer)->features) &
+		      (WIRE_CLOSED | WIRE_COUNTS_ACCESS)) &&
+		    wire_region_still_open(table_of(peer), seen) &&
+		    !(load_relaxed(&table_of(peer)->slots[seen->slot].access) & WIRE_COUNTED))
+			return window->start + offset;
+		shm_window_leave(peer);
+		break;
+	}
+	return NULL;
 }
 
 static void unmap(struct window *window)

@@ -24,6 +24,11 @@ int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size
 bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach);
 bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach);
 
+/* Enters a window that is mapped and whose owner need not hear of it, at a lock-free element's
+ * size. */
+void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span, uint32_t access,
+			     size_t element);
+
 /* Leaves all but the regions of the current copy. */
 static inline void shm_window_leave(struct shm_peer *peer)
 {

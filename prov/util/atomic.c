@@ -18,11 +18,11 @@
 
 /* One element, zero-padded. Its first bytes are the value, whatever the byte order. */
 union element {
+	uint64_t words[sizeof(long double _Complex) / sizeof(uint64_t)];
 	uint8_t u8;
 	uint16_t u16;
 	uint32_t u32;
 	uint64_t u64;
-	long double _Complex widest;
 };
 
 /* Changes the value as the operation says. */
@@ -148,7 +148,7 @@ static double widen(const struct datatype *type, const union element *element)
 	return util_minifloat_decode(type->format, type->size == 1 ? element->u8 : element->u16);
 }
 
-static void combine(const struct step *step, union element *value)
+static NOINLINE void combine(const struct step *step, union element *value)
 {
 	const struct datatype *type = step->type;
 
@@ -200,7 +200,7 @@ UPDATER(update_32, u32, uint32_t)
 UPDATER(update_64, u64, uint64_t)
 
 /* What the processor cannot do runs only in the process that owns the memory, under this lock. */
-static void update_locked(const struct step *step, void *target, union element *old)
+static NOINLINE void update_locked(const struct step *step, void *target, union element *old)
 {
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 	union element value;
@@ -233,7 +233,10 @@ static void update(const struct step *step, void *target, union element *old)
 
 static void take_element(union element *element, const char **array, size_t size)
 {
-	copy_short(element, *array, size);
+	if (size == sizeof(element->u64))
+		memcpy(&element->u64, *array, sizeof(element->u64));
+	else
+		copy_short(element, *array, size);
 	*array += size;
 }
 
@@ -241,7 +244,7 @@ void util_atomic_apply(struct util_atomic *atomic, void *target, size_t len)
 {
 	struct step step = { .type = &datatypes[atomic->datatype], .op = atomic->op };
 	const size_t size = step.type->size;
-	union element old = { .widest = 0 };
+	union element old = { 0 };
 
 	for (size_t done = 0; done < len; done += size) {
 		if (step.op != FI_ATOMIC_READ)

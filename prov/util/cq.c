@@ -85,7 +85,8 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		return;
 	}
 	/* The operation is over and cannot be refused any more, so memory is worth waiting for. */
-	for (int attempt = 0; cq->tail - cq->head == cq->capacity && !resize(cq, 2 * cq->capacity); attempt++) {
+	for (int attempt = 0; cq->tail - cq->head == cq->capacity && !resize(cq, 2 * cq->capacity);
+	     attempt++) {
 		if (cq->overrun || attempt == GROWTH_ATTEMPTS) {
 			util_warn(FI_LOG_CQ,
 				  "out of memory for completions: read the CQ more often");

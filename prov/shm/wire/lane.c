@@ -14,7 +14,7 @@ static void start_lap(struct lane_cursor *at, uint32_t extent)
 	at->lap += (uint64_t)(at->end - at->ring);
 	at->extent = extent;
 	at->ring = extent ? wire_extent_at(at->port, extent - 1) : at->lane->ring;
-	at->end = at->ring + (extent ? WIRE_EXTENT_SIZE : WIRE_RING_SIZE);
+	at->end = at->ring + (extent ? wire_extent_size(extent - 1) : WIRE_RING_SIZE);
 	at->next = at->ring;
 }
 
@@ -110,9 +110,9 @@ bool lane_has_passed(struct lane_writer *writer, uint64_t position)
 	return !lane_before(writer->tail, position);
 }
 
-int lane_grow(struct lane_writer *writer)
+int lane_grow(struct lane_writer *writer, bool large)
 {
-	const int extent = wire_extent_claim(writer->at.port, writer->at.index);
+	const int extent = wire_extent_claim(writer->at.port, writer->at.index, large);
 
 	if (extent < 0)
 		return extent;
@@ -136,7 +136,8 @@ int lane_follow(struct lane_cursor *at, uint64_t extent)
 		    load_relaxed(&at->port->extent_users[extent - 1]) != at->index + 1)
 			return -EPROTO;
 		/* The writer has reserved it. This maps it here too, in one call. */
-		err = os_reserve(wire_extent_at(at->port, (uint32_t)extent - 1), WIRE_EXTENT_SIZE);
+		err = os_reserve(wire_extent_at(at->port, (uint32_t)extent - 1),
+				 wire_extent_size((uint32_t)extent - 1));
 		if (err)
 			return err == -ENOSPC ? -EPROTO : -EAGAIN;
 	}

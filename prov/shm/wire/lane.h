@@ -130,7 +130,7 @@ void lane_make_room(struct lane_writer *writer, size_t len);
 bool lane_has_passed(struct lane_writer *writer, uint64_t position);
 
 /* Moves on to an extent, or gives a negative errno. */
-int lane_grow(struct lane_writer *writer);
+int lane_grow(struct lane_writer *writer, bool large);
 
 /* Goes back to the lane's own ring. The reader must have caught up, and frees the extent. */
 void lane_shrink(struct lane_writer *writer);

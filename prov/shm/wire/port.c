@@ -63,16 +63,18 @@ void wire_lane_free(struct wire_port *port, uint32_t index)
 	store_release(&wire_claims(port)[index], 0);
 }
 
-int wire_extent_claim(struct wire_port *port, uint32_t lane)
+int wire_extent_claim(struct wire_port *port, uint32_t lane, bool large)
 {
-	for (uint32_t index = 0; index < WIRE_EXTENT_COUNT; index++) {
+	const uint32_t end = large ? WIRE_EXTENT_COUNT : WIRE_SMALL_EXTENTS;
+
+	for (uint32_t index = large ? WIRE_SMALL_EXTENTS : 0; index < end; index++) {
 		_Atomic uint32_t *user = &port->extent_users[index];
 		uint32_t none = 0;
 		int err;
 
 		if (load_relaxed(user) || !atomic_compare_exchange_strong(user, &none, lane + 1))
 			continue;
-		err = os_reserve(wire_extent_at(port, index), WIRE_EXTENT_SIZE);
+		err = os_reserve(wire_extent_at(port, index), wire_extent_size(index));
 		if (err)
 			wire_extent_free(port, index);
 		return err ? err : (int)index;
@@ -82,7 +84,7 @@ int wire_extent_claim(struct wire_port *port, uint32_t lane)
 
 void wire_extent_free(struct wire_port *port, uint32_t index)
 {
-	os_release(wire_extent_at(port, index), WIRE_EXTENT_SIZE);
+	os_release(wire_extent_at(port, index), wire_extent_size(index));
 	/* Pairs with the exchange in wire_extent_claim(). */
 	store_release(&port->extent_users[index], 0);
 }

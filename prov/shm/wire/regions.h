@@ -55,6 +55,7 @@ struct wire_sighting {
 	uint32_t slot;
 	uint32_t generation;
 	uint32_t access;
+	uint64_t key;
 	uint64_t base;
 	uint64_t address;
 	uint64_t len;
@@ -88,6 +89,7 @@ static inline bool wire_region_find(const struct wire_regions *table, uint64_t k
 			continue;
 		/* Each acquire keeps the second look at the generation behind it. */
 		seen->slot = slot;
+		seen->key = key;
 		seen->access = load_acquire(&region->access);
 		seen->base = load_acquire(&region->base);
 		seen->address = load_acquire(&region->address);

@@ -1,0 +1,142 @@
+# shellcheck shell=bash
+# Whole programs: server and client pairs, libfabric's own tools, and fi_shm.
+
+pingpong=$BUILDDIR/fabtests/bin/pingpong
+
+# The plugin of a sanitized build loads only into a program that is sanitized too.
+need_plain_build() {
+	if ldd "$FI_PROVIDER_PATH/libshm-fi.so" | grep -q 'lib[at]san'; then
+		skip "the build is sanitized"
+	fi
+}
+
+own_dir() {
+	FI_SHM_DIR=$(mktemp -d /dev/shm/fi_shm_test.XXXXXX)
+	export FI_SHM_DIR
+	trap 'rm -rf "$FI_SHM_DIR"' EXIT
+}
+
+# json EXPRESSION: asserts something of j, the JSON on standard input.
+json() {
+	python3 -c "import json, sys; j = json.load(sys.stdin); assert $1, j"
+}
+
+test_server_and_client() {
+	for flags in '-m msg' '-m tagged' '-e dgram -S 64k'; do
+		# shellcheck disable=SC2086
+		"$pingpong" -p shm $flags -v -I 20 -s 127.0.0.1 -B $$ &
+		# shellcheck disable=SC2086
+		"$pingpong" -p shm $flags -v -I 20 -P $$ 127.0.0.1
+		wait $!
+	done
+}
+
+test_fi_pingpong() {
+	need_plain_build
+	fi_info -p shm | grep 'version: 100[0-9]\.'
+	fi_info -e | grep -a FI_SHM_UNEXPECTED_LIMIT
+	for mode in msg tagged; do
+		fi_pingpong -p shm -e rdm -c -S all -I 3 -m $mode -B $((20000 + $$ % 10000)) &
+		until fi_pingpong -p shm -e rdm -c -S all -I 3 -m $mode -P $((20000 + $$ % 10000)) 127.0.0.1; do
+			kill -0 $!
+			sleep 0.2
+		done
+		wait $!
+	done
+}
+
+test_the_plugin_exports_one_symbol() {
+	need_plain_build
+	[ "$(nm -D --defined-only "$FI_PROVIDER_PATH/libshm-fi.so" | awk '{ print $3 }')" = fi_prov_ini ]
+	objdump -p "$FI_PROVIDER_PATH/libshm-fi.so" | grep NEEDED >needed
+	fails 1 grep -Ev 'lib(c|fabric)\.so' needed
+}
+
+test_command_line() {
+	fi_shm --help | grep doctor
+	fi_shm --version | grep libfabric-shm
+	fails 2 fi_shm
+	fails 2 fi_shm frobnicate
+	fails 2 fi_shm ls --dry-run
+	fails 2 fi_shm bench --max-size lots
+	fails 1 fi_shm ls --dir /nonexistent
+	fails 127 fi_shm run -- /nonexistent
+	# shellcheck disable=SC2016
+	fails 7 env -u FI_PROVIDER fi_shm run -- sh -c '[ "$FI_PROVIDER $0" = "shm a  b" ] && exit 7' 'a  b'
+}
+
+test_ls_stat_and_clean() {
+	own_dir
+	"$pingpong" -s $'a"\e[31m' -B 1 &
+	until fi_shm stat --json | json 'j[0]["posted"] == 1'; do
+		kill -0 $!
+		sleep 0.1
+	done
+	fi_shm ls | grep -F 'a"\x1b[31m' | grep alive
+	fi_shm clean | grep 'removed 0'
+	kill -9 $!
+	wait $! || true
+	fi_shm clean --dry-run | grep 'would remove 1'
+	fi_shm LS --json | json 'j[0]["state"] == "stale" and j[0]["name"] == "fi_ns://a\"\x1b[31m:1"'
+	fi_shm clean --json | json 'len(j) == 1'
+	[ -z "$(ls -A "$FI_SHM_DIR")" ]
+}
+
+test_doctor() {
+	own_dir
+	fi_shm doctor --json | json 'all(f["status"] == "ok" for f in j if f["topic"] in ("provider", "transfer"))'
+	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
+	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings
+	grep 'remedy:.*FI_SHM_DIR' findings
+}
+
+test_the_plugin_stands_aside_for_accelerators() {
+	need_plain_build
+	unshare -m true || skip "no privilege to mount"
+	unshare -m sh -ec 'mount -t tmpfs tmpfs /dev; mkdir /dev/shm; touch /dev/null /dev/kfd
+		fi_shm doctor | grep "gets the plugin"
+		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"'
+}
+
+test_bench() {
+	need_plain_build
+	fi_shm bench --max-size ' 64 B' --csv b.csv --svg b.svg | grep 'first message'
+	[ "$(grep -c '^plugin,\|^built-in,' b.csv)" -eq 4 ]
+	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 4'
+}
+
+test_an_installed_copy_serves_c_cxx_and_python() {
+	need_plain_build
+	make -s -C "$BUILDDIR" install DESTDIR="$PWD/root"
+	PKG_CONFIG_PATH=$(dirname "$(find "$PWD/root" -name fi_shm.pc)")
+	export PKG_CONFIG_PATH PKG_CONFIG_SYSROOT_DIR=$PWD/root LD_LIBRARY_PATH=$PKG_CONFIG_PATH/..${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	read -ra flags < <(pkg-config --cflags --libs fi_shm)
+	cc "$SRCDIR/examples/visits.c" -o visits "${flags[@]}"
+	c++ -x c++ "$SRCDIR/examples/visits.c" -o visits++ "${flags[@]}"
+	trap 'rm -f /dev/shm/visits.$$; fi_shm clean' EXIT
+	[ "$(./visits visits.$$) $(./visits++ /visits.$$)" = "visit 1 visit 2" ]
+	python3 - visits.$$ <<-'END'
+		import subprocess, sys
+		from multiprocessing.shared_memory import SharedMemory
+		ours = SharedMemory(sys.argv[1])
+		assert ours.size == 8 and ours.buf.cast("Q")[0] == 2
+		ours.unlink()
+		theirs = SharedMemory(sys.argv[1], create=True, size=8)
+		theirs.buf[:] = (41).to_bytes(8, sys.byteorder)
+		assert subprocess.check_output(["./visits", sys.argv[1]]) == b"visit 42\n"
+		theirs.unlink()
+	END
+}
+
+test_the_manuals_commands() {
+	need_plain_build
+	run_manual sh
+}
+
+test_valgrind_finds_nothing() {
+	need_plain_build
+	command -v valgrind || skip "valgrind is not installed"
+	"$BUILDDIR/libtool" execute valgrind -q --error-exitcode=9 "$pingpong" -v -I 2 -B $$ &
+	FI_SHM_CONNECT_TIMEOUT=1min "$pingpong" -v -I 2 -P $$ 127.0.0.1
+	wait $!
+}

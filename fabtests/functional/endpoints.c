@@ -59,7 +59,8 @@ static void be_server(struct node *node, struct fid_eq *eq, struct fid_pep *pep)
 {
 	struct event request = expect(eq, FI_CONNREQ, 5000);
 
-	OK(strcmp(request.data, "first") || fi_reject(pep, request.info->handle, "go away", 8));
+	OK(strcmp(request.data, "first") != 0 ||
+	   fi_reject(pep, request.info->handle, "go away", 8));
 	fi_freeinfo(request.info);
 	request = expect(eq, FI_CONNREQ, 5000);
 	OK(strcmp(request.data, "second"));
@@ -74,15 +75,17 @@ static void be_server(struct node *node, struct fid_eq *eq, struct fid_pep *pep)
 static void converse(bool client_is_killed)
 {
 	const int rank = team_fork(2);
-	struct fid_pep *pep = NULL;
+	struct fid_pep *pep;
 	struct fid_eq *eq;
 	struct node node;
 
 	node_prepare(&node, CONNECTED);
 	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD }, &eq, NULL));
-	if (!rank)
-		OK(fi_passive_ep(node.fabric, node.info, &pep, NULL) ||
-		   fi_setname(&pep->fid, unconst(SERVICE), sizeof(SERVICE)) ||
+	OK(fi_passive_ep(node.fabric, node.info, &pep, NULL));
+	if (rank)
+		OK(fi_close(&pep->fid));
+	else
+		OK(fi_setname(&pep->fid, unconst(SERVICE), sizeof(SERVICE)) ||
 		   fi_pep_bind(pep, &eq->fid, 0) || fi_listen(pep));
 	team_meet(NULL);
 	if (rank)

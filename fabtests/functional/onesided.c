@@ -194,7 +194,7 @@ TEST(refused_accesses_change_nothing)
 		node_await(&node, 1);
 	}
 	team_meet(&node);
-	if (node.rank)
+	if (region.mr && read_only)
 		OK(fi_close(&region.mr->fid) || fi_close(&read_only->fid));
 	region.mr = NULL;
 	team_meet(&node);
@@ -216,7 +216,7 @@ TEST(a_region_under_a_stalled_write_is_busy)
 	if (!node.rank)
 		OK(fi_write(node.ep, test_buffer(REGION_SIZE), REGION_SIZE, NULL, 1, 0, 77, NULL));
 	team_meet(NULL);
-	if (node.rank)
+	if (region.mr)
 		EQUAL(fi_close(&region.mr->fid), -FI_EBUSY);
 	team_meet(NULL);
 	if (!node.rank)
@@ -233,11 +233,11 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 
 	start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE), &region,
 	      false);
-	if (node.rank)
+	if (region.mr)
 		OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &of_region, NULL) ||
 		   fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
 	team_meet(&node);
-	if (node.rank) {
+	if (of_region) {
 		OK(fi_cntr_wait(of_region, 2, 5000));
 		for (uint64_t data = 1; data <= 2; data++) {
 			const struct fi_cq_err_entry entry = cq_next(node.cq);
@@ -387,7 +387,7 @@ TEST(atomics_stay_atomic_when_paths_mix)
 	}
 	node_await(&node, node.rank == 1 ? 0 : 20000);
 	team_meet(&node);
-	if (node.rank == 1)
+	if (alias)
 		CHECK(*(const uint64_t *)(void *)region.mem == 60000 && !fi_close(&alias->fid));
 	finish(&node, &region);
 }

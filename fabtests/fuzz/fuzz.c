@@ -32,7 +32,8 @@ static void read_as_address(const char *text)
 	fi_addr_t addrs[2];
 
 	if (fi_av_insert(av, &text, 1, addrs, 0, NULL) == 1) {
-		OK(fi_av_lookup(av, *addrs, name, &(size_t){ sizeof(name) }) || strcmp(name, text));
+		OK(fi_av_lookup(av, *addrs, name, &(size_t){ sizeof(name) }) ||
+		   strcmp(name, text) != 0);
 		OK(fi_av_remove(av, addrs, 1, 0));
 	}
 	if (fi_av_insertsym(av, text, 2, text + strlen(text) / 2, 1, addrs, 0, NULL) > 0)

@@ -60,6 +60,18 @@ static void race_once(struct race *race)
 	OK(fi_shm_seg_close(seg));
 }
 
+static void keep_on(struct race *race, bool joins_late)
+{
+	for (;; joins_late = false) {
+		if (!joins_late)
+			pthread_barrier_wait(&race->barrier);
+		if (race->doomed == UINT32_MAX)
+			_exit(0);
+		race_once(race);
+		pthread_barrier_wait(&race->barrier);
+	}
+}
+
 /* A racer that is killed is replaced, in the same round. */
 static void keep_racing(struct race *race)
 {
@@ -67,14 +79,8 @@ static void keep_racing(struct race *race)
 		const pid_t racer = test_fork();
 		int status;
 
-		for (; !racer; replacement = false) {
-			if (!replacement)
-				pthread_barrier_wait(&race->barrier);
-			if (race->doomed == UINT32_MAX)
-				_exit(0);
-			race_once(race);
-			pthread_barrier_wait(&race->barrier);
-		}
+		if (!racer)
+			keep_on(race, replacement);
 		EQUAL(waitpid(racer, &status, 0), racer);
 		if (!status)
 			_exit(0);
@@ -122,8 +128,9 @@ TEST(a_creator_killed_at_any_moment_leaves_nothing_half_built)
 			ATTR(.size = 65536, .timeout_ms = 5000, .init = init_whole);
 		const pid_t child = test_fork();
 
-		while (!child)
-			fi_shm_seg_close(must_open(attr));
+		if (!child)
+			for (;;)
+				fi_shm_seg_close(must_open(attr));
 		os_nap(test_random(MILLISECOND));
 		test_kill(child);
 		struct fi_shm_seg *seg = must_open(attr);

@@ -13,9 +13,12 @@ struct list {
 #define list_first(head, type, member) owner_of((head)->next, type, member)
 
 /* The body may unlink the current node, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name. */
 #define list_for_each(node, head)                                                              \
 	for (struct list *node = (head)->next, *node##_after = (node)->next; (node) != (head); \
 	     (node) = node##_after, node##_after = (node)->next)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *node)
 {

@@ -33,7 +33,9 @@ struct offer {
 
 static uint64_t offered_caps(enum fi_ep_type type, bool chosen)
 {
-	uint64_t caps = UTIL_TX_CAPS | UTIL_RX_CAPS | UTIL_DOMAIN_CAPS;
+	uint64_t caps = UTIL_DOMAIN_CAPS | UTIL_TX_CAPS;
+
+	caps |= UTIL_RX_CAPS;
 
 	if (!shm_env.remote_comm)
 		caps &= ~FI_REMOTE_COMM;

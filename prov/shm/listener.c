@@ -133,17 +133,21 @@ static int listener_control(struct fid *fid, int command, void *arg)
 	return command == FI_BACKLOG ? 0 : (int)util_not_offered();
 }
 
-static int listener_close(struct fid *fid)
+static void destroy(struct shm_listener *listener)
 {
-	struct shm_listener *listener = listener_of(fid);
-
-	if (listener->ep && shm_ep_close(listener->ep))
-		return -FI_EBUSY;
 	if (listener->domain)
 		fi_close(&listener->domain->fid);
 	fi_freeinfo(listener->info);
 	free(listener);
-	return 0;
+}
+
+static int listener_close(struct fid *fid)
+{
+	const int err = shm_ep_close(listener_of(fid)->ep);
+
+	if (!err)
+		destroy(listener_of(fid));
+	return err;
 }
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(listener_close, listener_bind, listener_control);
@@ -192,7 +196,7 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	listener->info = fi_dupinfo(info);
 	err = listener->info ? open_endpoint(listener, fabric) : util_no_memory(FI_LOG_EP_CTRL);
 	if (err)
-		listener_close(&listener->fid.fid);
+		destroy(listener);
 	else
 		*fid = &listener->fid;
 	return err;

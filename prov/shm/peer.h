@@ -88,6 +88,8 @@ struct shm_peer {
 	struct shm_view *regions;
 	bool has_no_regions;
 	struct list windows;
+	/* Since they were last pruned. */
+	unsigned int windows_mapped;
 
 	/* Of the session's other end; 0 without a session. */
 	uint64_t incarnation;

@@ -188,25 +188,26 @@ static uint64_t describe(struct shm_target *target, const struct wire_fields *fi
 int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	const union wire_shape shape = { .tag = fields->tag };
-	const size_t spans_size = shape.span_count * sizeof(struct wire_span);
+	const size_t span_count = shape.span_count;
+	const size_t spans_size = span_count * sizeof(struct wire_span);
 	struct wire_span spans[WIRE_IOV_MAX];
 	struct shm_target target;
 	int err;
 
-	if (peer->filling || shape.span_count > WIRE_IOV_MAX || spans_size > fields->len)
+	if (peer->filling || span_count > WIRE_IOV_MAX || spans_size > fields->len)
 		return -EPROTO;
-	copy_bytes(spans, body, spans_size);
 	target.len = 0;
-	for (size_t i = 0; i < shape.span_count; i++)
+	for (size_t i = 0; i < span_count; i++) {
+		spans[i] = ((const struct wire_span *)body)[i];
 		if (__builtin_add_overflow(target.len, spans[i].len, &target.len))
 			return -EPROTO;
+	}
 	if (!has_right_payload(fields, target.len, fields->len - spans_size))
 		return -EPROTO;
 	if (!shm_op_ready(peer->ep))
 		return -EAGAIN;
 
-	err = shm_target_resolve(peer->ep, &target, spans, shape.span_count,
-				 describe(&target, fields));
+	err = shm_target_resolve(peer->ep, &target, spans, span_count, describe(&target, fields));
 	if (fields->flags & WIRE_PLACED) {
 		report(peer, &target);
 		return 0;

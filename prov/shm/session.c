@@ -9,6 +9,7 @@
 #include "shm/window.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
 #define SHORTAGE_PATIENCE (1500 * MILLISECOND)
@@ -92,8 +93,9 @@ static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
 	const int index = wire_lane_claim(port, peer->ep->id, &peer->ep->identity);
 
 	if (index < 0) {
-		strcpy(fault->text, index == -EUSERS ? "it has 16384 senders already" :
-						       "there is no room for a lane to a peer");
+		snprintf(fault->text, sizeof(fault->text), "%s",
+			 index == -EUSERS ? "it has 16384 senders already" :
+					    "there is no room for a lane to a peer");
 		return index;
 	}
 	lane_writer_init(&peer->out, port, (uint32_t)index);

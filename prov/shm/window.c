@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#define MAPPED_BETWEEN_PRUNINGS 16
+
 struct window {
 	struct list link;
 	struct wire_sighting seen;
@@ -84,6 +86,7 @@ static struct window *map_window(struct shm_peer *peer, const struct wire_sighti
 		return NULL;
 	memcpy(backing.path, region->path, WIRE_PATH_MAX - 1);
 	window->seen = *seen;
+	peer->windows_mapped++;
 	/* The slot may have gone to another region while we read it. */
 	if (wire_region_still_open(table_of(peer), seen))
 		window->start = os_map_backing(&backing, seen->len, &window->mapping);
@@ -102,13 +105,17 @@ static struct window *window_for(struct shm_peer *peer, const struct wire_sighti
 			list_move(peer->windows.next, at);
 		return window->seen.len == seen->len ? window : NULL;
 	}
-	shm_windows_prune(peer);
 	return map_window(peer, seen);
 }
 
 bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach)
 {
-	if (!reach->mappable || !shm_window_enter(peer, reach))
+	if (!reach->mappable)
+		return false;
+	/* A program that registers memory for each message would outrun the watch. */
+	if (peer->windows_mapped > MAPPED_BETWEEN_PRUNINGS)
+		shm_windows_prune(peer);
+	if (!shm_window_enter(peer, reach))
 		return false;
 	reach->mapped.count = reach->far.count;
 	for (size_t i = 0; i < reach->far.count; i++) {
@@ -162,14 +169,13 @@ static void unmap(struct window *window)
 
 void shm_windows_prune(struct shm_peer *peer)
 {
-	const uint64_t inside =
-		peer->out.at.lane ? peer->out.at.lane->inside | peer->copy.inside : 0;
+	peer->windows_mapped = 0;
 
 	list_for_each (at, &peer->windows) {
 		struct window *window = owner_of(at, struct window, link);
 
 		if (!wire_region_still_open(table_of(peer), &window->seen) &&
-		    !(inside & wire_region_bit(window->seen.slot)))
+		    !(peer->copy.inside & wire_region_bit(window->seen.slot)))
 			unmap(window);
 	}
 }

@@ -60,8 +60,10 @@ static inline struct util_node *util_table_find(const struct util_table *table, 
 	return NULL;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name. */
 #define util_table_for_hash(node, table, hash)                                  \
 	for (struct util_node *node = util_table_find(table, hash, NULL); node; \
 	     (node) = util_table_find(table, hash, node))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -30,10 +30,10 @@ struct attempt {
 	char dir[PATH_MAX];
 	/* The size asked for, in whole huge pages where the directory needs that. */
 	size_t size;
-	enum { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
+	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
 };
 
-static int postpone(struct attempt *attempt, int obstacle)
+static int postpone(struct attempt *attempt, enum obstacle obstacle)
 {
 	attempt->obstacle = obstacle;
 	return -EAGAIN;

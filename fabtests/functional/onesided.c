@@ -190,7 +190,7 @@ TEST(refused_accesses_change_nothing)
 		expect_refusals(&node, 0, 78, FI_EACCES);
 		expect_refusals(&node, REGION_SIZE - 7, 77, FI_EACCES);
 		expect_refusals(&node, UINT64_MAX - 3, 77, FI_EACCES);
-		OK(fi_read(node.ep, &(char){ 0 }, 1, NULL, 1, 0, 77, NULL));
+		OK(fi_read(node.ep, test_buffer(1), 1, NULL, 1, 0, 77, NULL));
 		node_await(&node, 1);
 	}
 	team_meet(&node);
@@ -254,7 +254,7 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 		test_fill(buf, MIB, 1);
 		OK(fi_inject_writedata(node.ep, buf, 8, 1, 1, 2 * MIB, 77));
 		OK(fi_writedata(node.ep, buf, MIB, NULL, 2, 1, 0, 77, NULL));
-		OK(fi_read(node.ep, &(uint64_t){ 0 }, 8, NULL, 1, 0, 77, NULL));
+		OK(fi_read(node.ep, test_buffer(8), 8, NULL, 1, 0, 77, NULL));
 		OK(fi_tsendmsg(node.ep, &(struct fi_msg_tagged){ .addr = 1, .context = buf },
 			       FI_FENCE));
 		node_await(&node, 2);

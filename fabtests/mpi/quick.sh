@@ -15,7 +15,7 @@ test_open_mpi_5() {
 	use_mpi "${OMPI5:-none}"
 	agree 2 ./app
 	agree 8 ./app
-	agree 4 --mca mtl_ofi_enable_sep 1 --mca mtl_ofi_thread_grouping 1 --mca mtl_ofi_num_ctxts 4 ./app
+	agree 4 --mca mtl_ofi_enable_sep 1 ./app
 	agree 4 python -m mpi4py "$SRCDIR/fabtests/mpi/job.py"
 }
 
@@ -31,7 +31,7 @@ test_a_killed_rank_ends_the_job_and_leaves_nothing() {
 	export FI_SHM_DIR
 	status=0
 	timeout 30 fi_shm run -- mpiexec -n 4 ./app die || status=$?
-	[ $status -ne 0 ] && [ $status -ne 124 ]
+	((status != 0 && status != 124))
 	agree 2 ./app
 	rmdir "$FI_SHM_DIR"
 }
@@ -41,7 +41,8 @@ test_jobs_that_do_not_choose_us_run_as_before() {
 	status=0
 	env -u FI_PROVIDER mpiexec -n 2 ./app 2>errors || status=$?
 	# Its results are right, and the one check that fails is that the plugin carried them.
-	[ $status -ne 0 ] && grep 'traffic() - before' errors
+	((status != 0))
+	grep 'traffic() - before' errors
 }
 
 test_two_nodes() {

@@ -19,6 +19,9 @@ for node in 1 2; do
 		ip link set lo up; ip address add 192.0.2.$node/24 dev eth0; ip link set eth0 up"
 done
 
+# Oversubscription would put all ranks on the first node.
+unset PRTE_MCA_rmaps_default_mapping_policy OMPI_MCA_rmaps_base_oversubscribe
+
 # Stands in for ssh.
 printf '#!/bin/sh\nshift\nexec nsenter -t %d -m -n -u sh -c "$*"\n' $other >agent
 chmod +x agent
@@ -26,7 +29,7 @@ export PRTE_MCA_plm_ssh_agent=$PWD/agent
 
 status=0
 timeout 60 fi_shm run -- mpirun --host node1:2,node2:2 ./app 2>errors || status=$?
-[ $status -ne 0 ] && [ $status -ne 124 ]
+((status != 0 && status != 124))
 grep 'another host, "node[12]".*lnx' errors
 
 # The manual's command line runs the job's messages and collectives, over the other core.

@@ -18,7 +18,7 @@ run_case() {
 	local dir status=0
 	dir=$(mktemp -d)
 	# shellcheck disable=SC2016
-	(cd "$dir" && timeout -k 5 240 bash -c 'set -euo pipefail; . "$0"; . "$1"; set -x; "test_$2"' \
+	(cd "$dir" && timeout -k 5 "${CASE_SECONDS:-240}" bash -c 'set -euo pipefail; . "$0"; . "$1"; set -x; "test_$2"' \
 		"$SRCDIR/fabtests/scripts/lib.sh" "$1" "$2") </dev/null >"$dir.log" 2>&1 || status=$?
 	case $status in
 	0) echo "PASS $2" ;;

@@ -197,8 +197,9 @@ static int finish(const struct insertion *insertion)
 
 /*
  * fi_av(3) has FI_ADDR_STR addresses passed as an array of pointers, and the built-in takes strings
- * end to end. A pointer's top bytes are zero, so only a very short name could look like one. An
- * aligned word lies within a page, so it can be read even where such a name ends inside it.
+ * end to end. A pointer's top bytes are zero, so only a very short name could look like one that
+ * leads to text. An aligned word lies within a page, so it can be read even where such a name ends
+ * inside it.
  */
 __attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const void *addr)
 {
@@ -207,7 +208,8 @@ __attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const v
 	if ((uintptr_t)addr % sizeof(word))
 		return false;
 	word = *(const volatile uintptr_t *)addr;
-	return word >> 56 == 0 && os_is_mapped(word);
+	return word >> 56 == 0 && !os_reserve_for_reading((void *)word, 1) &&
+	       *(const volatile char *)word;
 }
 
 static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,

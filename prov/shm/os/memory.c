@@ -178,10 +178,3 @@ void os_unmap(const struct os_mapping *mapping)
 {
 	munmap(mapping->start, mapping->len);
 }
-
-bool os_is_mapped(uintptr_t address)
-{
-	unsigned char resident;
-
-	return !mincore((void *)(address & ~(page_size() - 1)), 1, &resident);
-}

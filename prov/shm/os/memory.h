@@ -45,7 +45,4 @@ struct os_mapping {
 void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping);
 void os_unmap(const struct os_mapping *mapping);
 
-/* Whether an address lies in any mapping. */
-bool os_is_mapped(uintptr_t address);
-
 #endif

@@ -120,7 +120,7 @@ static bool start_pull(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 	const bool kernel_advised =
-		op->in.message.size <= SHM_STREAM_MAX ||
+		op->in.message.size <= SHM_OFFERED_ABOVE ||
 		shm_advised_route(peer->routes.advice, op->size) == WIRE_ROUTE_KERNEL;
 	struct shm_buffer far;
 
@@ -188,8 +188,9 @@ static bool read_notice(struct wire_offer *offer, const struct wire_fields *fiel
 	if (fields->len != (fields->kind == WIRE_OFFER ? sizeof(*offer) : sizeof(offer->notice)))
 		return false;
 	memcpy(offer, body, fields->len);
-	return offer->notice.size && offer->notice.size < LARGEST_MESSAGE &&
-	       (fields->op || fields->kind != WIRE_OFFER);
+	if (fields->kind == WIRE_STREAM)
+		return offer->notice.size && offer->notice.size <= WIRE_STREAM_MAX;
+	return offer->notice.size && offer->notice.size < LARGEST_MESSAGE && fields->op;
 }
 
 static void start_op(struct shm_op *op, const struct wire_fields *fields, struct util_recv *recv)
@@ -217,7 +218,8 @@ static void start_op(struct shm_op *op, const struct wire_fields *fields, struct
 	arrival->op = op;
 	if (op->step == SHM_FILLING)
 		aim_at_arrival(op);
-	else if (op->step == SHM_OFFERED && op->size <= SHM_STREAM_MAX && !op->in.answer_at_match)
+	else if (op->step == SHM_OFFERED && op->size <= SHM_OFFERED_ABOVE &&
+		 !op->in.answer_at_match)
 		shm_op_grow_impatient(op);
 }
 

@@ -22,7 +22,7 @@ void shm_routes_init(struct shm_routes *routes)
 {
 	*routes = (struct shm_routes){ 0 };
 	/* A kernel copy needs no shared memory, so a pair that talks once takes none. */
-	for (unsigned int class = shm_size_class(SHM_STREAM_MAX + 1); class < SHM_SIZE_CLASSES;
+	for (unsigned int class = shm_size_class(SHM_OFFERED_ABOVE + 1); class < SHM_SIZE_CLASSES;
 	     class ++) {
 		routes->classes[class].best = WIRE_ROUTE_KERNEL;
 		advise(routes, class, WIRE_ROUTE_KERNEL);

@@ -14,7 +14,7 @@
 /* Up to here a message is a few lines, which always go through the cache. */
 #define SHM_ROUTED_ABOVE 256
 /* A larger message waits for its receive, and the receiver picks the route. */
-#define SHM_STREAM_MAX (256 * KIB)
+#define SHM_OFFERED_ABOVE (256 * KIB)
 
 #define SHM_SIZE_CLASSES 16
 #define SHM_MEASURED_ROUTES WIRE_ROUTE_WINDOW

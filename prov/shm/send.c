@@ -81,11 +81,11 @@ static bool start_stream(struct shm_op *op)
 }
 
 /* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
-static bool may_offer(const struct shm_peer *peer)
+static bool may_offer(const struct shm_peer *peer, size_t size)
 {
 	const size_t left = shm_env.tx_size - min_u64(peer->unanswered[SHM_SEND], shm_env.tx_size);
 
-	return left > shm_env.buffer_threshold;
+	return left > shm_env.buffer_threshold || size > WIRE_STREAM_MAX;
 }
 
 static bool issue_send(struct shm_op *op)
@@ -101,9 +101,9 @@ static bool issue_send(struct shm_op *op)
 		op->route = shm_advised_route(load_relaxed(&peer->out.at.lane->advice), op->size);
 	if (op->size <= WIRE_EAGER_MAX)
 		return write_message(op);
-	if (may_offer(peer) &&
+	if (may_offer(peer, op->size) &&
 	    ((op->iov_count == 1 && shm_region_around(peer->ep->domain, op->iov, &window)) ||
-	     op->size > SHM_STREAM_MAX || op->route == WIRE_ROUTE_KERNEL))
+	     op->size > SHM_OFFERED_ABOVE || op->route == WIRE_ROUTE_KERNEL))
 		return write_offer(op, &window);
 	return start_stream(op);
 }

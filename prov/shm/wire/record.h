@@ -9,6 +9,8 @@
 #define WIRE_INLINE_MAX 32
 /* The most data that travels in one record with its request. */
 #define WIRE_EAGER_MAX 4096
+/* The most that a STREAM may ask its reader to buffer. */
+#define WIRE_STREAM_MAX (64 * MIB)
 
 /*
  *	kind	tag		data		op		body

@@ -4,9 +4,11 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 TEST(sixty_four_processes_fit_dockers_shm)
 {
@@ -200,4 +202,42 @@ TEST(two_users_keep_to_themselves)
 		_exit(0);
 	}
 	test_join(heir);
+}
+
+TEST(a_peer_that_cannot_be_dumped_gets_its_large_messages)
+{
+	struct node node;
+
+	/* Root may attach to anybody. */
+	fi_freeinfo(node_info(PLAIN));
+	if (!geteuid())
+		OK(chown(test_dir, 12345, 0) || setuid(12345));
+	OK(prctl(PR_SET_DUMPABLE, !team_fork(2)));
+	team_connect(&node, PLAIN);
+	for (int turn = 0; turn < 2; turn++)
+		for_each_size (size)
+			(node.rank == turn ? node_send : node_receive)(&node, node.peer, size,
+								       size);
+	team_end(&node);
+}
+
+/* The kernel does not copy from secret memory. */
+TEST(one_buffer_that_the_kernel_refuses_still_arrives)
+{
+	const int fd = (int)syscall(SYS_memfd_secret, 0);
+	struct node node;
+
+	if (fd < 0 || ftruncate(fd, MIB))
+		test_skip("no memfd_secret");
+	char *secret = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	CHECK(secret != MAP_FAILED);
+	test_fill(secret, MIB, 1);
+	if (team_start(&node, 2, PLAIN)) {
+		node_receive(&node, 0, MIB, 1);
+	} else {
+		OK(fi_tsend(node.ep, secret, MIB, NULL, 1, 1, NULL));
+		node_await(&node, 1);
+	}
+	team_end(&node);
 }

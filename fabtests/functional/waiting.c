@@ -72,6 +72,30 @@ TEST(no_wake_up_is_lost_in_a_poll_loop)
 	race_with_sleep(FI_WAIT_FD);
 }
 
+TEST(an_event_queue_fits_a_poll_loop)
+{
+	struct pollfd watch = { .events = POLLIN };
+	struct fid_eq *eq;
+	struct node node;
+	char text[8];
+	uint32_t kind;
+
+	node_prepare(&node, PLAIN);
+	OK(fi_eq_open(node.fabric,
+		      &(struct fi_eq_attr){ .flags = FI_WRITE, .wait_obj = FI_WAIT_FD }, &eq,
+		      NULL));
+	OK(fi_control(&eq->fid, FI_GETWAIT, &watch.fd) ||
+	   fi_trywait(node.fabric, &(struct fid *){ &eq->fid }, 1));
+	OK(poll(&watch, 1, 10));
+	EQUAL(fi_eq_write(eq, FI_NOTIFY, "event", 6, 0), 6);
+	EQUAL(poll(&watch, 1, 0), 1);
+	EQUAL(fi_trywait(node.fabric, &(struct fid *){ &eq->fid }, 1), -FI_EAGAIN);
+	CHECK(fi_eq_read(eq, &kind, text, sizeof(text), 0) == 6 && kind == FI_NOTIFY &&
+	      !strcmp(text, "event"));
+	OK(fi_close(&eq->fid));
+	node_close(&node);
+}
+
 /* The lane fills some 100 times, so waking by the watch alone would take longer than we wait. */
 TEST(a_sender_that_waits_for_room_is_woken)
 {

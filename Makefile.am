@@ -202,7 +202,7 @@ fabtests_bin_fuzz_SOURCES = fabtests/fuzz/fuzz.c fabtests/fault/forger.c
 fuzz: prov/libshm-fi.la fabtests/bin/fuzz
 	@dir=$$(mktemp -d /dev/shm/fi_shm_test.XXXXXX) && trap 'rm -rf "$$dir"' EXIT && \
 	FI_SHM_DIR=$$dir FI_PROVIDER=shm FI_PROVIDER_PATH=prov/.libs setsid -w \
-		fabtests/bin/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0
+		fabtests/bin/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0 -print_funcs=0
 
 C_DIRS = prov util include fabtests examples
 C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')

@@ -73,6 +73,7 @@ TEST(address_vectors)
 	CHECK(strlen(node.name) < FI_NAME_MAX && !strncmp(node.name, "fi_shm://", 9));
 	EQUAL(fi_av_insert(node.av, packed, 3, addrs, FI_SYNC_ERR, errors), 2);
 	CHECK(addrs[1] == FI_ADDR_NOTAVAIL && errors[1] == FI_EINVAL && addrs[2] == 1);
+	OK(fi_av_insert(node.av, &(const char *){ test_buffer(1) }, 1, addrs, 0, NULL));
 	EQUAL(fi_av_insert(node.av, pointers, 2, addrs, 0, NULL), 2);
 	OK(fi_av_lookup(node.av, addrs[1], name, &len));
 	EQUAL(len, sizeof("fi_ns://d:4"));

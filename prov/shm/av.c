@@ -208,8 +208,9 @@ __attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const v
 	if ((uintptr_t)addr % sizeof(word))
 		return false;
 	word = *(const volatile uintptr_t *)addr;
-	return word >> 56 == 0 && !os_reserve_for_reading((void *)word, 1) &&
-	       *(const volatile char *)word;
+	if (word >> 56 || os_reserve_for_reading((void *)word, 1))
+		return false;
+	return *(const volatile char *)word || strcmp(text_printable(addr).chars, addr) != 0;
 }
 
 static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,

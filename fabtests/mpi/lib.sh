@@ -19,15 +19,8 @@ agree() {
 	fi_shm run -- mpiexec -n "$@" | grep "^$1 ranks agree"
 }
 
-# carried RANKS COMMAND...: runs any job, and makes sure that the plugin has moved bytes for it.
+# carried RANKS COMMAND...: runs any job, and makes sure that its messages went through the plugin.
 carried() {
-	local seen=no
-	fi_shm run -- mpiexec -n "$@" >output 2>&1 &
-	while [ $seen = no ] && kill -0 $!; do
-		if fi_shm stat | grep 'transfers'; then
-			seen=yes
-		fi
-	done
-	wait $!
-	[ $seen = yes ]
+	FI_LOG_LEVEL=info FI_LOG_SUBSYS=ep_ctrl fi_shm run -- mpiexec -n "$@" >output 2>&1
+	grep -m 1 'closes, and has sent [1-9]' output
 }

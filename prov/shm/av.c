@@ -210,7 +210,8 @@ __attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const v
 	word = *(const volatile uintptr_t *)addr;
 	if (word >> 56 || os_reserve_for_reading((void *)word, 1))
 		return false;
-	return *(const volatile char *)word || strcmp(text_printable(addr).chars, addr) != 0;
+	/* Sanitizers map zeros all over the low addresses, which the shortest names spell. */
+	return word >> 40 || *(const volatile char *)word;
 }
 
 static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,

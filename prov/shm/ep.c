@@ -12,6 +12,7 @@
 #include "shm/verbs.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -327,6 +328,9 @@ int shm_ep_close(struct shm_ep *ep)
 				"keep the buffers, and close again later");
 		os_nap(SHM_CLOSE_NAP);
 	}
+	if (ep->port)
+		util_note(FI_LOG_EP_CTRL, "\"%s\" closes, and has sent %" PRIu64 " messages",
+			  text_printable(ep->identity.name).chars, ep->port->stats.sent.transfers);
 	unpublish(ep);
 	if (ep->scalable)
 		shm_scalable_forget(ep);

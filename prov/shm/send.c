@@ -54,6 +54,8 @@ static bool write_message(struct shm_op *op)
 		fields.flags |= WIRE_TIMED;
 	}
 	shm_link_publish(peer, &fields);
+	if (op->size > SHM_ROUTED_ABOVE)
+		lane_expect_again(&peer->out, op->size);
 	return has_left(op);
 }
 

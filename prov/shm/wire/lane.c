@@ -41,6 +41,7 @@ void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32
 	writer->stale_end = writer->at.ring;
 	writer->next_stale_end = writer->at.ring;
 	writer->taken_end = writer->at.ring;
+	writer->cleared = NULL;
 	writer->tail = LANE_FIRST_POSITION;
 	writer->ring_since = LANE_FIRST_POSITION;
 }
@@ -89,6 +90,7 @@ static void jump(struct lane_writer *writer, uint32_t extent)
 	}
 	writer->next_stale_end = at->ring;
 	writer->taken_end = at->ring;
+	writer->cleared = NULL;
 	update_limit(writer);
 }
 

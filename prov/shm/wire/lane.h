@@ -46,6 +46,8 @@ struct lane_writer {
 	unsigned char *next_stale_end;
 	/* The lines up to here have been taken from the reader's cache. */
 	unsigned char *taken_end;
+	/* A line ahead that has been cleared already, or NULL. */
+	unsigned char *cleared;
 	struct lane_cursor at;
 	/* The reader's position when last seen. */
 	uint64_t tail;
@@ -80,7 +82,7 @@ static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer
 	if (unlikely((ptrdiff_t)size >= writer->limit - writer->at.next))
 		return NULL;
 	after = writer->at.next + size;
-	if (after < writer->stale_end)
+	if (after < writer->stale_end && after != writer->cleared)
 		store_relaxed(&((struct wire_record *)(void *)after)->head, 0);
 	if (size > CACHE_LINE && after > writer->next_stale_end)
 		writer->next_stale_end = after;
@@ -101,6 +103,19 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 					     (uint64_t)fields->len << 48);
 	writer->at.stamp += LANE_STAMP_STEP;
 	writer->at.next += wire_record_size(fields->len);
+}
+
+/*
+ * After a long record: clears the line that another of that length would have to. That is a cache
+ * miss, which the next message then need not wait for.
+ */
+static inline void lane_expect_again(struct lane_writer *writer, size_t len)
+{
+	const ptrdiff_t size = (ptrdiff_t)wire_record_size(len);
+
+	writer->cleared = size < writer->limit - writer->at.next ? writer->at.next + size : NULL;
+	if (writer->cleared)
+		store_relaxed(&((struct wire_record *)(void *)writer->cleared)->head, 0);
 }
 
 /* Measured: 32 and 48 gain less, as the reader runs into them. */

@@ -100,12 +100,13 @@ bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, con
 	return true;
 }
 
-void shm_link_fill(void *body, const struct shm_op *op, size_t offset, size_t len)
+void shm_link_fill(void *body, enum wire_route route, const struct iovec *iov, size_t count,
+		   size_t offset, size_t len)
 {
-	if (op->route == WIRE_ROUTE_MEMORY && op->iov_count == 1 && len > WIRE_INLINE_MAX)
-		os_copy_past_cache(body, (const char *)op->iov->iov_base + offset, len);
+	if (route == WIRE_ROUTE_MEMORY && count == 1 && len > WIRE_INLINE_MAX)
+		os_copy_past_cache(body, (const char *)iov->iov_base + offset, len);
 	else
-		iov_gather(body, op->iov, op->iov_count, offset, len);
+		iov_gather(body, iov, count, offset, len);
 }
 
 bool shm_link_stream(struct shm_op *op)
@@ -129,7 +130,8 @@ bool shm_link_stream(struct shm_op *op)
 
 		if (!record)
 			break;
-		shm_link_fill(wire_record_body(record, fields.len), op, op->done, fields.len);
+		shm_link_fill(wire_record_body(record, fields.len), op->route, op->iov,
+			      op->iov_count, op->done, fields.len);
 		shm_link_publish(peer, &fields);
 		op->done += fields.len;
 	}

@@ -36,8 +36,9 @@ static ALWAYS_INLINE void shm_link_publish(struct shm_peer *peer, const struct w
 /* Reserves, copies the body and publishes. False if it has to wait. */
 bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-/* Fills a record's body from an operation's memory, by the operation's route. */
-void shm_link_fill(void *body, const struct shm_op *op, size_t offset, size_t len);
+/* Fills a record's body from a range of a scatter list. */
+void shm_link_fill(void *body, enum wire_route route, const struct iovec *iov, size_t count,
+		   size_t offset, size_t len);
 
 /* Writes an operation's next DATA records. True once all are written. */
 bool shm_link_stream(struct shm_op *op);

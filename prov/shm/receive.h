@@ -8,6 +8,7 @@
 
 #include "base/iov.h"
 #include "shm/complete.h"
+#include "shm/link.h"
 
 /* An unexpected message. */
 struct shm_arrival {
@@ -66,7 +67,8 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 	};
 }
 
-/* Delivers a short message that needs no answer to a plain receive. Returns its queue, or NULL. */
+/* Delivers a message that is not timed and needs no answer to a plain receive. Returns its queue,
+ * or NULL. */
 static ALWAYS_INLINE const struct util_posted *
 shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
@@ -76,7 +78,7 @@ shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const 
 	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
 
-	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || fields->len > SHM_ROUTED_ABOVE))
+	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || (fields->flags & WIRE_TIMED)))
 		return NULL;
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
@@ -89,7 +91,9 @@ shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const 
 	util_posted_remove(posted, recv);
 	copy_bytes(recv->iov[0].iov_base, body, message.size);
 	util_pool_give(&ep->inbox->recvs, recv);
-	wire_count(&ep->port->stats.routes[WIRE_ROUTE_CACHE], message.size);
+	wire_count(&ep->port->stats.routes[shm_route_of_flags(fields->flags)], message.size);
+	if (message.size > SHM_ROUTED_ABOVE)
+		peer->routes.bytes_since += message.size;
 	return posted;
 }
 

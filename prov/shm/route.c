@@ -8,6 +8,8 @@
 #define KERNEL_ABOVE (8 * KIB)
 /* A route that lost is tried again after this many times what its trial wasted. */
 #define PATIENCE 64
+#define SLOW_ROUNDS_FOR_CHANGE 3
+#define LONGEST_TRIAL 16
 #define SHORTEST_WAIT (4 * MILLISECOND)
 #define LONGEST_WAIT (2 * SECOND)
 
@@ -58,7 +60,9 @@ static void judge_trial(struct shm_size_class *class, uint32_t cost, uint64_t no
 	const uint64_t wasted = spent * (high - low) / cost;
 	uint8_t loser = class->current;
 
-	if (cost < class->best_cost) {
+	/* The other routes leave costs to the program, which finds its buffers out of its cache. */
+	if (class->current == WIRE_ROUTE_CACHE ? cost - cost / 8 < class->best_cost :
+						 cost + cost / 8 < class->best_cost) {
 		loser = class->best;
 		class->best = class->current;
 		class->best_cost = cost;
@@ -74,13 +78,29 @@ static enum wire_route next_route(struct shm_size_class *class, const struct shm
 	const uint32_t cost = median(class->samples);
 
 	if (class->current != class->best) {
-		judge_trial(class, cost, now);
+		/* A route takes a while to get into its stride, which is cheap to wait for if it is
+		 * close. */
+		class->trial_cost = class->trial_rounds++ ?
+					    (uint32_t)(((uint64_t) class->trial_cost + cost) / 2) :
+					    cost;
+		if (class->trial_cost / 2 < class->best_cost &&
+		    class->trial_rounds < LONGEST_TRIAL &&
+		    (now - class->trial_start < SHORTEST_WAIT / 2))
+			return (enum wire_route) class->current;
+		class->trial_rounds = 0;
+		judge_trial(class, class->trial_cost, now);
 		return (enum wire_route) class->best;
 	}
-	/* Something has changed, so what was learned of the others no longer holds. */
-	if (cost / 2 > class->best_cost)
+	/* One slow round may be noise. Several mean that what was learned no longer holds. */
+	class->slow_rounds = cost / 2 > class->best_cost ? class->slow_rounds + 1 : 0;
+	if (class->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !class->best_cost) {
 		memset(class->next_trial, 0, sizeof(class->next_trial));
-	class->best_cost = cost;
+		class->slow_rounds = 0;
+		class->best_cost = cost;
+	} else if (class->slow_rounds) {
+		return (enum wire_route) class->best;
+	}
+	class->best_cost = (uint32_t)((3 * (uint64_t) class->best_cost + cost) / 4);
 	class->trial_start = now;
 	for (unsigned int i = SHM_MEASURED_ROUTES; i--;)
 		if (i != class->best && now >= class->next_trial[i] &&

@@ -24,6 +24,9 @@ struct shm_size_class {
 	uint8_t current;
 	uint8_t best;
 	uint8_t sample_count;
+	uint8_t slow_rounds;
+	uint8_t trial_rounds;
+	uint32_t trial_cost;
 	/* In nanoseconds a KiB. */
 	uint32_t samples[SHM_SAMPLES_PER_ROUND];
 	uint32_t best_cost;

@@ -37,26 +37,35 @@ static bool has_left(struct shm_op *op)
 	return true;
 }
 
-static bool write_message(struct shm_op *op)
+static enum wire_route route_for(const struct shm_peer *peer, size_t size)
 {
-	struct shm_peer *peer = op->peer;
-	struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
-	struct wire_record *record = shm_link_reserve(peer, op->size);
+	if (size <= SHM_ROUTED_ABOVE)
+		return WIRE_ROUTE_CACHE;
+	return shm_advised_route(load_relaxed(&peer->out.at.lane->advice), size);
+}
+
+bool shm_write_message(struct shm_peer *peer, struct wire_fields *fields, const struct iovec *iov,
+		       size_t count)
+{
+	const size_t len = fields->len;
+	struct wire_record *record = shm_link_reserve(peer, len);
+	const enum wire_route route = route_for(peer, len);
 	uint64_t sent_at = 0;
 
 	if (!record)
 		return false;
-	if (op->size > SHM_ROUTED_ABOVE && ++peer->untimed % EAGER_PER_TIMED == 0)
+	if (len > SHM_ROUTED_ABOVE && ++peer->untimed % EAGER_PER_TIMED == 0)
 		sent_at = os_now();
-	shm_link_fill(wire_record_body(record, op->size), op, 0, op->size);
+	shm_link_fill(wire_record_body(record, len), route, iov, count, 0, len);
+	fields->flags |= shm_route_flag(route);
 	if (sent_at) {
 		record->sent_at = sent_at;
-		fields.flags |= WIRE_TIMED;
+		fields->flags |= WIRE_TIMED;
 	}
-	shm_link_publish(peer, &fields);
-	if (op->size > SHM_ROUTED_ABOVE)
-		lane_expect_again(&peer->out, op->size);
-	return has_left(op);
+	shm_link_publish(peer, fields);
+	if (len > SHM_ROUTED_ABOVE)
+		lane_expect_again(&peer->out, len);
+	return true;
 }
 
 static bool write_offer(struct shm_op *op, const struct wire_span *window)
@@ -99,10 +108,12 @@ static bool issue_send(struct shm_op *op)
 		return shm_link_stream(op) && has_left(op);
 	if (shm_link_is_held(peer))
 		return false;
-	if (op->size > SHM_ROUTED_ABOVE)
-		op->route = shm_advised_route(load_relaxed(&peer->out.at.lane->advice), op->size);
-	if (op->size <= WIRE_EAGER_MAX)
-		return write_message(op);
+	if (op->size <= WIRE_EAGER_MAX) {
+		struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
+
+		return shm_write_message(peer, &fields, op->iov, op->iov_count) && has_left(op);
+	}
+	op->route = route_for(peer, op->size);
 	if (may_offer(peer, op->size) &&
 	    ((op->iov_count == 1 && shm_region_around(peer->ep->domain, op->iov, &window)) ||
 	     op->size > SHM_OFFERED_ABOVE || op->route == WIRE_ROUTE_KERNEL))

@@ -30,8 +30,11 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 [ -x configure ] || ./autogen.sh
-mkdir -p build
-cd build
+# A tree that has been configured in place cannot be built from elsewhere.
+if [ ! -e config.status ]; then
+	mkdir -p build
+	cd build
+fi
 [ -e Makefile ] || ../configure -q
 make -s -j"$(nproc)" test-programs
 if [ "${goal,,}" = check ]; then

@@ -43,6 +43,11 @@ static int no_room(const struct attempt *attempt, size_t size)
 {
 	const struct os_room room = os_room_in(attempt->dir);
 
+	if (room.total == SIZE_MAX)
+		return seg_fail(attempt->fault, -ENOSPC,
+				"cannot reserve %s in %s: on hugetlbfs, raise vm.nr_hugepages",
+				text_of_size(size).chars, text_printable(attempt->dir).chars);
+
 	return seg_fail(attempt->fault, -ENOSPC,
 			"cannot reserve %s in %s (%s, %s free): enlarge it (docker run --shm-size)",
 			text_of_size(size).chars, text_printable(attempt->dir).chars,

@@ -16,6 +16,7 @@ noinst_LTLIBRARIES = prov/libbase.la
 prov_libbase_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libbase_la_SOURCES = \
 	prov/base/compiler.h \
+	prov/base/copy.c prov/base/copy.h \
 	prov/base/hash.h \
 	prov/base/iov.h \
 	prov/base/list.h \

@@ -74,7 +74,7 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 		if (fields.len >= sizeof(uint32_t))
 			EQUAL(*(const uint32_t *)wire_record_body(lane_record(&at), fields.len),
 			      (uint32_t)(at.stamp + i % 8 * LANE_STAMP_STEP));
-		lane_consume(&at, fields.len);
+		lane_consume(&at, &fields);
 		i++;
 	}
 	OK(pthread_join(writer, NULL));

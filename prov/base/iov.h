@@ -3,41 +3,9 @@
 #ifndef BASE_IOV_H
 #define BASE_IOV_H
 
-#include "base/compiler.h"
+#include "base/copy.h"
 
-#include <string.h>
 #include <sys/uio.h>
-
-/* Copies up to 32 bytes as two overlapping moves, which is cheaper than a call. */
-static ALWAYS_INLINE void copy_short(void *to, const void *from, size_t len)
-{
-	char *out = to;
-	const char *in = from;
-
-	if (len >= 16) {
-		memcpy(out, in, 16);
-		memcpy(out + len - 16, in + len - 16, 16);
-	} else if (len >= 8) {
-		memcpy(out, in, 8);
-		memcpy(out + len - 8, in + len - 8, 8);
-	} else if (len >= 4) {
-		memcpy(out, in, 4);
-		memcpy(out + len - 4, in + len - 4, 4);
-	} else if (len) {
-		out[0] = in[0];
-		out[len / 2] = in[len / 2];
-		out[len - 1] = in[len - 1];
-	}
-}
-
-/* memcpy() for what is often short, and may be empty and NULL. */
-static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t len)
-{
-	if (len <= 32)
-		copy_short(to, from, len);
-	else
-		memcpy(to, from, len);
-}
 
 /* The part of one entry that lies in a range. Moves the range on to the next entry. */
 static inline struct iovec iov_clip(const struct iovec *entry, size_t *offset, size_t *len)

@@ -46,17 +46,26 @@ static inline void list_append(struct list *head, struct list *node)
 	head->prev = node;
 }
 
+/* For a node that is about to be freed, or linked elsewhere. */
+static inline void list_cut(const struct list *node)
+{
+	struct list *prev = node->prev;
+	struct list *next = node->next;
+
+	prev->next = next;
+	next->prev = prev;
+}
+
 /* Harmless on a node that is not linked. */
 static inline void list_remove(struct list *node)
 {
-	node->prev->next = node->next;
-	node->next->prev = node->prev;
+	list_cut(node);
 	list_init(node);
 }
 
 static inline void list_move(struct list *head, struct list *node)
 {
-	list_remove(node);
+	list_cut(node);
 	list_append(head, node);
 }
 

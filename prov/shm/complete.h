@@ -14,6 +14,11 @@ static ALWAYS_INLINE struct util_cntr *shm_tx_counter(const struct shm_ep *ep, u
 
 void shm_complete_tx(struct shm_ep *ep, uint64_t flags, void *context, int err);
 
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_tx(struct shm_ep *ep)
+{
+	return likely(ep->tx_cq) ? util_cq_place(ep->tx_cq) : NULL;
+}
+
 /* The same for a success, with the common cases inline. */
 static ALWAYS_INLINE void shm_succeed_tx(struct shm_ep *ep, uint64_t flags, void *context)
 {
@@ -22,7 +27,7 @@ static ALWAYS_INLINE void shm_succeed_tx(struct shm_ep *ep, uint64_t flags, void
 	if (likely(!shm_tx_counter(ep, flags))) {
 		if (!(flags & FI_COMPLETION))
 			return;
-		entry = ep->tx_cq ? util_cq_place(ep->tx_cq) : NULL;
+		entry = shm_place_tx(ep);
 		if (likely(entry)) {
 			*entry = (struct fi_cq_tagged_entry){ context, flags & SHM_KIND_FLAGS };
 			return;

@@ -2,15 +2,20 @@
 #include "shm/link.h"
 
 #include "base/iov.h"
-#include "shm/os/cache.h"
+
 #include "shm/serve.h"
 
-/* The reader starts on a chunk while the next is written, and each costs a few lines' time. */
+/*
+ * The reader starts on a chunk while the next is written, and each costs a few lines' time. So
+ * chunks are small where the reader is waiting, and large where it has earlier ones to work on.
+ */
 #define CHUNKS_PER_STREAM 8
 #define SMALLEST_CHUNK (4 * KIB)
 #define LARGEST_CHUNK (32 * KIB)
 #define CHUNK_WITHOUT_EXTENT (2 * KIB)
 #define BYTES_PER_TURN MIB
+/* Later chunks' misses pass while the reader copies the earlier. */
+#define WANTED_FOR_STREAM (16 * KIB)
 
 void shm_wake_port(struct wire_port *port, uint64_t id)
 {
@@ -83,8 +88,8 @@ struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)
 	lane_make_room(&peer->out, len);
 	if (peer->out.at.stamp != stamp)
 		shm_link_announce(peer);
-	if (is_heavily_used(peer, len))
-		grow(peer, true);
+	if (is_heavily_used(peer, len) && !grow(peer, true))
+		grow(peer, false);
 	record = lane_reserve(&peer->out, len);
 	return !record && grow(peer, false) ? lane_reserve(&peer->out, len) : record;
 }
@@ -118,22 +123,26 @@ bool shm_link_stream(struct shm_op *op)
 	if (!peer->out.at.lane && !connect_for_reply(peer))
 		return false;
 	if (peer->out.at.extent || grow(peer, false))
-		chunk = clamp_u64(round_up(op->size / CHUNKS_PER_STREAM, CACHE_LINE),
+		chunk = clamp_u64((op->size + shm_link_monologue(peer)) / CHUNKS_PER_STREAM &
+					  ~(KIB - 1),
 				  SMALLEST_CHUNK, LARGEST_CHUNK);
+
 	while (op->done < end) {
-		const struct wire_fields fields = {
-			.kind = WIRE_DATA,
-			.len = (uint16_t)min_u64(chunk, op->size - op->done),
-			.op = op->remote,
-		};
-		struct wire_record *record = shm_link_reserve(peer, fields.len);
+		const size_t len = min_u64(chunk, op->size - op->done);
+		const size_t gap =
+			op->done + len == op->size ? shm_link_gap(peer, len, op->route) : 0;
+		const struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
+						    .op = op->remote };
+		struct wire_record *record = shm_link_reserve(peer, len + gap);
 
 		if (!record)
 			break;
 		shm_link_fill(wire_record_body(record, fields.len), op->route, op->iov,
 			      op->iov_count, op->done, fields.len);
 		shm_link_publish(peer, &fields);
-		op->done += fields.len;
+		op->done += len;
+		if (gap)
+			lane_want(&peer->out, min_u64(op->size, WANTED_FOR_STREAM));
 	}
 	return op->done == op->size;
 }

@@ -3,6 +3,7 @@
 #ifndef SHM_LINK_H
 #define SHM_LINK_H
 
+#include "shm/os/cache.h"
 #include "shm/peer.h"
 
 struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len);
@@ -19,6 +20,16 @@ static ALWAYS_INLINE struct wire_record *shm_link_reserve(struct shm_peer *peer,
 	return likely(record) ? record : shm_link_make_room(peer, len);
 }
 
+/* How much more to reserve for the last record of a message. The lane's own ring has no room to
+ * spare. */
+static ALWAYS_INLINE size_t shm_link_gap(const struct shm_peer *peer, size_t len,
+					 enum wire_route route)
+{
+	return len > WIRE_INLINE_MAX && route == WIRE_ROUTE_CACHE && peer->out.at.extent ?
+		       WIRE_GAP :
+		       0;
+}
+
 static ALWAYS_INLINE void shm_link_announce(struct shm_peer *peer)
 {
 	/* Pairs with the heavy fence after which the reader stops polling, in progress.c. */
@@ -31,6 +42,23 @@ static ALWAYS_INLINE void shm_link_publish(struct shm_peer *peer, const struct w
 {
 	lane_publish(&peer->out, fields);
 	shm_link_announce(peer);
+}
+
+/* How much of our lane we have filled since the peer last wrote to us. */
+static ALWAYS_INLINE uint64_t shm_link_monologue(const struct shm_peer *peer)
+{
+	return lane_position(&peer->out.at) - peer->heard_at;
+}
+
+/*
+ * Before reading a batch. A program that answered the last one with a line is likely to do so
+ * again, and that line can come from the peer's cache while the program is still being told.
+ */
+static ALWAYS_INLINE void shm_link_hear(struct shm_peer *peer)
+{
+	if (shm_link_monologue(peer) == CACHE_LINE)
+		os_prefetch_for_write(peer->out.at.next);
+	peer->heard_at = lane_position(&peer->out.at);
 }
 
 /* Reserves, copies the body and publishes. False if it has to wait. */

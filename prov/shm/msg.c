@@ -37,24 +37,51 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 	return err ? err : shm_submit(fid, &request);
 }
 
+static NOINLINE ssize_t transfer_slowly(struct fid_ep *fid, const void *buf, size_t len,
+					fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
+					void *context)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+
+	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len)) {
+		struct util_lock *lock = util_enter(&handle->guard);
+		const struct shm_transfer send = {
+			unconst(buf), len, addr, tag, { data }, shm_with_implied(handle->ep, flags),
+			context
+		};
+		const bool sent = shm_send_eager(handle->ep, &send);
+
+		util_leave(lock);
+		if (sent)
+			return 0;
+	}
+	return submit(fid, &(struct iovec){ unconst(buf), len }, 1, addr, tag, data, flags,
+		      context);
+}
+
+/* What needs more than a few stores is left to a last call, so this has few registers to save. */
 static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_t len,
 				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t kind,
 				      uint64_t flags, void *context)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_lock *lock = util_enter(&handle->guard);
-	struct shm_ep *ep = handle->ep;
-	const uint64_t all = shm_with_implied(ep, kind | (flags & ~SHM_KIND_FLAGS));
-	const bool done =
-		kind & FI_RECV ?
-			shm_recv_at_once(ep, unconst(buf), len, addr, tag, data, all, context) :
-			shm_send_at_once(ep, buf, len, addr, tag, data, all, context);
+	struct util_lock *lock;
 
-	util_leave(lock);
-	if (likely(done))
-		return 0;
-	return submit(fid, &(struct iovec){ unconst(buf), len }, 1, addr, tag, data, kind | flags,
-		      context);
+	flags = kind | (flags & ~SHM_KIND_FLAGS);
+	if (likely(((kind & FI_RECV) || len <= WIRE_INLINE_MAX) && (buf || !len) &&
+		   util_enter_at_once(&handle->guard, &lock))) {
+		struct shm_ep *ep = handle->ep;
+		const struct shm_transfer call = {
+			unconst(buf), len, addr, tag, { data }, shm_with_implied(ep, flags), context
+		};
+		const bool done =
+			kind & FI_RECV ? shm_recv_at_once(ep, &call) : shm_send_line(ep, &call);
+
+		util_leave_at_once(lock);
+		if (likely(done))
+			return 0;
+	}
+	return transfer_slowly(fid, buf, len, addr, tag, data, flags, context);
 }
 
 static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, size_t count,

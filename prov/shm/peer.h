@@ -45,6 +45,8 @@ struct shm_peer {
 	/* Batches of records since the lane became hot, and at the last tick. */
 	uint32_t batches;
 	uint32_t batches_at_tick;
+	/* The position of our own lane when the last batch came. */
+	uint64_t heard_at;
 
 	/* What completions report as the source, as of an epoch of the AV. */
 	fi_addr_t address;
@@ -66,7 +68,7 @@ struct shm_peer {
 	uint64_t ordered_until;
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
 	size_t refused_len;
-	unsigned int untimed;
+	size_t untimed;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
 	uint64_t position_at_review;

@@ -35,48 +35,56 @@ static record_taker *const takers[WIRE_KIND_COUNT] = {
 static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 {
 	struct wire_fields fields;
+	const void *body;
 	int err;
 
 	if (peer->verdict == EPROTO || !lane_read(&peer->in, head, &fields) ||
-	    fields.kind >= WIRE_KIND_COUNT || !fields.kind)
+	    fields.kind >= WIRE_KIND_COUNT || !fields.kind) {
 		err = -EPROTO;
-	else if (fields.kind == WIRE_JUMP)
+	} else if (fields.kind == WIRE_JUMP) {
 		err = lane_follow(&peer->in, fields.tag);
-	else if (!(err = takers[fields.kind](peer, &fields,
-					     wire_record_body(lane_record(&peer->in), fields.len))))
-		lane_consume(&peer->in, fields.len);
+	} else {
+		body = wire_record_body(lane_record(&peer->in), fields.len);
+		err = shm_take_at_once(peer, peer->ep, &fields, body) ?
+			      0 :
+			      takers[fields.kind](peer, &fields, body);
+		if (!err)
+			lane_consume(&peer->in, &fields);
+	}
 	if (err == -EPROTO)
 		shm_session_condemn(peer, EPROTO);
 	return err;
 }
 
+/* With the length known to be short, the compiler drops most of the work. */
+static ALWAYS_INLINE bool take_line(struct shm_peer *peer, struct shm_ep *ep, uint64_t head)
+{
+	struct wire_fields fields;
+
+	if (unlikely(head >> 48 > WIRE_INLINE_MAX ||
+		     ((uint8_t)(head >> 40) & ~(WIRE_TAGGED | WIRE_HAS_DATA)) ||
+		     !lane_read(&peer->in, head, &fields) ||
+		     !shm_take_at_once(peer, ep, &fields, lane_record(&peer->in)->bytes)))
+		return false;
+	lane_consume(&peer->in, &fields);
+	return true;
+}
+
 /* Takes a batch of records, the first of which has this head. False if one could not be taken. */
 static NOINLINE bool read_lane(struct shm_peer *peer, uint64_t head)
 {
+	struct shm_ep *ep = peer->ep;
+	const bool awaited = ep->inbox->recvs.taken;
+	size_t left =
+		ep->plain_rx ? util_cq_appetite(ep->rx_cq, RECORDS_PER_LANE) : RECORDS_PER_LANE;
 	bool stuck = false;
 
-	for (unsigned int left = RECORDS_PER_LANE; head; head = --left ? lane_peek(&peer->in) : 0) {
-		const struct util_posted *posted = NULL;
-		struct wire_fields fields;
-
-		if (likely(lane_read(&peer->in, head, &fields)))
-			posted = shm_take_at_once(
-				peer, &fields,
-				wire_record_body(lane_record(&peer->in), fields.len));
-		if (likely(posted)) {
-			lane_consume(&peer->in, fields.len);
-			/* The program gets its completion without waiting for the next line to
-			 * arrive. */
-			if (util_posted_empty(posted))
-				break;
-		} else {
-			const size_t receives = peer->ep->inbox->recvs.taken;
-
-			stuck = take_any(peer, head);
-			if (stuck || (receives && !peer->ep->inbox->recvs.taken))
-				break;
-		}
-	}
+	shm_link_hear(peer);
+	/* The program gets its last completion without waiting for the next line to arrive. */
+	do
+		stuck = !take_line(peer, ep, head) && take_any(peer, head);
+	while (!stuck && --left && (ep->inbox->recvs.taken || !awaited) &&
+	       (head = lane_peek(&peer->in)));
 	lane_give_credit(&peer->in);
 	shm_link_nudge(peer);
 	if (unlikely(++peer->batches == BATCHES_BEFORE_POLLED))
@@ -214,6 +222,8 @@ bool shm_progress(struct util_source *source)
 
 		if (head)
 			worked |= read_lane(peer, head);
+		else
+			lane_idle(&peer->out);
 		if (unlikely(!--left) && at->next != &ep->hot) {
 			/* The next poll starts where this one stops. */
 			list_move(at->next, &ep->hot);

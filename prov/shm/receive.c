@@ -13,7 +13,9 @@
 
 static void learn(struct shm_peer *peer, size_t size, enum wire_route route, uint64_t since)
 {
-	const struct shm_sample sample = { size, route, since, shm_copy_may_work(peer) };
+	const bool follows = peer->out.at.lane && peer->ep->id > peer->node.hash;
+	const struct shm_sample sample = { size, route, since, shm_copy_may_work(peer),
+					   follows ? &peer->out.at.lane->advice : NULL };
 
 	wire_count(&peer->ep->port->stats.routes[route], size);
 	if (size > SHM_ROUTED_ABOVE && route != WIRE_ROUTE_WINDOW &&

@@ -67,63 +67,65 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 	};
 }
 
-/* Delivers a message that is not timed and needs no answer to a plain receive. Returns its queue,
- * or NULL. */
-static ALWAYS_INLINE const struct util_posted *
-shm_take_at_once(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+/* Delivers a message that is not timed and needs no answer, if a plain receive awaits it. */
+static ALWAYS_INLINE bool shm_take_at_once(struct shm_peer *peer, struct shm_ep *ep,
+					   const struct wire_fields *fields, const void *body)
 {
-	struct shm_ep *ep = peer->ep;
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
-	struct util_posted *posted = &util_inbox_queues(ep->inbox, message.flags)->posted;
+	struct util_inbox *inbox = ep->inbox;
+	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
 	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
+	void *buf;
 
 	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || (fields->flags & WIRE_TIMED)))
-		return NULL;
+		return false;
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
-		return NULL;
+		return false;
 	entry = shm_place_rx(ep, recv);
 	if (unlikely(!entry))
-		return NULL;
-	*entry = (struct fi_cq_tagged_entry){ recv->context,	     message.flags, message.size,
-					      recv->iov[0].iov_base, message.data,  message.tag };
+		return false;
+	buf = recv->iov[0].iov_base;
+	*entry = (struct fi_cq_tagged_entry){ recv->context, message.flags, message.size,
+					      buf,	     message.data,  message.tag };
 	util_posted_remove(posted, recv);
-	copy_bytes(recv->iov[0].iov_base, body, message.size);
-	util_pool_give(&ep->inbox->recvs, recv);
+	util_pool_give(&inbox->recvs, recv);
 	wire_count(&ep->port->stats.routes[shm_route_of_flags(fields->flags)], message.size);
 	if (message.size > SHM_ROUTED_ABOVE)
 		peer->routes.bytes_since += message.size;
-	return posted;
+	copy_bytes(buf, body, message.size);
+	return true;
 }
 
 /* Posts a plain receive, if no message is waiting and nothing has to be looked up. */
-static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, void *buf, size_t len, fi_addr_t addr,
-					   uint64_t tag, uint64_t ignore, uint64_t flags,
-					   void *context)
+static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_transfer *call)
 {
-	struct util_queues *queues = util_inbox_queues(ep->inbox, flags);
+	struct util_inbox *inbox = ep->inbox;
+	struct util_queues *queues = util_inbox_queues(inbox, call->flags);
 	uint64_t source = UTIL_ANY_SOURCE;
 	struct util_recv *recv;
 
-	if (unlikely(queues->unexpected.count || !ep->inbox->recvs.free || !shm_ep_is_live(ep) ||
-		     (!buf && len) || (flags & (FI_MULTI_RECV | FI_TRIGGER)) || ep->owner))
+	if (unlikely(queues->unexpected.count || !shm_ep_is_live(ep) ||
+		     (call->flags & (FI_MULTI_RECV | FI_TRIGGER)) || ep->owner))
 		return false;
-	if (addr != FI_ADDR_UNSPEC && (ep->caps & FI_DIRECTED_RECV)) {
-		const struct shm_peer *peer = shm_peer_if_known(ep, addr);
+	if (call->addr != FI_ADDR_UNSPEC && (ep->caps & FI_DIRECTED_RECV)) {
+		const struct shm_peer *peer = shm_peer_if_known(ep, call->addr);
 
 		if (unlikely(!peer))
 			return false;
 		source = peer->source;
 	}
-	recv = util_pool_take(&ep->inbox->recvs);
-	recv->pattern = (struct util_pattern){ tag, ignore, source };
-	recv->flags = flags;
-	recv->context = context;
-	recv->len = len;
+	if (unlikely(!inbox->recvs.free))
+		return false;
+	recv = util_pool_take(&inbox->recvs);
+	recv->pattern = (struct util_pattern){ call->tag, call->ignore, source };
+	recv->flags = call->flags;
+	recv->context = call->context;
+	recv->len = call->len;
 	recv->iov_count = 1;
 	recv->whole = NULL;
-	recv->iov[0] = (struct iovec){ buf, len };
+	recv->iov[0] = (struct iovec){ call->buf, call->len };
 	util_posted_add(&queues->posted, recv);
 	return true;
 }

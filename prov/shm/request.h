@@ -17,6 +17,20 @@ struct shm_buffer {
 	struct iovec iov[WIRE_IOV_MAX];
 };
 
+/* A send or a receive of one buffer, for the paths that are too short to build a request. */
+struct shm_transfer {
+	void *buf;
+	size_t len;
+	fi_addr_t addr;
+	uint64_t tag;
+	union {
+		uint64_t data;
+		uint64_t ignore;
+	};
+	uint64_t flags;
+	void *context;
+};
+
 struct shm_request {
 	/* Its kind, and the flags of the call. A fetching atomic is FI_ATOMIC | FI_READ. */
 	uint64_t flags;

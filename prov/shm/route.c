@@ -6,6 +6,8 @@
 
 /* Below this, the system call alone costs more than two copies. */
 #define KERNEL_ABOVE (8 * KIB)
+/* Messages that are more flights apart than this wait for the program, and not for the route. */
+#define FLIGHTS_WHILE_BUSY 4
 /* A route that lost is tried again after this many times what its trial wasted. */
 #define PATIENCE 64
 #define SLOW_ROUNDS_FOR_CHANGE 3
@@ -13,22 +15,26 @@
 #define SHORTEST_WAIT (4 * MILLISECOND)
 #define LONGEST_WAIT (2 * SECOND)
 
-static void advise(struct shm_routes *routes, unsigned int class, enum wire_route route)
+static void advise(struct shm_routes *routes, unsigned int index, enum wire_route route)
 {
-	routes->classes[class].current = (uint8_t)route;
-	routes->classes[class].sample_count = 0;
-	routes->advice = (routes->advice & ~(3U << 2 * class)) | (uint32_t)route << 2 * class;
+	routes->choices[index].current = route;
+	routes->choices[index].sample_count = 0;
+	routes->advice = (routes->advice & ~(3U << 2 * index)) | (uint32_t)route << 2 * index;
+}
+
+static void settle(struct shm_routes *routes, unsigned int index, enum wire_route route)
+{
+	routes->choices[index].best = route;
+	routes->choices[index].trial_rounds = 0;
+	advise(routes, index, route);
 }
 
 void shm_routes_init(struct shm_routes *routes)
 {
 	*routes = (struct shm_routes){ 0 };
 	/* A kernel copy needs no shared memory, so a pair that talks once takes none. */
-	for (unsigned int class = shm_size_class(SHM_OFFERED_ABOVE + 1); class < SHM_SIZE_CLASSES;
-	     class ++) {
-		routes->classes[class].best = WIRE_ROUTE_KERNEL;
-		advise(routes, class, WIRE_ROUTE_KERNEL);
-	}
+	for (unsigned int i = shm_size_class(SHM_OFFERED_ABOVE + 1); i < SHM_SIZE_CLASSES; i++)
+		settle(routes, i, WIRE_ROUTE_KERNEL);
 }
 
 /* The first samples of a round find cold caches, and any may have met an interruption. */
@@ -45,6 +51,11 @@ static uint32_t median(uint32_t *samples)
 	return samples[SHM_SAMPLES_PER_ROUND / 2];
 }
 
+static uint32_t blend(uint32_t old, uint32_t latest, uint32_t parts)
+{
+	return (uint32_t)(((uint64_t)old * (parts - 1) + latest) / parts);
+}
+
 static bool is_usable(enum wire_route route, const struct shm_sample *sample)
 {
 	if (route == WIRE_ROUTE_KERNEL)
@@ -52,91 +63,108 @@ static bool is_usable(enum wire_route route, const struct shm_sample *sample)
 	return route == WIRE_ROUTE_CACHE || OS_CAN_BYPASS_CACHE;
 }
 
-static void judge_trial(struct shm_size_class *class, uint32_t cost, uint64_t now)
+static void judge_trial(struct shm_choice *choice, uint64_t now)
 {
-	const uint64_t spent = min_u64(now - class->trial_start, LONGEST_WAIT);
-	const uint32_t low = (uint32_t)min_u64(cost, class->best_cost);
-	const uint32_t high = (uint32_t)max_u64(cost, class->best_cost);
-	const uint64_t wasted = spent * (high - low) / cost;
-	uint8_t loser = class->current;
+	const uint32_t cost = choice->trial_cost;
+	const uint64_t spent = min_u64(now - choice->trial_start, LONGEST_WAIT);
 
-	/* The other routes leave costs to the program, which finds its buffers out of its cache. */
-	if (class->current == WIRE_ROUTE_CACHE ? cost - cost / 8 < class->best_cost :
-						 cost + cost / 8 < class->best_cost) {
-		loser = class->best;
-		class->best = class->current;
-		class->best_cost = cost;
+	if (cost + cost / 16 < choice->best_cost) {
+		/* Its last rounds may have been unlucky, so the loser soon has another chance. */
+		choice->next_trial[choice->best] = now + SHORTEST_WAIT;
+		choice->best = choice->current;
+		choice->best_cost = cost;
+		return;
 	}
-	class->next_trial[loser] =
-		now + clamp_u64(PATIENCE * min_u64(wasted + spent / 8, LONGEST_WAIT), SHORTEST_WAIT,
-				LONGEST_WAIT);
+	const uint64_t wasted = spent * (cost - min_u64(cost, choice->best_cost)) / cost;
+
+	choice->next_trial[choice->current] =
+		now + clamp_u64(PATIENCE * (wasted + spent / 8), SHORTEST_WAIT, LONGEST_WAIT);
 }
 
-static enum wire_route next_route(struct shm_size_class *class, const struct shm_sample *sample,
-				  uint64_t now)
+/* A route takes a while to get into its stride, which is cheap to wait for if it is close. */
+static enum wire_route after_trial_round(struct shm_choice *choice, uint32_t cost, uint64_t now)
 {
-	const uint32_t cost = median(class->samples);
+	choice->trial_cost = choice->trial_rounds++ ? blend(choice->trial_cost, cost, 2) : cost;
+	if (choice->trial_cost / 2 < choice->best_cost && choice->trial_rounds < LONGEST_TRIAL &&
+	    now - choice->trial_start < SHORTEST_WAIT / 2)
+		return choice->current;
+	choice->trial_rounds = 0;
+	judge_trial(choice, now);
+	return choice->best;
+}
 
-	if (class->current != class->best) {
-		/* A route takes a while to get into its stride, which is cheap to wait for if it is
-		 * close. */
-		class->trial_cost = class->trial_rounds++ ?
-					    (uint32_t)(((uint64_t) class->trial_cost + cost) / 2) :
-					    cost;
-		if (class->trial_cost / 2 < class->best_cost &&
-		    class->trial_rounds < LONGEST_TRIAL &&
-		    (now - class->trial_start < SHORTEST_WAIT / 2))
-			return (enum wire_route) class->current;
-		class->trial_rounds = 0;
-		judge_trial(class, class->trial_cost, now);
-		return (enum wire_route) class->best;
-	}
+static enum wire_route after_round(struct shm_choice *choice, const struct shm_sample *sample,
+				   uint32_t cost, uint64_t now)
+{
 	/* One slow round may be noise. Several mean that what was learned no longer holds. */
-	class->slow_rounds = cost / 2 > class->best_cost ? class->slow_rounds + 1 : 0;
-	if (class->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !class->best_cost) {
-		memset(class->next_trial, 0, sizeof(class->next_trial));
-		class->slow_rounds = 0;
-		class->best_cost = cost;
-	} else if (class->slow_rounds) {
-		return (enum wire_route) class->best;
+	choice->slow_rounds = cost / 2 > choice->best_cost ? choice->slow_rounds + 1 : 0;
+	if (choice->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !choice->best_cost) {
+		memset(choice->next_trial, 0, sizeof(choice->next_trial));
+		choice->slow_rounds = 0;
+		choice->best_cost = cost;
+	} else if (choice->slow_rounds) {
+		return choice->best;
 	}
-	class->best_cost = (uint32_t)((3 * (uint64_t) class->best_cost + cost) / 4);
-	class->trial_start = now;
-	for (unsigned int i = SHM_MEASURED_ROUTES; i--;)
-		if (i != class->best && now >= class->next_trial[i] &&
-		    is_usable((enum wire_route)i, sample))
-			return (enum wire_route)i;
-	return (enum wire_route) class->best;
+	choice->best_cost = blend(choice->best_cost, cost, 4);
+	choice->trial_start = now;
+	for (enum wire_route route = SHM_MEASURED_ROUTES; route--;)
+		if (route != choice->best && now >= choice->next_trial[route] &&
+		    is_usable(route, sample))
+			return route;
+	return choice->best;
 }
 
-bool shm_routes_learn(struct shm_routes *routes, const struct shm_sample *sample)
+/*
+ * While a program is busy with messages, their spacing is what a route costs it in all: on both
+ * sides, and in cache misses on its own buffers. Otherwise only their time in flight says anything.
+ */
+static uint32_t cost_of(struct shm_routes *routes, const struct shm_sample *sample, uint64_t now)
 {
-	const unsigned int index = shm_size_class(sample->size);
-	struct shm_size_class *class = &routes->classes[index];
-	const uint32_t before = routes->advice;
-
-	routes->bytes_since += sample->size;
-	if (!sample->since)
-		return false;
-
-	/* Where messages queue, their time in flight says nothing, and their spacing is the cost.
-	 */
-	const uint64_t now = os_now();
 	const uint64_t flight = min_u64(now - sample->since, LONGEST_WAIT) * KIB / sample->size;
 	const uint64_t spacing =
 		min_u64(now - routes->last_sample_at, LONGEST_WAIT) * KIB / routes->bytes_since;
 
 	routes->last_sample_at = now;
 	routes->bytes_since = 0;
-	if (!is_usable((enum wire_route) class->current, sample)) {
-		if (class->best == class->current)
-			class->best = WIRE_ROUTE_CACHE;
-		advise(routes, index, (enum wire_route) class->best);
-	} else if (sample->route == class->current) {
-		class->samples[class->sample_count++] =
-			(uint32_t)clamp_u64(min_u64(flight, spacing), 1, UINT32_MAX);
-		if (class->sample_count == SHM_SAMPLES_PER_ROUND)
-			advise(routes, index, next_route(class, sample, now));
+	return (uint32_t)clamp_u64(min_u64(FLIGHTS_WHILE_BUSY * flight, spacing), 1,
+				   UINT32_MAX / 2);
+}
+
+static void measure(struct shm_routes *routes, unsigned int index, const struct shm_sample *sample)
+{
+	struct shm_choice *choice = &routes->choices[index];
+	const uint64_t now = os_now();
+	uint32_t cost = cost_of(routes, sample, now);
+
+	if (sample->route != choice->current)
+		return;
+	choice->samples[choice->sample_count++] = cost;
+	if (choice->sample_count < SHM_SAMPLES_PER_ROUND)
+		return;
+	cost = median(choice->samples);
+	advise(routes, index,
+	       choice->current == choice->best ? after_round(choice, sample, cost, now) :
+						 after_trial_round(choice, cost, now));
+}
+
+bool shm_routes_learn(struct shm_routes *routes, const struct shm_sample *sample)
+{
+	const unsigned int index = shm_size_class(sample->size);
+	struct shm_choice *choice = &routes->choices[index];
+	const uint32_t before = routes->advice;
+
+	routes->bytes_since += sample->size;
+	if (!sample->since)
+		return false;
+	if (sample->leader && choice->two_way) {
+		choice->two_way--;
+		settle(routes, index,
+		       shm_advised_route(load_relaxed(sample->leader), sample->size));
+	} else {
+		measure(routes, index, sample);
 	}
+	if (!is_usable(choice->current, sample))
+		settle(routes, index,
+		       is_usable(choice->best, sample) ? choice->best : WIRE_ROUTE_CACHE);
 	return routes->advice != before;
 }

@@ -5,6 +5,9 @@
  * kernel copy wins if its source is in the reader's cache already. All of that changes as the
  * scheduler moves processes, so each receiver times what it gets, tries the other routes now and
  * then, and advises its sender.
+ *
+ * Where messages go both ways, each direction's route changes what the other costs, and two
+ * choosers would settle on a poor mix. So one side leads, and the other repeats its advice.
  */
 #ifndef SHM_ROUTE_H
 #define SHM_ROUTE_H
@@ -20,16 +23,20 @@
 #define SHM_MEASURED_ROUTES WIRE_ROUTE_WINDOW
 #define SHM_SAMPLES_PER_ROUND 5
 
-struct shm_size_class {
-	uint8_t current;
-	uint8_t best;
+/* A size class counts as two-way for this many samples after we have sent in it. */
+#define SHM_TWO_WAY_SAMPLES 128
+
+/* What is known of one size class. Costs are in nanoseconds a KiB. */
+struct shm_choice {
+	enum wire_route current;
+	enum wire_route best;
 	uint8_t sample_count;
 	uint8_t slow_rounds;
 	uint8_t trial_rounds;
-	uint32_t trial_cost;
-	/* In nanoseconds a KiB. */
+	uint8_t two_way;
 	uint32_t samples[SHM_SAMPLES_PER_ROUND];
 	uint32_t best_cost;
+	uint32_t trial_cost;
 	uint64_t trial_start;
 	uint64_t next_trial[SHM_MEASURED_ROUTES];
 };
@@ -38,7 +45,7 @@ struct shm_routes {
 	uint64_t last_sample_at;
 	uint64_t bytes_since;
 	uint32_t advice;
-	struct shm_size_class classes[SHM_SIZE_CLASSES];
+	struct shm_choice choices[SHM_SIZE_CLASSES];
 };
 
 /* Each class is a doubling, from SHM_ROUTED_ABOVE on. */
@@ -56,6 +63,14 @@ static inline enum wire_route shm_advised_route(uint32_t advice, size_t size)
 	return route < SHM_MEASURED_ROUTES ? (enum wire_route)route : WIRE_ROUTE_CACHE;
 }
 
+/* The route for a message that we send, by its reader's advice. */
+static inline enum wire_route shm_routes_send(struct shm_routes *routes, uint32_t advice,
+					      size_t size)
+{
+	routes->choices[shm_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
+	return shm_advised_route(advice, size);
+}
+
 void shm_routes_init(struct shm_routes *routes);
 
 struct shm_sample {
@@ -64,6 +79,8 @@ struct shm_sample {
 	/* When the transfer could start, or 0 if it is not timed. */
 	uint64_t since;
 	bool kernel_works;
+	/* The sender's advice to us, if it is the side that leads. */
+	const _Atomic uint32_t *leader;
 };
 
 /* Takes note of a message that has just arrived whole. True if the advice has changed. */

@@ -7,8 +7,9 @@
 
 #include <errno.h>
 
-/* Reading the clock on both sides would add a tenth to the time of each of these messages. */
-#define EAGER_PER_TIMED 8
+/* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */
+#define BYTES_PER_TIMED (64 * KIB)
+#define MESSAGES_PER_TIMED 8
 
 static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
 {
@@ -37,34 +38,66 @@ static bool has_left(struct shm_op *op)
 	return true;
 }
 
-static enum wire_route route_for(const struct shm_peer *peer, size_t size)
+/* The time for a message's notice, or 0. */
+static uint64_t time_for(struct shm_peer *peer, size_t size)
+{
+	if (size <= SHM_ROUTED_ABOVE)
+		return 0;
+	peer->untimed += max_u64(size, BYTES_PER_TIMED / MESSAGES_PER_TIMED);
+	if (peer->untimed < BYTES_PER_TIMED)
+		return 0;
+	peer->untimed = 0;
+	return os_now();
+}
+
+static enum wire_route route_for(struct shm_peer *peer, size_t size)
 {
 	if (size <= SHM_ROUTED_ABOVE)
 		return WIRE_ROUTE_CACHE;
-	return shm_advised_route(load_relaxed(&peer->out.at.lane->advice), size);
+
+	return shm_routes_send(&peer->routes, load_relaxed(&peer->out.at.lane->advice), size);
 }
 
-bool shm_write_message(struct shm_peer *peer, struct wire_fields *fields, const struct iovec *iov,
-		       size_t count)
+/* Writes a MESSAGE record by the advised route. False if it has to wait. */
+static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
+			  const struct iovec *iov, size_t count)
 {
 	const size_t len = fields->len;
-	struct wire_record *record = shm_link_reserve(peer, len);
 	const enum wire_route route = route_for(peer, len);
-	uint64_t sent_at = 0;
+	const size_t gap = shm_link_gap(peer, len, route);
+	struct wire_record *record = shm_link_reserve(peer, len + gap);
+	uint64_t sent_at;
 
 	if (!record)
 		return false;
-	if (len > SHM_ROUTED_ABOVE && ++peer->untimed % EAGER_PER_TIMED == 0)
-		sent_at = os_now();
+	sent_at = time_for(peer, len);
 	shm_link_fill(wire_record_body(record, len), route, iov, count, 0, len);
-	fields->flags |= shm_route_flag(route);
+	fields->flags |= shm_route_flag(route) | (gap ? WIRE_SPACED : 0);
 	if (sent_at) {
 		record->sent_at = sent_at;
 		fields->flags |= WIRE_TIMED;
 	}
 	shm_link_publish(peer, fields);
-	if (len > SHM_ROUTED_ABOVE)
-		lane_expect_again(&peer->out, len);
+	if (len <= WIRE_INLINE_MAX) {
+		lane_run_ahead(&peer->out);
+		return true;
+	}
+	lane_expect_again(&peer->out, len + gap);
+	if (gap)
+		lane_want(&peer->out, len);
+	return true;
+}
+
+bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send)
+{
+	struct shm_peer *peer = shm_open_way(ep, send->addr, send->flags);
+	struct wire_fields fields = { WIRE_MESSAGE, shm_wire_flags(send->flags),
+				      (uint16_t)send->len, send->tag, send->data };
+
+	if (!peer || !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1))
+		return false;
+	wire_count(&ep->port->stats.sent, send->len);
+	shm_succeed_tx(ep, send->flags, send->context);
 	return true;
 }
 
@@ -85,7 +118,8 @@ static bool start_stream(struct shm_op *op)
 {
 	const struct wire_fields fields = fields_of(op, WIRE_STREAM, sizeof(struct wire_notice));
 
-	if (!shm_link_write(op->peer, &fields, &(struct wire_notice){ op->size, os_now() }))
+	if (!shm_link_write(op->peer, &fields,
+			    &(struct wire_notice){ op->size, time_for(op->peer, op->size) }))
 		return false;
 	op->step = SHM_STREAMING;
 	return shm_link_stream(op) && has_left(op);
@@ -111,7 +145,7 @@ static bool issue_send(struct shm_op *op)
 	if (op->size <= WIRE_EAGER_MAX) {
 		struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
 
-		return shm_write_message(peer, &fields, op->iov, op->iov_count) && has_left(op);
+		return write_message(peer, &fields, op->iov, op->iov_count) && has_left(op);
 	}
 	op->route = route_for(peer, op->size);
 	if (may_offer(peer, op->size) &&

@@ -25,35 +25,44 @@ static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
 	       (flags & FI_REMOTE_CQ_DATA ? WIRE_HAS_DATA : 0);
 }
 
-/* Writes a MESSAGE record by the advised route. False if it has to wait. */
-bool shm_write_message(struct shm_peer *peer, struct wire_fields *fields, const struct iovec *iov,
-		       size_t count);
-
-/* Sends a message of one record that needs no answer, if nothing is in its way. */
-#define MESSAGE_FIELDS \
-	((struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(flags), (uint16_t)len, tag, data, 0 })
-static ALWAYS_INLINE bool shm_send_at_once(struct shm_ep *ep, const void *buf, size_t len,
-					   fi_addr_t addr, uint64_t tag, uint64_t data,
-					   uint64_t flags, void *context)
+/* The peer, if a message that is complete once it is written may go straight into its lane. */
+static ALWAYS_INLINE struct shm_peer *shm_open_way(struct shm_ep *ep, fi_addr_t addr,
+						   uint64_t flags)
 {
 	struct shm_peer *peer = shm_peer_if_known(ep, addr);
+
+	return likely(peer && shm_ep_is_live(ep) && load_relaxed(peer->gate) &&
+		      !(flags & (FI_FENCE | FI_TRIGGER)) && !shm_awaits_delivery(ep, flags)) ?
+		       peer :
+		       NULL;
+}
+
+/* Sends a message of one record without an operation. False if it needs shm_post(). */
+bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send);
+
+/* The same for a message of one line. Until it is out, this makes no call. */
+static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_transfer *send)
+{
+	struct shm_peer *peer = shm_open_way(ep, send->addr, send->flags);
+	struct fi_cq_tagged_entry *entry = NULL;
 	struct wire_record *record;
 
-	if (unlikely(len > WIRE_EAGER_MAX || !peer || !shm_ep_is_live(ep) ||
-		     !load_relaxed(peer->gate) || (!buf && len) ||
-		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(ep, flags)))
+	if (unlikely(!peer || ep->counters[SHM_COUNT_SEND]))
 		return false;
-	record = likely(len <= SHM_ROUTED_ABOVE) ? lane_reserve(&peer->out, len) : NULL;
-	if (likely(record)) {
-		copy_bytes(wire_record_body(record, len), buf, len);
-		shm_link_publish(peer, &MESSAGE_FIELDS);
-		lane_run_ahead(&peer->out);
-	} else if (!shm_write_message(peer, &MESSAGE_FIELDS, &(struct iovec){ unconst(buf), len },
-				      1)) {
+	record = lane_reserve(&peer->out, 0);
+	if (unlikely(!record))
 		return false;
-	}
-	wire_count(&ep->port->stats.sent, len);
-	shm_succeed_tx(ep, flags, context);
+	if ((send->flags & FI_COMPLETION) && !(entry = shm_place_tx(ep)))
+		return false;
+	copy_short(record->bytes, send->buf, send->len);
+	lane_publish(&peer->out,
+		     &(struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(send->flags),
+					    (uint16_t)send->len, send->tag, send->data });
+	if (entry)
+		*entry = (struct fi_cq_tagged_entry){ send->context, send->flags & SHM_KIND_FLAGS };
+	wire_count(&ep->port->stats.sent, send->len);
+	lane_run_ahead(&peer->out);
+	shm_link_announce(peer);
 	return true;
 }
 

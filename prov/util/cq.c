@@ -97,6 +97,7 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		os_nap(MILLISECOND);
 	}
 	*entry_at(cq, cq->tail++) = *completion;
+	cq->direct_room = 0;
 	util_wait_notify(&cq->wait);
 }
 
@@ -133,10 +134,9 @@ static ALWAYS_INLINE ssize_t take_entries(struct util_cq *cq, char *buf, size_t 
 	return taken || !ring[head & mask].err ? (ssize_t)taken : -FI_EAVAIL;
 }
 
-static ALWAYS_INLINE ssize_t take(struct util_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+static NOINLINE ssize_t take_waiting(struct util_cq *cq, void *buf, size_t count,
+				     fi_addr_t *sources)
 {
-	if (cq->head == cq->tail)
-		return unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
 	if (unlikely(!buf && count))
 		return util_refuse(FI_EINVAL, FI_LOG_CQ, "the buffer for completions is NULL");
 	if (likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
@@ -144,25 +144,44 @@ static ALWAYS_INLINE ssize_t take(struct util_cq *cq, void *buf, size_t count, f
 	return take_entries(cq, buf, count, sources, cq->entry_size);
 }
 
+static ALWAYS_INLINE ssize_t take(struct util_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+	if (cq->head == cq->tail)
+		return unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
+	return take_waiting(cq, buf, count, sources);
+}
+
 static int refuse_inherited(void)
 {
 	return util_refuse(FI_EOPBADSTATE, FI_LOG_CQ, "a forked child must open a CQ of its own");
+}
+
+static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t count,
+					   fi_addr_t *sources, bool *worked)
+{
+	const size_t waiting = cq->tail - cq->head;
+
+	if (likely(!waiting && cq->entry_size == sizeof(*cq->direct) && buf && !sources)) {
+		cq->direct = buf;
+		cq->direct_room = count;
+		*worked = util_wait_poll(&cq->wait);
+		cq->direct_room = 0;
+		if (cq->direct != buf)
+			return cq->direct - (struct fi_cq_tagged_entry *)buf;
+	} else if (waiting < BACKLOG || waiting < count ||
+		   ++cq->reads % READS_PER_POLL_IN_BACKLOG == 0) {
+		*worked = util_wait_poll(&cq->wait);
+	}
+	return take(cq, buf, count, sources);
 }
 
 static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t count,
 				       fi_addr_t *sources)
 {
 	struct util_lock *lock = util_enter(&cq->wait.guard);
-	const size_t waiting = cq->tail - cq->head;
 	bool worked = false;
-	ssize_t result;
-	bool idling;
-
-	if (likely(waiting < BACKLOG) || waiting < count ||
-	    ++cq->reads % READS_PER_POLL_IN_BACKLOG == 0)
-		worked = util_wait_poll(&cq->wait);
-	result = take(cq, buf, count, sources);
-	idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
+	const ssize_t result = poll_and_take(cq, buf, count, sources, &worked);
+	const bool idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
 	util_leave(lock);
 	if (unlikely(idling)) {
 		if (util_inherited(cq->domain->fabric))

@@ -19,6 +19,10 @@ static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line"
 
 struct util_cq {
 	struct fid_cq fid;
+	/* While a read polls and the ring is empty, successes go straight into the reader's array.
+	 */
+	struct fi_cq_tagged_entry *direct;
+	size_t direct_room;
 	struct util_completion *ring;
 	uint32_t head;
 	uint32_t tail;
@@ -45,6 +49,12 @@ int util_cq_trywait(struct util_cq *cq);
 
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion);
 
+/* How many completions are worth making now: what a reader has room for, if one is polling. */
+static inline size_t util_cq_appetite(const struct util_cq *cq, size_t most)
+{
+	return cq->direct_room ? min_u64(cq->direct_room, most) : most;
+}
+
 /*
  * The place for a success without a source, or NULL to use util_cq_write(). The caller fills it
  * field by field: a copy would read the fields back in wider loads, which wait for all our stores.
@@ -53,6 +63,10 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq
 {
 	struct util_completion *completion;
 
+	if (cq->direct_room) {
+		cq->direct_room--;
+		return cq->direct++;
+	}
 	if (unlikely(cq->tail - cq->head == cq->capacity || load_relaxed(&cq->wait.watchers)))
 		return NULL;
 	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];

@@ -53,33 +53,46 @@ void util_guard_join(struct util_guard *a, struct util_guard *b);
 
 struct util_lock *util_enter_by_mutex(struct util_guard *guard);
 
-/* Returns what to hand to util_leave(). */
-static ALWAYS_INLINE struct util_lock *util_enter(struct util_guard *guard)
+/* Enters if that takes no mutex: the guard has no lock, or its lock favours this thread. */
+static ALWAYS_INLINE bool util_enter_at_once(struct util_guard *guard, struct util_lock **entered)
 {
 	struct util_lock *lock = load_acquire(&guard->lock);
 	void *self;
 
+	*entered = lock;
 	if (!lock)
-		return NULL;
+		return true;
 	self = __builtin_thread_pointer();
-	if (likely(load_relaxed(&lock->favoured) == self)) {
-		store_relaxed(&lock->favourite_inside, true);
-		/* Pairs with the heavy fence in end_favour(). */
-		atomic_signal_fence(memory_order_seq_cst);
-		if (likely(load_acquire(&lock->favoured) == self))
-			return lock;
+	if (unlikely(load_relaxed(&lock->favoured) != self))
+		return false;
+	store_relaxed(&lock->favourite_inside, true);
+	/* Pairs with the heavy fence in end_favour(). */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(load_acquire(&lock->favoured) == self))
+		return true;
+	store_release(&lock->favourite_inside, false);
+	return false;
+}
+
+static ALWAYS_INLINE void util_leave_at_once(struct util_lock *lock)
+{
+	/* Pairs with the acquire in end_favour(). */
+	if (lock)
 		store_release(&lock->favourite_inside, false);
-	}
-	return util_enter_by_mutex(guard);
+}
+
+/* Returns what to hand to util_leave(). */
+static ALWAYS_INLINE struct util_lock *util_enter(struct util_guard *guard)
+{
+	struct util_lock *lock;
+
+	return likely(util_enter_at_once(guard, &lock)) ? lock : util_enter_by_mutex(guard);
 }
 
 static ALWAYS_INLINE void util_leave(struct util_lock *lock)
 {
-	if (!lock)
-		return;
-	if (likely(!lock->by_mutex)) {
-		/* Pairs with the acquire in end_favour(). */
-		store_release(&lock->favourite_inside, false);
+	if (likely(!lock || !lock->by_mutex)) {
+		util_leave_at_once(lock);
 		return;
 	}
 	lock->by_mutex = false;

@@ -41,6 +41,7 @@ void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32
 	writer->stale_end = writer->at.ring;
 	writer->next_stale_end = writer->at.ring;
 	writer->taken_end = writer->at.ring;
+	writer->wanted_end = writer->at.ring;
 	writer->cleared = NULL;
 	writer->tail = LANE_FIRST_POSITION;
 	writer->ring_since = LANE_FIRST_POSITION;
@@ -90,8 +91,21 @@ static void jump(struct lane_writer *writer, uint32_t extent)
 	}
 	writer->next_stale_end = at->ring;
 	writer->taken_end = at->ring;
+	writer->wanted_end = at->ring;
 	writer->cleared = NULL;
 	update_limit(writer);
+}
+
+NOINLINE void lane_take_ahead(struct lane_writer *writer)
+{
+	unsigned char *line =
+		writer->taken_end > writer->at.next ? writer->taken_end : writer->at.next;
+
+	for (int i = 0; i < LANE_LINES_AHEAD && writer->limit - line > CACHE_LINE; i++) {
+		line += CACHE_LINE;
+		store_relaxed(&((struct wire_record *)(void *)line)->head, 0);
+	}
+	writer->taken_end = line;
 }
 
 void lane_make_room(struct lane_writer *writer, size_t len)
@@ -100,7 +114,7 @@ void lane_make_room(struct lane_writer *writer, size_t len)
 
 	read_tail(writer);
 	update_limit(writer);
-	if ((ptrdiff_t)wire_record_size(len) >= at->end - at->next &&
+	if ((ptrdiff_t)wire_record_size(len, 0) >= at->end - at->next &&
 	    lane_before(at->lap, writer->tail))
 		jump(writer, at->extent);
 }

@@ -46,6 +46,7 @@ struct lane_writer {
 	unsigned char *next_stale_end;
 	/* The lines up to here have been taken from the reader's cache. */
 	unsigned char *taken_end;
+	unsigned char *wanted_end;
 	/* A line ahead that has been cleared already, or NULL. */
 	unsigned char *cleared;
 	struct lane_cursor at;
@@ -76,7 +77,7 @@ void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32
 /* The record for a body of len bytes, if there is room for it without a look at the reader. */
 static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer, size_t len)
 {
-	const size_t size = wire_record_size(len);
+	const size_t size = wire_record_size(len, 0);
 	unsigned char *after;
 
 	if (unlikely((ptrdiff_t)size >= writer->limit - writer->at.next))
@@ -102,7 +103,24 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 					     (uint64_t)fields->flags << 40 |
 					     (uint64_t)fields->len << 48);
 	writer->at.stamp += LANE_STAMP_STEP;
-	writer->at.next += wire_record_size(fields->len);
+	writer->at.next += wire_record_size(fields->len, fields->flags);
+}
+
+/* Measured: 32 and 48 gain less, as the reader runs into them. */
+#define LANE_LINES_AHEAD 16
+
+/*
+ * Takes free lines from the reader's cache, many at once. Stores complete in order, and a
+ * processor holds only a few messages' worth, so each record's miss would otherwise be waited for
+ * nearly alone. It takes stores: prefetching for writing gained nothing on AMD Zen 4.
+ */
+void lane_take_ahead(struct lane_writer *writer);
+
+/* After a record of one line: makes ready for more of them. */
+static ALWAYS_INLINE void lane_run_ahead(struct lane_writer *writer)
+{
+	if (unlikely(writer->taken_end <= writer->at.next))
+		lane_take_ahead(writer);
 }
 
 /*
@@ -111,31 +129,26 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
  */
 static inline void lane_expect_again(struct lane_writer *writer, size_t len)
 {
-	const ptrdiff_t size = (ptrdiff_t)wire_record_size(len);
+	const ptrdiff_t size = (ptrdiff_t)wire_record_size(len, 0);
 
 	writer->cleared = size < writer->limit - writer->at.next ? writer->at.next + size : NULL;
 	if (writer->cleared)
 		store_relaxed(&((struct wire_record *)(void *)writer->cleared)->head, 0);
 }
 
-/* Measured: 32 and 48 gain less, as the reader runs into them. */
-#define LANE_LINES_AHEAD 16
-
-/*
- * Takes the next free lines from the reader's cache, many at once. Stores complete in order, and a
- * processor holds only a few messages' worth, so each record's miss would otherwise be waited for
- * nearly alone. It takes stores: prefetching for writing gained nothing on AMD Zen 4.
- */
-static ALWAYS_INLINE void lane_run_ahead(struct lane_writer *writer)
+/* Has lane_idle() take the lines for this many bytes, so that copying to them will not miss. */
+static inline void lane_want(struct lane_writer *writer, size_t len)
 {
-	unsigned char *line = writer->taken_end;
+	const ptrdiff_t room = writer->limit - writer->at.next - CACHE_LINE;
 
-	if (likely(line > writer->at.next))
-		return;
-	line = writer->at.next + CACHE_LINE;
-	for (int i = 0; i < LANE_LINES_AHEAD && line < writer->limit; i++, line += CACHE_LINE)
-		store_relaxed(&((struct wire_record *)(void *)line)->head, 0);
-	writer->taken_end = line - CACHE_LINE;
+	writer->wanted_end = writer->at.next + min_u64(len, room > 0 ? (size_t)room : 0);
+}
+
+/* For when the writer has nothing else to do. */
+static ALWAYS_INLINE void lane_idle(struct lane_writer *writer)
+{
+	if (unlikely(writer->taken_end < writer->wanted_end))
+		lane_take_ahead(writer);
 }
 
 /* Looks at the reader's position, and starts a new lap if a body of len bytes needs one. */
@@ -170,14 +183,14 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 	fields->tag = load_relaxed(&record->tag);
 	fields->data = load_relaxed(&record->data);
 	fields->op = load_relaxed(&record->op);
-	return (ptrdiff_t)wire_record_size(fields->len) < at->end - at->next ||
+	return (ptrdiff_t)wire_record_size(fields->len, fields->flags) < at->end - at->next ||
 	       fields->kind == WIRE_JUMP;
 }
 
-static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, size_t len)
+static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, const struct wire_fields *fields)
 {
 	at->stamp += LANE_STAMP_STEP;
-	at->next += wire_record_size(len);
+	at->next += wire_record_size(fields->len, fields->flags);
 }
 
 /* Consumes a JUMP. -EPROTO: it leads to an extent that is not this lane's. */

@@ -58,6 +58,8 @@ enum wire_flag {
 	WIRE_PLACED = 1 << 5,
 	/* An ATOMIC that wants the old values. */
 	WIRE_FETCH = 1 << 6,
+	/* WIRE_GAP unused bytes follow the record. */
+	WIRE_SPACED = 1 << 7,
 };
 
 /* The fields of a record, in private memory: what a writer publishes, and a reader has read once.
@@ -85,9 +87,18 @@ struct wire_record {
 };
 static_assert(sizeof(struct wire_record) == CACHE_LINE, "a small message is one transfer");
 
-static inline size_t wire_record_size(size_t len)
+/*
+ * A core that reads some lines in a row fetches up to this much more. If the next message is then
+ * written there, its writer has to take each line back first, which doubles the message's time.
+ */
+#define WIRE_GAP KIB
+
+/* How much of its ring a record takes. */
+static inline size_t wire_record_size(size_t len, uint8_t flags)
 {
-	return len <= WIRE_INLINE_MAX ? CACHE_LINE : CACHE_LINE + round_up(len, CACHE_LINE);
+	if (len <= WIRE_INLINE_MAX)
+		return CACHE_LINE;
+	return CACHE_LINE + round_up(len, CACHE_LINE) + (flags & WIRE_SPACED ? WIRE_GAP : 0);
 }
 
 static inline void *wire_record_body(struct wire_record *record, size_t len)

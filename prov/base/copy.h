@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* memcpy() for the bytes of messages: often few, and often in another core's cache. */
+#ifndef BASE_COPY_H
+#define BASE_COPY_H
+
+#include "base/compiler.h"
+
+#include <string.h>
+
+/* Copies up to 32 bytes as two overlapping moves, which is cheaper than a call. */
+static ALWAYS_INLINE void copy_short(void *to, const void *from, size_t len)
+{
+	char *out = to;
+	const char *in = from;
+
+	if (len >= 16) {
+		memcpy(out, in, 16);
+		memcpy(out + len - 16, in + len - 16, 16);
+	} else if (len >= 8) {
+		memcpy(out, in, 8);
+		memcpy(out + len - 8, in + len - 8, 8);
+	} else if (len >= 4) {
+		memcpy(out, in, 4);
+		memcpy(out + len - 4, in + len - 4, 4);
+	} else if (len) {
+		out[0] = in[0];
+		out[len / 2] = in[len / 2];
+		out[len - 1] = in[len - 1];
+	}
+}
+
+void copy_long(void *to, const void *from, size_t len);
+
+/* The buffers of an empty copy may be NULL. */
+static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t len)
+{
+	if (len <= 32)
+		copy_short(to, from, len);
+	else
+		copy_long(to, from, len);
+}
+
+#endif

@@ -82,6 +82,7 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/shm/request.h \
 	prov/shm/rma.c \
 	prov/shm/route.c prov/shm/route.h \
+	prov/shm/run.h \
 	prov/shm/scalable.c prov/shm/scalable.h \
 	prov/shm/send.c prov/shm/send.h \
 	prov/shm/serve.c prov/shm/serve.h \

@@ -56,6 +56,13 @@ static inline void list_cut(const struct list *node)
 	next->prev = prev;
 }
 
+/* Drops the nodes before this one, without looking at them. */
+static inline void list_cut_before(struct list *head, struct list *node)
+{
+	head->next = node;
+	node->prev = head;
+}
+
 /* Harmless on a node that is not linked. */
 static inline void list_remove(struct list *node)
 {

@@ -51,7 +51,7 @@ static ALWAYS_INLINE uint64_t shm_link_monologue(const struct shm_peer *peer)
 }
 
 /*
- * Before reading a batch. A program that answered the last one with a line is likely to do so
+ * After reading a batch. A program that answered the last one with a line is likely to do so
  * again, and that line can come from the peer's cache while the program is still being told.
  */
 static ALWAYS_INLINE void shm_link_hear(struct shm_peer *peer)

@@ -3,7 +3,7 @@
 
 #include "shm/connection.h"
 #include "shm/copy.h"
-#include "shm/receive.h"
+#include "shm/run.h"
 #include "shm/send.h"
 #include "shm/serve.h"
 #include "shm/trigger.h"
@@ -56,40 +56,32 @@ static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 	return err;
 }
 
-/* With the length known to be short, the compiler drops most of the work. */
-static ALWAYS_INLINE bool take_line(struct shm_peer *peer, struct shm_ep *ep, uint64_t head)
+/* Takes a batch of records, the first of which has this head. False if one could not be taken. */
+static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 {
-	struct wire_fields fields;
+	const struct util_pool *receives = &peer->ep->inbox->recvs;
+	const bool awaited = receives->taken;
 
-	if (unlikely(head >> 48 > WIRE_INLINE_MAX ||
-		     ((uint8_t)(head >> 40) & ~(WIRE_TAGGED | WIRE_HAS_DATA)) ||
-		     !lane_read(&peer->in, head, &fields) ||
-		     !shm_take_at_once(peer, ep, &fields, lane_record(&peer->in)->bytes)))
-		return false;
-	lane_consume(&peer->in, &fields);
+	for (unsigned int left = RECORDS_PER_LANE; head; head = lane_peek(&peer->in)) {
+		if (take_any(peer, head))
+			return false;
+		/* The program gets its last completion without waiting for the next line. */
+		if (!--left || (awaited && !receives->taken))
+			break;
+	}
 	return true;
 }
 
-/* Takes a batch of records, the first of which has this head. False if one could not be taken. */
 static NOINLINE bool read_lane(struct shm_peer *peer, uint64_t head)
 {
-	struct shm_ep *ep = peer->ep;
-	const bool awaited = ep->inbox->recvs.taken;
-	size_t left =
-		ep->plain_rx ? util_cq_appetite(ep->rx_cq, RECORDS_PER_LANE) : RECORDS_PER_LANE;
-	bool stuck = false;
+	const bool taken = shm_take_run(peer, head) || read_batch(peer, head);
 
 	shm_link_hear(peer);
-	/* The program gets its last completion without waiting for the next line to arrive. */
-	do
-		stuck = !take_line(peer, ep, head) && take_any(peer, head);
-	while (!stuck && --left && (ep->inbox->recvs.taken || !awaited) &&
-	       (head = lane_peek(&peer->in)));
 	lane_give_credit(&peer->in);
 	shm_link_nudge(peer);
 	if (unlikely(++peer->batches == BATCHES_BEFORE_POLLED))
 		shm_link_signal(peer, peer->signals | WIRE_POLLED);
-	return !stuck;
+	return taken;
 }
 
 bool shm_progress_read_all(struct shm_peer *peer)

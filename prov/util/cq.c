@@ -12,6 +12,8 @@
 /* A reader this far behind drives progress only now and then, which holds the senders back. */
 #define BACKLOG 256
 #define READS_PER_POLL_IN_BACKLOG 64
+/* An MPI's own loop takes several polls' time between reads, in which a message would wait. */
+#define POLLS_PER_SPIN 8
 
 static struct util_cq *cq_of(struct fid_cq *fid)
 {
@@ -164,7 +166,9 @@ static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t
 	if (likely(!waiting && cq->entry_size == sizeof(*cq->direct) && buf && !sources)) {
 		cq->direct = buf;
 		cq->direct_room = count;
-		*worked = util_wait_poll(&cq->wait);
+		for (unsigned int left = util_wait_is_spun_on(&cq->wait) ? POLLS_PER_SPIN : 1;
+		     left && !*worked; left--)
+			*worked = util_wait_poll(&cq->wait);
 		cq->direct_room = 0;
 		if (cq->direct != buf)
 			return cq->direct - (struct fi_cq_tagged_entry *)buf;

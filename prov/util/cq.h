@@ -49,12 +49,6 @@ int util_cq_trywait(struct util_cq *cq);
 
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion);
 
-/* How many completions are worth making now: what a reader has room for, if one is polling. */
-static inline size_t util_cq_appetite(const struct util_cq *cq, size_t most)
-{
-	return cq->direct_room ? min_u64(cq->direct_room, most) : most;
-}
-
 /*
  * The place for a success without a source, or NULL to use util_cq_write(). The caller fills it
  * field by field: a copy would read the fields back in wider loads, which wait for all our stores.

@@ -85,6 +85,12 @@ static ALWAYS_INLINE bool util_wait_is_idling(struct util_wait *wait, bool worke
 	return !worked;
 }
 
+/* Whether the program's last poll found nothing, and it has its core to itself. */
+static ALWAYS_INLINE bool util_wait_is_spun_on(const struct util_wait *wait)
+{
+	return wait->idle_polls && !load_relaxed(&wait->crowded);
+}
+
 void util_wait_yield(struct util_wait *wait);
 
 /* Wakes all who wait. It may be called from outside the guard. */

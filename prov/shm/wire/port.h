@@ -174,10 +174,15 @@ static inline uint32_t wire_lanes_used(const struct wire_port *port)
 }
 
 /* A counter with one writer needs no atomic addition. */
+static inline void wire_count_many(struct wire_tally *tally, size_t transfers, size_t bytes)
+{
+	store_relaxed(&tally->transfers, load_relaxed(&tally->transfers) + transfers);
+	store_relaxed(&tally->bytes, load_relaxed(&tally->bytes) + bytes);
+}
+
 static inline void wire_count(struct wire_tally *tally, size_t bytes)
 {
-	store_relaxed(&tally->transfers, load_relaxed(&tally->transfers) + 1);
-	store_relaxed(&tally->bytes, load_relaxed(&tally->bytes) + bytes);
+	wire_count_many(tally, 1, bytes);
 }
 
 /* Returns the index of a new lane, reserved and opened, or a negative errno. */

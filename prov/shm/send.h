@@ -61,6 +61,8 @@ static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_tran
 	if (entry)
 		*entry = (struct fi_cq_tagged_entry){ send->context, send->flags & SHM_KIND_FLAGS };
 	wire_count(&ep->port->stats.sent, send->len);
+	/* In an exchange, the peer's half is about due. */
+	__builtin_prefetch(peer->in.next);
 	lane_run_ahead(&peer->out);
 	shm_link_announce(peer);
 	return true;

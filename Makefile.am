@@ -15,8 +15,8 @@ HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tr
 noinst_LTLIBRARIES = prov/libbase.la
 prov_libbase_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libbase_la_SOURCES = \
+	prov/base/bytes.c prov/base/bytes.h \
 	prov/base/compiler.h \
-	prov/base/copy.c prov/base/copy.h \
 	prov/base/hash.h \
 	prov/base/iov.h \
 	prov/base/list.h \
@@ -67,6 +67,7 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/shm/files.c prov/shm/files.h \
 	prov/shm/info.c prov/shm/info.h \
 	prov/shm/init.c \
+	prov/shm/insert.c \
 	prov/shm/link.c prov/shm/link.h \
 	prov/shm/listener.c prov/shm/listener.h \
 	prov/shm/msg.c \
@@ -76,22 +77,25 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/shm/owner.c prov/shm/owner.h \
 	prov/shm/peer.c prov/shm/peer.h \
 	prov/shm/progress.c prov/shm/progress.h \
+	prov/shm/reader.c prov/shm/reader.h \
 	prov/shm/receive.c prov/shm/receive.h \
 	prov/shm/recv.c \
 	prov/shm/region.c prov/shm/region.h \
 	prov/shm/request.h \
 	prov/shm/rma.c \
 	prov/shm/route.c prov/shm/route.h \
-	prov/shm/run.h \
 	prov/shm/scalable.c prov/shm/scalable.h \
 	prov/shm/send.c prov/shm/send.h \
 	prov/shm/serve.c prov/shm/serve.h \
 	prov/shm/session.c \
+	prov/shm/sleep.c \
 	prov/shm/trigger.c prov/shm/trigger.h \
 	prov/shm/verbs.c prov/shm/verbs.h \
+	prov/shm/view.c prov/shm/view.h \
 	prov/shm/watch.c \
 	prov/shm/window.c prov/shm/window.h \
 	prov/util/abi.h \
+	prov/util/array.c prov/util/array.h \
 	prov/util/atomic.c prov/util/atomic.h \
 	prov/util/av.c prov/util/av.h \
 	prov/util/cntr.c prov/util/cntr.h \

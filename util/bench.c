@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* fi_shm bench: the plugin and the built-in provider take turns, so that both meet the same noise.
- */
+/* fi_shm bench: the plugin and the built-in take turns, so that both meet the same noise. */
 #include "bench.h"
 
 #include "command.h"

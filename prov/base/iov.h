@@ -3,7 +3,7 @@
 #ifndef BASE_IOV_H
 #define BASE_IOV_H
 
-#include "base/copy.h"
+#include "base/bytes.h"
 
 #include <sys/uio.h>
 

@@ -152,17 +152,11 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		return err;
 	request.shape.datatype = (uint8_t)msg->datatype;
 	request.shape.op = (uint8_t)msg->op;
-	request.shape.span_count =
-		(uint8_t)(msg->rma_iov ? min_u64(msg->rma_iov_count, WIRE_IOV_MAX) : 0);
 	left = request.len;
-	for (size_t i = 0; i < request.shape.span_count; i++) {
-		const struct fi_rma_ioc *range = &msg->rma_iov[i];
-
-		request.spans[i] = (struct wire_span){ range->addr,
-						       min_u64(bytes_of(range->count, size), left),
-						       range->key };
-		left -= request.spans[i].len;
-	}
+	for (size_t i = 0; msg->rma_iov && i < min_u64(msg->rma_iov_count, WIRE_IOV_MAX); i++)
+		left = shm_request_add_span(&request, left, msg->rma_iov[i].addr,
+					    bytes_of(msg->rma_iov[i].count, size),
+					    msg->rma_iov[i].key);
 	if (msg->op == FI_ATOMIC_READ)
 		request.len -= left;
 	if (request.shape.span_count != msg->rma_iov_count || (left && msg->op != FI_ATOMIC_READ))

@@ -51,7 +51,7 @@ int shm_autopilot_start(struct shm_domain *domain)
 	err = util_wait_init(&autopilot->wait, domain->util.fabric, true, FI_WAIT_UNSPEC);
 	if (err)
 		goto free_memory;
-	err = shm_domain_serve(domain, &autopilot->wait);
+	err = shm_domain_add_wait(domain, &autopilot->wait);
 	if (!err)
 		err = spawn(autopilot);
 	if (err)

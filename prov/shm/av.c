@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/av.h"
 
-#include "base/text.h"
 #include "shm/book.h"
 #include "shm/name.h"
 #include "shm/owner.h"
@@ -86,7 +85,7 @@ static void tell_endpoints(struct shm_av *av, size_t removed_index, uint64_t rem
 	}
 }
 
-static int check_writable(const struct shm_av *av)
+int shm_av_check_writable(const struct shm_av *av)
 {
 	if (util_inherited(av->domain->util.fabric))
 		return util_refuse(FI_EOPBADSTATE, FI_LOG_AV,
@@ -121,165 +120,24 @@ static int add_entry(struct shm_av *av, const struct shm_address *address, fi_ad
 	return 0;
 }
 
-static int insert_one(struct shm_av *av, const char *text, fi_addr_t *addr, uint64_t flags)
+int shm_av_add(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
+	       uint64_t flags)
 {
-	struct shm_address address;
-	enum seg_state state;
-	int err = shm_name_copy(address.name, text, WIRE_NAME_MAX);
+	int err;
 
-	if (err)
-		return err;
-	address.id = shm_name_id(address.name);
-	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, address.id, "").chars, NULL);
-	address.was_alive = state == SEG_ALIVE;
-	if (state == SEG_ABSENT)
-		err = shm_name_check_place(address.name, av->domain->fabric->place);
-	if (err)
-		return err;
 	pthread_mutex_lock(&av->domain->mutex);
 	lock_entries(av);
-	err = add_entry(av, &address, addr, flags);
+	err = add_entry(av, address, addr, flags);
 	unlock_entries(av);
 	pthread_mutex_unlock(&av->domain->mutex);
 	return err;
 }
 
-/* One call that inserts addresses. */
-struct insertion {
-	struct shm_av *av;
-	fi_addr_t *addrs;
-	uint64_t flags;
-	int *errors;
-	size_t tried;
-	int inserted;
-};
-
-static int begin(struct insertion *insertion, struct fid_av *fid, fi_addr_t *addrs, uint64_t flags,
-		 void *context)
-{
-	*insertion = (struct insertion){ av_of(fid), addrs, flags,
-					 .errors = flags & FI_SYNC_ERR ? context : NULL };
-	if (flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID))
-		return util_refuse(
-			FI_EBADFLAGS, FI_LOG_AV,
-			"an insertion takes FI_MORE, FI_SYNC_ERR and FI_AV_USER_ID only");
-	if (((flags & FI_SYNC_ERR) && !context) || ((flags & FI_AV_USER_ID) && !addrs))
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "FI_SYNC_ERR needs a context, and FI_AV_USER_ID needs fi_addr");
-	return check_writable(insertion->av);
-}
-
-static void announce_insertion(struct shm_av *av)
+void shm_av_announce(struct shm_av *av)
 {
 	pthread_mutex_lock(&av->domain->mutex);
 	tell_endpoints(av, 0, 0);
 	pthread_mutex_unlock(&av->domain->mutex);
-}
-
-static void insert(struct insertion *insertion, const char *text)
-{
-	const size_t i = insertion->tried++;
-	fi_addr_t addr = insertion->flags & FI_AV_USER_ID ? insertion->addrs[i] : 0;
-	const int err = insert_one(insertion->av, text, &addr, insertion->flags);
-
-	if (insertion->addrs)
-		insertion->addrs[i] = err ? FI_ADDR_NOTAVAIL : addr;
-	if (insertion->errors)
-		insertion->errors[i] = -err;
-	insertion->inserted += !err;
-}
-
-static int finish(const struct insertion *insertion)
-{
-	announce_insertion(insertion->av);
-	return insertion->inserted;
-}
-
-/*
- * fi_av(3) has FI_ADDR_STR addresses passed as an array of pointers, and the built-in takes strings
- * end to end. A pointer's top bytes are zero, so only a very short name could look like one that
- * leads to text. An aligned word lies within a page, so it can be read even where such a name ends
- * inside it.
- */
-__attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const void *addr)
-{
-	uintptr_t word;
-
-	if ((uintptr_t)addr % sizeof(word))
-		return false;
-	word = *(const volatile uintptr_t *)addr;
-	if (word >> 56 || os_reserve_for_reading((void *)word, 1))
-		return false;
-	/* Sanitizers map zeros all over the low addresses, which the shortest names spell. */
-	return word >> 40 || *(const volatile char *)word;
-}
-
-static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
-		     uint64_t flags, void *context)
-{
-	struct insertion insertion;
-	const char *packed = addr;
-	const int err = begin(&insertion, fid, addrs, flags, context);
-
-	if (err || !count)
-		return err;
-	if (!addr || count > INT_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV, "the addresses are NULL, or too many");
-	if (is_array_of_pointers(addr)) {
-		for (size_t i = 0; i < count; i++)
-			insert(&insertion, ((const char *const *)addr)[i]);
-	} else {
-		for (size_t i = 0; i < count; i++, packed += strlen(packed) + 1)
-			insert(&insertion, packed);
-	}
-	return finish(&insertion);
-}
-
-/* Counts up the number that a text ends in, keeping its width. */
-static const char *count_up(char result[WIRE_NAME_MAX], const char *text, size_t steps)
-{
-	size_t stem = text ? strnlen(text, WIRE_NAME_MAX) : 0;
-
-	if (!text || !steps)
-		return text;
-	while (stem && text[stem - 1] >= '0' && text[stem - 1] <= '9')
-		stem--;
-	snprintf(result, WIRE_NAME_MAX, "%.*s%0*llu", (int)stem, text,
-		 (int)strspn(text + stem, "0123456789"), strtoull(text + stem, NULL, 10) + steps);
-	return result;
-}
-
-static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
-			const char *service, size_t service_count, fi_addr_t *addrs, uint64_t flags,
-			void *context)
-{
-	struct insertion insertion;
-	size_t count;
-	const int err = begin(&insertion, fid, addrs, flags, context);
-
-	if (err)
-		return err;
-	if ((!node && !service) || __builtin_mul_overflow(node_count, service_count, &count) ||
-	    count > INT_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "give a node or a service, and sane counts");
-	for (size_t i = 0; i < count; i++) {
-		char nth_node[WIRE_NAME_MAX];
-		char nth_service[WIRE_NAME_MAX];
-		char name[WIRE_NAME_MAX];
-
-		if (shm_name_of_service(name, count_up(nth_node, node, i / service_count),
-					count_up(nth_service, service, i % service_count)))
-			*name = '\0';
-		insert(&insertion, name);
-	}
-	return finish(&insertion);
-}
-
-static int av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *addr,
-			uint64_t flags, void *context)
-{
-	return av_insertsym(fid, node, 1, service, 1, addr, flags, context);
 }
 
 static int remove_one(struct shm_av *av, fi_addr_t addr)
@@ -306,7 +164,7 @@ static int remove_one(struct shm_av *av, fi_addr_t addr)
 
 static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
 {
-	int err = check_writable(av_of(fid));
+	int err = shm_av_check_writable(av_of(fid));
 
 	if (err)
 		return err;
@@ -352,7 +210,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 	unlock_entries(av);
 	if (!entry)
 		return refuse_address(addr);
-	announce_insertion(av);
+	shm_av_announce(av);
 	return 0;
 }
 
@@ -377,9 +235,9 @@ static struct fi_ops fid_ops = UTIL_FID_OPS(av_close, UTIL_NOT_OFFERED, UTIL_NOT
 
 static struct abi_av_ops av_ops = {
 	.size = sizeof(av_ops),
-	.insert = av_insert,
-	.insertsvc = av_insertsvc,
-	.insertsym = av_insertsym,
+	.insert = shm_av_insert,
+	.insertsvc = shm_av_insertsvc,
+	.insertsym = shm_av_insertsym,
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,

@@ -48,6 +48,23 @@ struct shm_address {
 	char name[WIRE_NAME_MAX];
 };
 
+int shm_av_check_writable(const struct shm_av *av);
+
+/* Makes an entry, and gives its address. With FI_AV_USER_ID, addr holds that id on the way in. */
+int shm_av_add(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
+	       uint64_t flags);
+
+/* After additions: an owner may have messages from these addresses that it could not match. */
+void shm_av_announce(struct shm_av *av);
+
+/* The verbs that insert (insert.c). */
+int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
+		  uint64_t flags, void *context);
+int shm_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
+		     size_t service_count, fi_addr_t *addrs, uint64_t flags, void *context);
+int shm_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *addr,
+		     uint64_t flags, void *context);
+
 /* Gives -FI_EINVAL, and logs it, if there is no such entry. */
 int shm_av_get(struct shm_av *av, fi_addr_t addr, struct shm_address *address);
 

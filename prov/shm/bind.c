@@ -2,8 +2,6 @@
 /* What an endpoint is bound to. */
 #include "shm/context.h"
 
-#include <stdlib.h>
-
 static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {
 	[SHM_COUNT_SEND] = FI_SEND,
 	[SHM_COUNT_RECV] = FI_RECV,
@@ -24,6 +22,13 @@ static int refuse_stranger(void)
 			   "open what is bound to an endpoint in the endpoint's domain and fabric");
 }
 
+/* Keeps an object from closing before the endpoint. */
+static void hold(struct shm_ep *ep, _Atomic size_t *users)
+{
+	ep->bindings.users[ep->bindings.count++] = users;
+	atomic_fetch_add(users, 1);
+}
+
 static int bind_av(struct shm_ep *ep, struct shm_av *av)
 {
 	if (av->domain != ep->domain)
@@ -31,7 +36,7 @@ static int bind_av(struct shm_ep *ep, struct shm_av *av)
 	if (ep->av)
 		return ep->av == av ? 0 : refuse_second("an AV");
 	ep->av = av;
-	av->users++;
+	hold(ep, &av->users);
 	return 0;
 }
 
@@ -50,12 +55,12 @@ static int bind_cq(struct shm_ep *ep, struct util_cq *cq, uint64_t flags)
 	if (flags & FI_TRANSMIT) {
 		ep->tx_cq = cq;
 		ep->tx_implied = implied;
-		cq->users++;
+		hold(ep, &cq->users);
 	}
 	if (flags & FI_RECV) {
 		ep->rx_cq = cq;
 		ep->rx_implied = implied;
-		cq->users++;
+		hold(ep, &cq->users);
 	}
 	return 0;
 }
@@ -78,7 +83,7 @@ static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flag
 	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
 		if (flags & counted_flags[i]) {
 			ep->counters[i] = cntr;
-			cntr->users++;
+			hold(ep, &cntr->users);
 		}
 	}
 	return 0;
@@ -91,7 +96,7 @@ static int bind_eq(struct shm_ep *ep, struct util_eq *eq)
 	if (ep->eq)
 		return refuse_second("an EQ");
 	ep->eq = eq;
-	eq->users++;
+	hold(ep, &eq->users);
 	return 0;
 }
 
@@ -99,10 +104,10 @@ static int bind_stx(struct shm_ep *ep, struct shm_stx *stx)
 {
 	if (stx->domain != ep->domain)
 		return refuse_stranger();
-	if (ep->stx_users)
+	if (ep->has_stx)
 		return refuse_second("a shared transmit context");
-	ep->stx_users = &stx->users;
-	stx->users++;
+	ep->has_stx = true;
+	hold(ep, &stx->users);
 	return 0;
 }
 
@@ -125,7 +130,7 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 		ep->caps |= FI_SOURCE;
 	else
 		ep->inbox = srx->inbox;
-	srx->users++;
+	hold(ep, &srx->users);
 	util_leave(lock);
 	return 0;
 }
@@ -169,32 +174,11 @@ int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	}
 }
 
-static void note_user(struct shm_bindings *bindings, _Atomic size_t *users)
+void shm_ep_unbind(struct shm_ep *ep)
 {
-	bindings->users[bindings->count++] = users;
-}
-
-struct shm_bindings shm_ep_unbind(struct shm_ep *ep)
-{
-	struct shm_bindings bindings = { 0 };
-
-	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++)
-		if (ep->counters[i])
-			note_user(&bindings, &ep->counters[i]->users);
-	if (ep->tx_cq)
-		note_user(&bindings, &ep->tx_cq->users);
-	if (ep->rx_cq)
-		note_user(&bindings, &ep->rx_cq->users);
-	if (ep->av)
-		note_user(&bindings, &ep->av->users);
-	if (ep->eq)
-		note_user(&bindings, &ep->eq->users);
 	if (ep->eq && ep->type == FI_EP_MSG && shm_ep_is_live(ep))
 		util_eq_forget(ep->eq, ep->event_fid);
-	if (ep->stx_users)
-		note_user(&bindings, ep->stx_users);
 	if (ep->srx) {
-		note_user(&bindings, &ep->srx->users);
 		list_remove(&ep->sharers);
 		shm_ep_lead_srx(ep->srx);
 	}
@@ -203,65 +187,48 @@ struct shm_bindings shm_ep_unbind(struct shm_ep *ep)
 	ep->rx_cq = NULL;
 	ep->plain_rx = false;
 	ep->eq = NULL;
-	return bindings;
 }
 
-void shm_bindings_release(const struct shm_bindings *bindings)
+void shm_ep_release_bindings(struct shm_ep *ep)
 {
-	for (size_t i = 0; i < bindings->count; i++)
-		atomic_fetch_sub(bindings->users[i], 1);
+	while (ep->bindings.count)
+		atomic_fetch_sub(ep->bindings.users[--ep->bindings.count], 1);
 }
 
-static size_t find_wait(const struct shm_ep *ep, const struct util_wait *wait)
+static int add_joined(struct shm_ep *ep, struct util_wait *wait)
 {
-	size_t at = 0;
-
-	while (at < ep->wait_count && ep->waits[at] != wait)
-		at++;
-	return at;
-}
-
-static int serve_joined(struct shm_ep *ep, struct util_wait *wait)
-{
-	struct util_wait **waits;
 	int err;
 
-	if (find_wait(ep, wait) < ep->wait_count)
+	if (util_set_has(&ep->waits, wait))
 		return 0;
-	waits = reallocarray(ep->waits, ep->wait_count + 1, sizeof(void *));
-	if (!waits)
+	if (!util_set_add(&ep->waits, wait))
 		return util_no_memory(FI_LOG_EP_CTRL);
-	ep->waits = waits;
 	err = util_wait_add(wait, &ep->source);
-	if (!err)
-		waits[ep->wait_count++] = wait;
+	if (err)
+		util_set_remove(&ep->waits, wait);
 	return err;
 }
 
-int shm_ep_serve(struct shm_ep *ep, struct util_wait *wait)
+int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
 {
 	struct util_lock *lock;
 	int err;
 
 	util_guard_join(&ep->handle.guard, &wait->guard);
 	lock = util_enter(&ep->handle.guard);
-	err = serve_joined(ep, wait);
+	err = add_joined(ep, wait);
 	util_leave(lock);
 	return err;
 }
 
 /* An owner's queues may be touched only from within its own calls. */
-int shm_ep_serve_for_domain(struct shm_ep *ep, struct util_wait *wait)
+int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait)
 {
-	return ep->owner ? 0 : shm_ep_serve(ep, wait);
+	return ep->owner ? 0 : shm_ep_add_wait(ep, wait);
 }
 
-void shm_ep_unserve(struct shm_ep *ep, struct util_wait *wait)
+void shm_ep_remove_wait(struct shm_ep *ep, struct util_wait *wait)
 {
-	const size_t at = find_wait(ep, wait);
-
-	if (at == ep->wait_count)
-		return;
-	util_wait_remove(wait, &ep->source);
-	ep->waits[at] = ep->waits[--ep->wait_count];
+	if (util_set_remove(&ep->waits, wait))
+		util_wait_remove(wait, &ep->source);
 }

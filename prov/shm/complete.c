@@ -51,8 +51,7 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	struct fi_cq_tagged_entry own;
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 
-	*entry = (struct fi_cq_tagged_entry){ recv->context,	     message->flags, len,
-					      recv->iov[0].iov_base, message->data,  message->tag };
+	*entry = shm_rx_entry(recv, message, len);
 	entry->flags |= util_inbox_release(ep->inbox, recv);
 	if (place)
 		return;

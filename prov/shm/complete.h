@@ -43,6 +43,19 @@ static ALWAYS_INLINE bool shm_awaits_delivery(const struct shm_ep *ep, uint64_t 
 	       ((flags & FI_COMPLETION) || shm_tx_counter(ep, flags));
 }
 
+static ALWAYS_INLINE struct fi_cq_tagged_entry
+shm_rx_entry(const struct util_recv *recv, const struct util_message *message, size_t len)
+{
+	return (struct fi_cq_tagged_entry){
+		.op_context = recv->context,
+		.flags = message->flags,
+		.len = len,
+		.buf = recv->iov[0].iov_base,
+		.data = message->data,
+		.tag = message->tag,
+	};
+}
+
 /* Writes an entry to the receive CQ, with its source if the program has asked for those. */
 void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry, int err,
 		   size_t olen);
@@ -58,8 +71,9 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_ep *ep,
 							     const struct util_recv *recv)
 {
-	return likely(ep->plain_rx && (recv->flags & FI_COMPLETION)) ? util_cq_place(ep->rx_cq) :
-								       NULL;
+	const bool plain = ep->plain_rx && (recv->flags & FI_COMPLETION);
+
+	return likely(plain) ? util_cq_place(ep->rx_cq) : NULL;
 }
 
 #endif

@@ -174,8 +174,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	const bool was_connected = ep->partner && shm_ep_is_live(ep);
 
 	if (was_connected) {
-		/* Programs wait for FI_SHUTDOWN on this side too, which the session's end brings.
-		 */
+		/* Programs wait for FI_SHUTDOWN here too, which the session's end brings. */
 		if (ep->connection != SHM_CONNECTED)
 			ep->connection = SHM_DISCONNECTED;
 		shm_session_condemn(ep->partner, FI_ESHUTDOWN);

@@ -9,33 +9,15 @@
 
 #include <stdlib.h>
 
-static int serve_locked(struct shm_domain *domain, struct util_wait *wait)
-{
-	struct util_wait **waits;
-	size_t at = 0;
-	int err = 0;
-
-	while (at < domain->wait_count && domain->waits[at] != wait)
-		at++;
-	if (at == domain->wait_count) {
-		waits = reallocarray(domain->waits, at + 1, sizeof(void *));
-		if (!waits)
-			return util_no_memory(FI_LOG_DOMAIN);
-		domain->waits = waits;
-		waits[domain->wait_count++] = wait;
-	}
-	list_for_each (link, &domain->endpoints)
-		if (!err)
-			err = shm_ep_serve_for_domain(owner_of(link, struct shm_ep, link), wait);
-	return err;
-}
-
-int shm_domain_serve(struct shm_domain *domain, struct util_wait *wait)
+int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 {
 	int err;
 
 	pthread_mutex_lock(&domain->mutex);
-	err = serve_locked(domain, wait);
+	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
+	list_for_each (at, &domain->endpoints)
+		if (!err)
+			err = shm_ep_add_domain_wait(owner_of(at, struct shm_ep, link), wait);
 	pthread_mutex_unlock(&domain->mutex);
 	return err;
 }
@@ -47,12 +29,10 @@ void shm_domain_forget_counter(struct util_cntr *cntr)
 	struct util_lock *lock;
 
 	pthread_mutex_lock(&domain->mutex);
-	for (size_t i = 0; i < domain->wait_count; i++)
-		if (domain->waits[i] == wait)
-			domain->waits[i] = domain->waits[--domain->wait_count];
+	util_set_remove(&domain->waits, wait);
 	lock = util_enter(&wait->guard);
-	while (wait->source_count)
-		shm_ep_unserve(owner_of(wait->sources[0], struct shm_ep, source), wait);
+	while (wait->sources.count)
+		shm_ep_remove_wait(owner_of(wait->sources.members[0], struct shm_ep, source), wait);
 	util_leave(lock);
 	pthread_mutex_unlock(&domain->mutex);
 }
@@ -72,7 +52,7 @@ static int domain_close(struct fid *fid)
 	pthread_mutex_destroy(&domain->util.mr_mutex);
 	pthread_mutex_destroy(&domain->mutex);
 	domain->util.fabric->users--;
-	free(domain->waits);
+	util_set_destroy(&domain->waits);
 	free(domain);
 	return 0;
 }

@@ -18,9 +18,8 @@ struct shm_domain {
 
 	pthread_mutex_t mutex;
 	struct list endpoints;
-	/* Those that every endpoint serves: regions' counters, and the progress thread. */
-	struct util_wait **waits;
-	size_t wait_count;
+	/* Those that drive every endpoint: regions' counters, and the progress thread. */
+	struct util_set waits;
 	struct shm_autopilot *autopilot;
 };
 
@@ -33,9 +32,9 @@ int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		    void *context);
 
 /* Makes every endpoint, present or future, a source of the wait. */
-int shm_domain_serve(struct shm_domain *domain, struct util_wait *wait);
+int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait);
 
-/* For a counter that closes while endpoints serve it without being bound to it. */
+/* For a counter that closes while it drives endpoints that are not bound to it. */
 void shm_domain_forget_counter(struct util_cntr *cntr);
 
 /* FI_PROGRESS_AUTO: a thread that waits for the domain's endpoints, as a program's would. */

@@ -119,6 +119,5 @@ void shm_env_init(void)
 		"FI_PROVIDER is shm alone)");
 	read_flag("use_builtin", false,
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
-		  "not "
-		  "name shm, and the node has an accelerator or a peer API from before 2.3)");
+		  "not name shm, and the node has an accelerator or a peer API from before 2.3)");
 }

@@ -202,16 +202,16 @@ static int check_bindings(const struct shm_ep *ep)
 	return 0;
 }
 
-static int serve_bindings(struct shm_ep *ep)
+static int add_waits(struct shm_ep *ep)
 {
-	int err = ep->tx_cq ? shm_ep_serve(ep, &ep->tx_cq->wait) : 0;
+	int err = ep->tx_cq ? shm_ep_add_wait(ep, &ep->tx_cq->wait) : 0;
 
 	if (!err && ep->rx_cq)
-		err = shm_ep_serve(ep, &ep->rx_cq->wait);
+		err = shm_ep_add_wait(ep, &ep->rx_cq->wait);
 	if (!err && ep->eq && ep->type == FI_EP_MSG)
-		err = shm_ep_serve(ep, &ep->eq->wait);
+		err = shm_ep_add_wait(ep, &ep->eq->wait);
 	for (size_t i = 0; !err && i < SHM_COUNTED_KINDS; i++)
-		err = ep->counters[i] ? shm_ep_serve(ep, &ep->counters[i]->wait) : 0;
+		err = ep->counters[i] ? shm_ep_add_wait(ep, &ep->counters[i]->wait) : 0;
 	return err;
 }
 
@@ -232,7 +232,7 @@ int shm_ep_enable(struct shm_ep *ep)
 	if (!err)
 		err = shm_ep_publish(ep);
 	if (!err)
-		err = serve_bindings(ep);
+		err = add_waits(ep);
 	if (err)
 		return err;
 	ep->plain_rx = ep->rx_cq && !(ep->caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
@@ -241,8 +241,8 @@ int shm_ep_enable(struct shm_ep *ep)
 		atomic_fetch_or(&ep->port->features, WIRE_COUNTS_ACCESS);
 
 	pthread_mutex_lock(&domain->mutex);
-	for (size_t i = 0; !err && i < domain->wait_count; i++)
-		err = shm_ep_serve_for_domain(ep, domain->waits[i]);
+	for (size_t i = 0; !err && i < domain->waits.count; i++)
+		err = shm_ep_add_domain_wait(ep, domain->waits.members[i]);
 	if (!err) {
 		list_append(&domain->endpoints, &ep->link);
 		lock = util_enter(&ep->handle.guard);
@@ -277,8 +277,8 @@ static void drop_work(struct shm_ep *ep)
 	list_for_each (at, &ep->busy)
 		shm_link_flush_replies(owner_of(at, struct shm_peer, busy));
 	ep->live = &not_live;
-	while (ep->wait_count)
-		shm_ep_unserve(ep, ep->waits[0]);
+	while (ep->waits.count)
+		shm_ep_remove_wait(ep, ep->waits.members[0]);
 	shm_scalable_part(ep);
 	shm_triggers_drop(ep);
 	list_for_each (at, &ep->peers) {
@@ -298,13 +298,12 @@ static bool try_to_stop(struct shm_ep *ep)
 	lock = util_enter(&ep->handle.guard);
 	stopped = shut_out_peers(ep);
 	if (stopped) {
-		const struct shm_bindings bindings = shm_ep_unbind(ep);
-
+		shm_ep_unbind(ep);
 		list_remove(&ep->link);
 		drop_work(ep);
 		util_leave(lock);
 		util_guard_destroy(&ep->handle.guard);
-		shm_bindings_release(&bindings);
+		shm_ep_release_bindings(ep);
 	} else {
 		util_leave(lock);
 	}
@@ -340,7 +339,7 @@ int shm_ep_close(struct shm_ep *ep)
 	util_inbox_destroy(&ep->own_inbox);
 	util_table_clear(&ep->peers_by_id);
 	ep->domain->util.users--;
-	free(ep->waits);
+	util_set_destroy(&ep->waits);
 	free(ep->readers);
 	free(ep->slots);
 	free(ep);

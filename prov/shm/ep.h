@@ -47,6 +47,12 @@ enum shm_connection_state {
 	SHM_DISCONNECTED,
 };
 
+/* The counts of users that an endpoint has raised: counters, two CQs, AV, EQ, shared contexts. */
+struct shm_bindings {
+	size_t count;
+	_Atomic size_t *users[SHM_COUNTED_KINDS + 6];
+};
+
 struct shm_ep {
 	struct shm_handle handle;
 	/* Points at zero until the endpoint is enabled, and in a forked child. */
@@ -61,8 +67,7 @@ struct shm_ep {
 	uint64_t tx_implied;
 	uint64_t rx_implied;
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
-	/* Whether a receive's success is an entry in rx_cq and no more: no source, counter or
-	 * owner. */
+	/* Whether a receive's success is an entry in rx_cq, without a source or a counter. */
 	bool plain_rx;
 	struct util_inbox *inbox;
 	/* With FI_PEER: the provider that does the matching instead of the inbox. */
@@ -118,11 +123,11 @@ struct shm_ep {
 	struct shm_av *av;
 	struct util_eq *eq;
 	/* Those of which it is a source. */
-	struct util_wait **waits;
-	size_t wait_count;
+	struct util_set waits;
+	struct shm_bindings bindings;
 	/* Aliases, and the endpoints bound to a shared context. */
 	_Atomic size_t users;
-	_Atomic size_t *stx_users;
+	bool has_stx;
 	struct shm_ep *srx;
 	/* A shared receive context and its endpoints. */
 	struct list sharers;
@@ -171,25 +176,22 @@ int shm_ep_enable(struct shm_ep *ep);
 int shm_ep_close(struct shm_ep *ep);
 
 int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags);
-/* The counts of users that an endpoint has raised. */
-struct shm_bindings {
-	size_t count;
-	_Atomic size_t *users[SHM_COUNTED_KINDS + 6];
-};
 
-/* Inside the guard: nothing is reported any more. The objects may close once they are released. */
-struct shm_bindings shm_ep_unbind(struct shm_ep *ep);
-void shm_bindings_release(const struct shm_bindings *bindings);
+/* Inside the guard: nothing is reported any more. */
+void shm_ep_unbind(struct shm_ep *ep);
+
+/* From then on, what was bound may close. */
+void shm_ep_release_bindings(struct shm_ep *ep);
 
 /* Inside the guard: picks the endpoint through which a shared receive context acts. */
 void shm_ep_lead_srx(struct shm_ep *srx);
 
 /* Makes the endpoint a source of a wait, and their guards one. */
-int shm_ep_serve(struct shm_ep *ep, struct util_wait *wait);
-int shm_ep_serve_for_domain(struct shm_ep *ep, struct util_wait *wait);
+int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait);
+int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait);
 
 /* Inside the guard. */
-void shm_ep_unserve(struct shm_ep *ep, struct util_wait *wait);
+void shm_ep_remove_wait(struct shm_ep *ep, struct util_wait *wait);
 
 /* The control calls that every kind of handle shares (options.c). */
 extern struct fi_ops_ep shm_ep_ops;

@@ -3,7 +3,7 @@
 #ifndef SHM_FABRIC_H
 #define SHM_FABRIC_H
 
-#include "shm/files.h"
+#include "shm/view.h"
 #include "util/domain.h"
 
 struct shm_fabric {

@@ -114,19 +114,22 @@ void shm_link_fill(void *body, enum wire_route route, const struct iovec *iov, s
 		iov_gather(body, iov, count, offset, len);
 }
 
+static size_t chunk_for(const struct shm_op *op)
+{
+	const uint64_t share = (op->size + shm_link_monologue(op->peer)) / CHUNKS_PER_STREAM;
+
+	return clamp_u64(share - share % KIB, SMALLEST_CHUNK, LARGEST_CHUNK);
+}
+
 bool shm_link_stream(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
-	size_t chunk = CHUNK_WITHOUT_EXTENT;
+	size_t chunk;
 
 	if (!peer->out.at.lane && !connect_for_reply(peer))
 		return false;
-	if (peer->out.at.extent || grow(peer, false))
-		chunk = clamp_u64((op->size + shm_link_monologue(peer)) / CHUNKS_PER_STREAM &
-					  ~(KIB - 1),
-				  SMALLEST_CHUNK, LARGEST_CHUNK);
-
+	chunk = peer->out.at.extent || grow(peer, false) ? chunk_for(op) : CHUNK_WITHOUT_EXTENT;
 	while (op->done < end) {
 		const size_t len = min_u64(chunk, op->size - op->done);
 		const size_t gap =

@@ -20,19 +20,18 @@ static ALWAYS_INLINE struct wire_record *shm_link_reserve(struct shm_peer *peer,
 	return likely(record) ? record : shm_link_make_room(peer, len);
 }
 
-/* How much more to reserve for the last record of a message. The lane's own ring has no room to
- * spare. */
-static ALWAYS_INLINE size_t shm_link_gap(const struct shm_peer *peer, size_t len,
-					 enum wire_route route)
+/* How much more to reserve for a message's last record. A lane's own ring has none to spare. */
+static inline size_t shm_link_gap(const struct shm_peer *peer, size_t len, enum wire_route route)
 {
-	return len > WIRE_INLINE_MAX && route == WIRE_ROUTE_CACHE && peer->out.at.extent ?
-		       WIRE_GAP :
-		       0;
+	const bool spaced =
+		len > WIRE_INLINE_MAX && route == WIRE_ROUTE_CACHE && peer->out.at.extent;
+
+	return spaced ? WIRE_GAP : 0;
 }
 
 static ALWAYS_INLINE void shm_link_announce(struct shm_peer *peer)
 {
-	/* Pairs with the heavy fence after which the reader stops polling, in progress.c. */
+	/* Pairs with the heavy fence after which the reader stops polling, in sleep.c. */
 	os_light_fence(&peer->fence);
 	if (unlikely(load_relaxed(&peer->out.at.lane->signals) != WIRE_POLLED))
 		shm_link_alert(peer);
@@ -87,7 +86,7 @@ void shm_link_wake_writer(struct shm_peer *peer);
 /* After making room in the peer's lane to us, or lifting a hold. */
 static ALWAYS_INLINE void shm_link_nudge(struct shm_peer *peer)
 {
-	/* Pairs with the heavy fence of a writer that goes to sleep, in progress.c. */
+	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */
 	os_light_fence(&peer->fence);
 	if (unlikely(load_relaxed(&peer->in.lane->wants_room)))
 		shm_link_wake_writer(peer);

@@ -12,7 +12,7 @@
 #define TRECV (FI_TAGGED | FI_RECV)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
-/* For a receive, data holds the bits of the tag to ignore. */
+/* Here and below, data holds for a receive the bits of the tag to ignore. */
 static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size_t count,
 			       fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
 			       void *context)
@@ -25,8 +25,7 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 	if ((flags & PROBE_FLAGS) == FI_DISCARD)
 		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "FI_DISCARD needs FI_PEEK or FI_CLAIM");
-	/* Programs for connected endpoints post NULL to await an empty message. A longer is
-	 * truncated. */
+	/* Connected programs post NULL to await an empty message. A longer one is truncated. */
 	if ((flags & FI_RECV) && count == 1 && iov && !iov->iov_base && !(flags & FI_MULTI_RECV) &&
 	    (fid->fid.fclass == FI_CLASS_SRX_CTX || shm_handle_of(fid)->ep->type == FI_EP_MSG))
 		count = 0;
@@ -37,6 +36,7 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 	return err ? err : shm_submit(fid, &request);
 }
 
+/* A send of one record still needs no request. */
 static NOINLINE ssize_t transfer_slowly(struct fid_ep *fid, const void *buf, size_t len,
 					fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
 					void *context)

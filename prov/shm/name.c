@@ -141,13 +141,13 @@ int shm_name_check_place(const char *name, uint32_t place)
 	padded_host(own_host);
 	snprintf(host, sizeof(host), "%.*s", HOST_DIGITS, body);
 	if (!strcmp(host, own_host)) {
-		shm_alert(
+		util_alert(
 			"a peer on this host sees a different %s: share that directory (docker run "
 			"--ipc), or set FI_SHM_DIR to one that both see",
 			text_printable(shm_env.dir).chars);
 	} else {
 		*strchrnul(host, PADDING) = '\0';
-		shm_alert(
+		util_alert(
 			"a peer is on another host, \"%s\", and shm cannot leave a node. Link it "
 			"with a network: unset FI_PROVIDER, set "
 			"FI_LNX_PROV_LINKS='shm+tcp;ofi_rxm:IFACE' and select the lnx provider. If "

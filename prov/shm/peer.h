@@ -68,7 +68,6 @@ struct shm_peer {
 	uint64_t ordered_until;
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
 	size_t refused_len;
-	size_t untimed;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
 	uint64_t position_at_review;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Polling an endpoint's lanes, and getting ready to sleep. Inside the guard. */
+/* Polling an endpoint. Inside the guard. */
 #ifndef SHM_PROGRESS_H
 #define SHM_PROGRESS_H
 
@@ -7,8 +7,7 @@
 
 /* Between the watch's turns, when it has nothing in hand. */
 #define SHM_TICK (4 * MILLISECOND)
-
-extern const struct util_source_ops shm_source_ops;
+#define SHM_LANES_PER_POLL 32
 
 /* One bounded poll. Says whether anything happened. */
 bool shm_progress(struct util_source *source);
@@ -16,16 +15,19 @@ bool shm_progress(struct util_source *source);
 /* Reads all that peers have sent so far, unless that is an owner's to ask for. */
 void shm_progress_catch_up(struct shm_ep *ep);
 
-/* The same for one peer. False if memory ran short. */
-bool shm_progress_read_all(struct shm_peer *peer);
+/* Does some of what waits for room, for a peer or for a counter. Says whether anything happened. */
+bool shm_progress_attend(struct shm_ep *ep);
 
 /* Ends a condemned session now, if that can be done from here. */
 bool shm_progress_settle(struct shm_peer *peer);
 
 void shm_progress_make_hot(struct shm_peer *peer);
 
+/* What a wait needs of an endpoint, to poll it and to sleep on it (sleep.c). */
+extern const struct util_source_ops shm_source_ops;
+
 /* Stops polling the lanes that have been quiet since the last call. */
-void shm_progress_cool(struct shm_ep *ep);
+void shm_cool_lanes(struct shm_ep *ep);
 
 /* The watch (watch.c): what is done by the clock, such as finding the dead. */
 void shm_watch_tick(struct shm_ep *ep, uint64_t now);

@@ -67,37 +67,6 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 	};
 }
 
-/* Delivers a message that is not timed and needs no answer, if a plain receive awaits it. */
-static ALWAYS_INLINE bool shm_take_at_once(struct shm_peer *peer, struct shm_ep *ep,
-					   const struct wire_fields *fields, const void *body)
-{
-	const struct util_message message = shm_message_of(peer, fields, fields->len);
-	struct util_inbox *inbox = ep->inbox;
-	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
-	struct fi_cq_tagged_entry *entry;
-	struct util_recv *recv;
-	void *buf;
-
-	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || (fields->flags & WIRE_TIMED)))
-		return false;
-	recv = util_posted_find(posted, message.tag, message.source);
-	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
-		return false;
-	entry = shm_place_rx(ep, recv);
-	if (unlikely(!entry))
-		return false;
-	buf = recv->iov[0].iov_base;
-	*entry = (struct fi_cq_tagged_entry){ recv->context, message.flags, message.size,
-					      buf,	     message.data,  message.tag };
-	util_posted_remove(posted, recv);
-	util_pool_give(&inbox->recvs, recv);
-	wire_count(&ep->port->stats.routes[shm_route_of_flags(fields->flags)], message.size);
-	if (message.size > SHM_ROUTED_ABOVE)
-		peer->routes.bytes_since += message.size;
-	copy_bytes(buf, body, message.size);
-	return true;
-}
-
 /* Posts a plain receive, if no message is waiting and nothing has to be looked up. */
 static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_transfer *call)
 {

@@ -127,7 +127,7 @@ static int attach_counter(struct util_mr *mr, struct util_cntr *cntr)
 	cntr->on_close = shm_domain_forget_counter;
 	if (mr->published)
 		atomic_fetch_or(&slot_of(mr)->access, WIRE_COUNTED);
-	return shm_domain_serve(shm_domain_of(mr->domain), &cntr->wait);
+	return shm_domain_add_wait(shm_domain_of(mr->domain), &cntr->wait);
 }
 
 bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
@@ -196,8 +196,7 @@ static int revoke_region(struct util_mr *mr)
 		return 0;
 	if (mr->published) {
 		unpublish(mr);
-		/* Short writes to a published region are complete for their initiators once sent.
-		 */
+		/* Initiators take short writes to a published region as complete once sent. */
 		visit_endpoints(mr, mr->access & FI_REMOTE_WRITE);
 	}
 	util_mr_unlist(mr);

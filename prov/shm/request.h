@@ -51,6 +51,15 @@ struct shm_request {
 	struct shm_buffer results;
 };
 
+/* Adds as much of a remote range as there are bytes left for, and returns how many then are. */
+static inline size_t shm_request_add_span(struct shm_request *request, size_t left, uint64_t addr,
+					  uint64_t len, uint64_t key)
+{
+	len = min_u64(len, left);
+	request->spans[request->shape.span_count++] = (struct wire_span){ addr, len, key };
+	return left - len;
+}
+
 /* Leaves the arrays alone, as clearing them would cost a small operation a tenth of its time. */
 static inline void shm_request_init(struct shm_request *request, uint64_t flags, fi_addr_t addr,
 				    void *context, uint64_t data)

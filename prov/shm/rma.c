@@ -44,14 +44,9 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 				   "the remote ranges are NULL or too many: rma_iov_limit is %d",
 				   WIRE_IOV_MAX);
 	left = request.len;
-	request.shape.span_count = (uint8_t)msg->rma_iov_count;
-	for (size_t i = 0; i < msg->rma_iov_count; i++) {
-		const struct fi_rma_iov *range = &msg->rma_iov[i];
-
-		request.spans[i] =
-			(struct wire_span){ range->addr, min_u64(range->len, left), range->key };
-		left -= request.spans[i].len;
-	}
+	for (size_t i = 0; i < msg->rma_iov_count; i++)
+		left = shm_request_add_span(&request, left, msg->rma_iov[i].addr,
+					    msg->rma_iov[i].len, msg->rma_iov[i].key);
 	if (left)
 		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "the remote ranges are %zu bytes shorter than the buffers",

@@ -22,7 +22,8 @@
 #define SHM_SIZE_CLASSES 16
 #define SHM_MEASURED_ROUTES WIRE_ROUTE_WINDOW
 #define SHM_SAMPLES_PER_ROUND 5
-
+#define SHM_MESSAGES_PER_TIMED 8
+#define SHM_BYTES_PER_TIMED (64 * KIB)
 /* A size class counts as two-way for this many samples after we have sent in it. */
 #define SHM_TWO_WAY_SAMPLES 128
 
@@ -34,6 +35,8 @@ struct shm_choice {
 	uint8_t slow_rounds;
 	uint8_t trial_rounds;
 	uint8_t two_way;
+	/* Messages that we have sent since one that was timed. */
+	uint8_t untimed;
 	uint32_t samples[SHM_SAMPLES_PER_ROUND];
 	uint32_t best_cost;
 	uint32_t trial_cost;
@@ -69,6 +72,17 @@ static inline enum wire_route shm_routes_send(struct shm_routes *routes, uint32_
 {
 	routes->choices[shm_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
 	return shm_advised_route(advice, size);
+}
+
+/* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */
+static inline bool shm_routes_want_time(struct shm_routes *routes, size_t size)
+{
+	uint8_t *untimed = &routes->choices[shm_size_class(size)].untimed;
+
+	if (++*untimed < SHM_MESSAGES_PER_TIMED && *untimed * size < SHM_BYTES_PER_TIMED)
+		return false;
+	*untimed = 0;
+	return true;
 }
 
 void shm_routes_init(struct shm_routes *routes);

@@ -83,7 +83,7 @@ int shm_scalable_pair_up(struct shm_ep *context)
 	struct shm_ep *tx = sep->contexts[index + SHM_CONTEXTS_MAX];
 
 	if (is_pair(rx, tx)) {
-		err = shm_ep_serve(rx, &tx->tx_cq->wait);
+		err = shm_ep_add_wait(rx, &tx->tx_cq->wait);
 		rx->twin = tx;
 		tx->twin = rx;
 		rx->borrowed_wait = &tx->tx_cq->wait;
@@ -99,7 +99,7 @@ void shm_scalable_part(struct shm_ep *context)
 	if (!twin)
 		return;
 	if (twin->borrowed_wait && (!twin->tx_cq || &twin->tx_cq->wait != twin->borrowed_wait))
-		shm_ep_unserve(twin, twin->borrowed_wait);
+		shm_ep_remove_wait(twin, twin->borrowed_wait);
 	twin->borrowed_wait = NULL;
 	twin->twin = NULL;
 }

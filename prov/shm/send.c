@@ -7,10 +7,6 @@
 
 #include <errno.h>
 
-/* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */
-#define BYTES_PER_TIMED (64 * KIB)
-#define MESSAGES_PER_TIMED 8
-
 static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
 {
 	const struct shm_request *request = &op->request;
@@ -41,13 +37,7 @@ static bool has_left(struct shm_op *op)
 /* The time for a message's notice, or 0. */
 static uint64_t time_for(struct shm_peer *peer, size_t size)
 {
-	if (size <= SHM_ROUTED_ABOVE)
-		return 0;
-	peer->untimed += max_u64(size, BYTES_PER_TIMED / MESSAGES_PER_TIMED);
-	if (peer->untimed < BYTES_PER_TIMED)
-		return 0;
-	peer->untimed = 0;
-	return os_now();
+	return size > SHM_ROUTED_ABOVE && shm_routes_want_time(&peer->routes, size) ? os_now() : 0;
 }
 
 static enum wire_route route_for(struct shm_peer *peer, size_t size)

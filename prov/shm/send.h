@@ -31,10 +31,10 @@ static ALWAYS_INLINE struct shm_peer *shm_open_way(struct shm_ep *ep, fi_addr_t 
 {
 	struct shm_peer *peer = shm_peer_if_known(ep, addr);
 
-	return likely(peer && shm_ep_is_live(ep) && load_relaxed(peer->gate) &&
-		      !(flags & (FI_FENCE | FI_TRIGGER)) && !shm_awaits_delivery(ep, flags)) ?
-		       peer :
-		       NULL;
+	if (unlikely(!peer || !shm_ep_is_live(ep) || !load_relaxed(peer->gate) ||
+		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(ep, flags)))
+		return NULL;
+	return peer;
 }
 
 /* Sends a message of one record without an operation. False if it needs shm_post(). */
@@ -52,8 +52,11 @@ static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_tran
 	record = lane_reserve(&peer->out, 0);
 	if (unlikely(!record))
 		return false;
-	if ((send->flags & FI_COMPLETION) && !(entry = shm_place_tx(ep)))
-		return false;
+	if (send->flags & FI_COMPLETION) {
+		entry = shm_place_tx(ep);
+		if (unlikely(!entry))
+			return false;
+	}
 	copy_short(record->bytes, send->buf, send->len);
 	lane_publish(&peer->out,
 		     &(struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(send->flags),

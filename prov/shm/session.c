@@ -4,7 +4,7 @@
 #include "shm/connection.h"
 #include "shm/copy.h"
 #include "shm/link.h"
-#include "shm/progress.h"
+#include "shm/reader.h"
 #include "shm/receive.h"
 #include "shm/window.h"
 
@@ -101,6 +101,7 @@ static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
 	lane_writer_init(&peer->out, port, (uint32_t)index);
 	peer->ordered_until = lane_position(&peer->out.at);
 	peer->invited_at = peer->ordered_until;
+	peer->heard_at = peer->ordered_until;
 	peer->position_at_review = peer->ordered_until;
 	shm_link_alert(peer);
 	return 0;
@@ -290,7 +291,7 @@ bool shm_session_end(struct shm_peer *peer)
 	const bool closed = shm_peer_has(peer, WIRE_CLOSED) || peer->verdict == FI_ESHUTDOWN;
 	const bool died = peer->view && !closed && !shm_session_is_alive(peer, NEVER);
 
-	if (peer->in.lane && peer->verdict != EPROTO && !shm_progress_read_all(peer))
+	if (peer->in.lane && peer->verdict != EPROTO && !shm_read_all(peer))
 		return false;
 	if (!shm_copy_cancel(peer))
 		return false;

@@ -41,7 +41,7 @@ ssize_t shm_trigger_add(struct shm_ep *ep, const struct shm_request *request)
 	if (cntr->domain != &ep->domain->util || !ep->port)
 		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "FI_TRIGGER needs an endpoint, and a counter of its domain");
-	err = shm_ep_serve(ep, &cntr->wait);
+	err = shm_ep_add_wait(ep, &cntr->wait);
 	if (err)
 		return err;
 	trigger = malloc(sizeof(*trigger));

@@ -190,7 +190,7 @@ static void end_round(struct shm_ep *ep, uint64_t now)
 void shm_watch_tick(struct shm_ep *ep, uint64_t now)
 {
 	if (!ep->left_in_round) {
-		shm_progress_cool(ep);
+		shm_cool_lanes(ep);
 		hurry_the_impatient(ep);
 		shm_watch_publish_depths(ep);
 		ep->next_tick = now + SHM_TICK;

@@ -63,17 +63,23 @@ int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size
 	return 0;
 }
 
-bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach)
+static ALWAYS_INLINE bool enter(struct shm_peer *peer, const struct wire_sighting *seen,
+				size_t count, uint64_t bits)
 {
 	bool open;
 
-	atomic_store(&peer->out.at.lane->inside, peer->copy.inside | reach->bits);
+	atomic_store(&peer->out.at.lane->inside, peer->copy.inside | bits);
 	open = !(atomic_load(&shm_peer_port(peer)->features) & WIRE_CLOSED);
-	for (size_t i = 0; i < reach->far.count; i++)
-		open &= wire_region_still_open(table_of(peer), &reach->seen[i]);
+	for (size_t i = 0; i < count; i++)
+		open &= wire_region_still_open(table_of(peer), &seen[i]);
 	if (!open)
 		shm_window_leave(peer);
 	return open;
+}
+
+bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach)
+{
+	return enter(peer, reach->seen, reach->far.count, reach->bits);
 }
 
 static struct window *map_window(struct shm_peer *peer, const struct wire_sighting *seen)
@@ -144,17 +150,12 @@ void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span
 		if (seen->key != span->key)
 			continue;
 		if (!window->start || !allows(seen, span, access) ||
-		    !util_atomic_is_lock_free(element, seen->address + offset))
+		    !util_atomic_is_lock_free(element, seen->address + offset) ||
+		    shm_peer_has(peer, WIRE_COUNTS_ACCESS) ||
+		    (load_relaxed(&table_of(peer)->slots[seen->slot].access) & WIRE_COUNTED))
 			return NULL;
-		atomic_store(&peer->out.at.lane->inside,
-			     peer->copy.inside | wire_region_bit(seen->slot));
-		if (!(atomic_load(&shm_peer_port(peer)->features) &
-		      (WIRE_CLOSED | WIRE_COUNTS_ACCESS)) &&
-		    wire_region_still_open(table_of(peer), seen) &&
-		    !(load_relaxed(&table_of(peer)->slots[seen->slot].access) & WIRE_COUNTED))
-			return window->start + offset;
-		shm_window_leave(peer);
-		break;
+		return enter(peer, seen, 1, wire_region_bit(seen->slot)) ? window->start + offset :
+									   NULL;
 	}
 	return NULL;
 }
@@ -170,7 +171,6 @@ static void unmap(struct window *window)
 void shm_windows_prune(struct shm_peer *peer)
 {
 	peer->windows_mapped = 0;
-
 	list_for_each (at, &peer->windows) {
 		struct window *window = owner_of(at, struct window, link);
 

@@ -24,8 +24,10 @@ int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size
 bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach);
 bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach);
 
-/* Enters a window that is mapped and whose owner need not hear of it, at a lock-free element's
- * size. */
+/*
+ * Enters a window that is mapped already, if its owner need not hear of the access and an element
+ * of this size is lock-free there. Returns the span's place in it, or NULL.
+ */
 void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span, uint32_t access,
 			     size_t element);
 

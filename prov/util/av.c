@@ -4,21 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void *util_array_cover(void *array, size_t *capacity, size_t index)
-{
-	const size_t wanted = max_u64(index + 1, 2 * *capacity);
-	void **longer;
-
-	if (index < *capacity)
-		return array;
-	longer = reallocarray(array, wanted, sizeof(void *));
-	if (!longer)
-		return NULL;
-	memset(longer + *capacity, 0, (wanted - *capacity) * sizeof(void *));
-	*capacity = wanted;
-	return longer;
-}
-
 void util_av_init(struct util_av *av)
 {
 	*av = (struct util_av){ 0 };

@@ -7,6 +7,7 @@
 #define UTIL_AV_H
 
 #include "util/abi.h"
+#include "util/array.h"
 #include "util/table.h"
 
 struct util_av_entry {
@@ -49,8 +50,5 @@ static inline struct util_av_entry *util_av_find(const struct util_av *av, uint6
 
 	return node ? owner_of(node, struct util_av_entry, node) : NULL;
 }
-
-/* Makes an array of pointers long enough for an index, with NULL in what is new. */
-void *util_array_cover(void *array, size_t *capacity, size_t index);
 
 #endif

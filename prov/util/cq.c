@@ -114,6 +114,7 @@ static ALWAYS_INLINE void copy_entry(char *to, const struct fi_cq_tagged_entry *
 		memcpy(to + at, &word, sizeof(word));
 	}
 }
+
 static ALWAYS_INLINE ssize_t take_entries(struct util_cq *cq, char *buf, size_t count,
 					  fi_addr_t *sources, size_t entry_size)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/eq.h"
 
-#include "base/iov.h"
+#include "base/bytes.h"
 
 #include <stdlib.h>
 

@@ -28,8 +28,7 @@ struct util_lock {
 	struct util_lock *next_spare;
 };
 
-/* Locks are recycled and not freed, since a thread may be about to take one that was just merged.
- */
+/* Locks are recycled and not freed: a thread may be about to take one that was just merged. */
 struct util_locks {
 	pthread_mutex_t mutex;
 	struct util_lock *spares;

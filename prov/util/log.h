@@ -21,6 +21,9 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 #define util_refuse(code, subsystem, ...) (util_warn(subsystem, __VA_ARGS__), -(code))
 #define util_no_memory(subsystem) util_refuse(FI_ENOMEM, subsystem, "out of memory")
 
+/* A warning about the set-up that ends a job. The first one is shown even if logging is off. */
+void util_alert(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
+
 /* The strerror slot of a CQ or an EQ. */
 const char *util_strerror(int err, char *buf, size_t len);
 

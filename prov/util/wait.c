@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -45,8 +44,7 @@ static int open_descriptors(struct util_wait *wait)
 				   "cannot open descriptors for FI_WAIT_FD (%s): raise ulimit -n",
 				   fi_strerror(err));
 	}
-	/* An event wakes a program that polls the descriptor without fi_trywait(), at least once.
-	 */
+	/* The first event wakes even a program that polls without fi_trywait(). */
 	wait->descriptor_armed = true;
 	wait->watchers = 1;
 	return 0;
@@ -87,51 +85,39 @@ void util_wait_destroy(struct util_wait *wait)
 			close(fds[i]);
 	util_guard_destroy(&wait->guard);
 	pthread_mutex_destroy(&wait->watch_mutex);
-	free(wait->sources);
+	util_set_destroy(&wait->sources);
 }
 
-static size_t find_source(const struct util_wait *wait, const struct util_source *source)
+static int watch_source(const struct util_wait *wait, struct util_source *source)
 {
-	size_t i = 0;
+	const int fd = source->ops->descriptor(source);
+	const int err = fd < 0 ? fd : watch_descriptor(wait, fd);
 
-	while (i < wait->source_count && wait->sources[i] != source)
-		i++;
-	return i;
+	if (err)
+		util_warn(FI_LOG_CORE,
+			  "cannot watch an endpoint for FI_WAIT_FD (%s): check ulimit -n and "
+			  "FI_SHM_DIR",
+			  fi_strerror(-err));
+	return err;
 }
 
 int util_wait_add(struct util_wait *wait, struct util_source *source)
 {
-	struct util_source **sources;
+	int err;
 
-	if (find_source(wait, source) < wait->source_count)
-		return 0;
-	sources = reallocarray(wait->sources, wait->source_count + 1, sizeof(void *));
-	if (!sources)
+	if (!util_set_add(&wait->sources, source))
 		return util_no_memory(FI_LOG_CORE);
-	wait->sources = sources;
-	if (wait->kind == FI_WAIT_FD) {
-		const int fd = source->ops->descriptor(source);
-		const int err = fd < 0 ? fd : watch_descriptor(wait, fd);
-
-		if (err)
-			return util_refuse(-err, FI_LOG_CORE,
-					   "cannot watch an endpoint for FI_WAIT_FD (%s): check "
-					   "ulimit -n and FI_SHM_DIR",
-					   fi_strerror(-err));
-	}
-	sources[wait->source_count++] = source;
+	err = wait->kind == FI_WAIT_FD ? watch_source(wait, source) : 0;
+	if (err)
+		util_set_remove(&wait->sources, source);
 	/* Those who wait have not armed it. */
 	util_wait_notify(wait);
-	return 0;
+	return err;
 }
 
 void util_wait_remove(struct util_wait *wait, struct util_source *source)
 {
-	const size_t at = find_source(wait, source);
-
-	if (at == wait->source_count)
-		return;
-	wait->sources[at] = wait->sources[--wait->source_count];
+	util_set_remove(&wait->sources, source);
 	if (wait->kind == FI_WAIT_FD)
 		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->ops->descriptor(source), NULL);
 	/* Somebody may sleep on its alarm. */
@@ -165,8 +151,8 @@ static uint64_t arm_sources(struct util_wait *wait, struct os_alarm *alarms)
 {
 	uint64_t until = NEVER;
 
-	for (size_t i = 0; i < wait->source_count && until; i++) {
-		struct util_source *source = wait->sources[i];
+	for (size_t i = 0; i < wait->sources.count && until; i++) {
+		struct util_source *source = wait->sources.members[i];
 
 		if (alarms && i == OS_ALARM_MAX)
 			return min_u64(until, os_now() + UNWATCHED_PERIOD);
@@ -192,7 +178,7 @@ static void set_asleep(struct util_wait *wait, struct sleeper *sleeper, bool asl
 static ssize_t doze(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t deadline)
 {
 	struct util_lock *lock = util_enter(&wait->guard);
-	const size_t count = clamp_u64(wait->source_count, 1, OS_ALARM_MAX);
+	const size_t count = clamp_u64(wait->sources.count, 1, OS_ALARM_MAX);
 	struct os_alarm alarms[OS_ALARM_MAX];
 	struct sleeper sleeper;
 	uint64_t until;

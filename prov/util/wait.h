@@ -7,6 +7,7 @@
 #define UTIL_WAIT_H
 
 #include "shm/os/wake.h"
+#include "util/array.h"
 #include "util/domain.h"
 
 struct util_source;
@@ -29,8 +30,7 @@ struct util_source {
 
 struct util_wait {
 	struct util_guard guard;
-	struct util_source **sources;
-	size_t source_count;
+	struct util_set sources;
 	/* Sleeping threads, and one more for an armed descriptor. */
 	_Atomic unsigned int watchers;
 	unsigned int idle_polls;
@@ -54,7 +54,7 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool lock
 		   enum fi_wait_obj kind);
 void util_wait_destroy(struct util_wait *wait);
 
-/* Adding a source twice adds it once. */
+/* A source is added once, and removed once. */
 int util_wait_add(struct util_wait *wait, struct util_source *source);
 void util_wait_remove(struct util_wait *wait, struct util_source *source);
 
@@ -62,8 +62,11 @@ static ALWAYS_INLINE bool util_wait_poll(struct util_wait *wait)
 {
 	bool worked = false;
 
-	for (size_t i = 0; i < wait->source_count; i++)
-		worked |= wait->sources[i]->ops->poll(wait->sources[i]);
+	for (size_t i = 0; i < wait->sources.count; i++) {
+		struct util_source *source = wait->sources.members[i];
+
+		worked |= source->ops->poll(source);
+	}
 	return worked;
 }
 

@@ -81,8 +81,7 @@ static void jump(struct lane_writer *writer, uint32_t extent)
 	lane_publish(writer, &fields);
 	start_lap(at, extent);
 
-	/* A skipped line can be of any age. A new extent is zeroed, and the lane's own ring is not.
-	 */
+	/* A skipped line can be of any age. A new extent is zeroed; the lane's own ring is not. */
 	if (same_ring) {
 		writer->stale_end = skips_lines ? at->end : writer->next_stale_end;
 	} else {

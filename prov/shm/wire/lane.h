@@ -46,6 +46,7 @@ struct lane_writer {
 	unsigned char *next_stale_end;
 	/* The lines up to here have been taken from the reader's cache. */
 	unsigned char *taken_end;
+	/* Those up to here are worth taking while the writer is idle. */
 	unsigned char *wanted_end;
 	/* A line ahead that has been cleared already, or NULL. */
 	unsigned char *cleared;
@@ -90,6 +91,19 @@ static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer
 	return lane_record(&writer->at);
 }
 
+static ALWAYS_INLINE uint64_t lane_head(uint32_t stamp, const struct wire_fields *fields)
+{
+	return stamp | (uint64_t)fields->kind << 32 | (uint64_t)fields->flags << 40 |
+	       (uint64_t)fields->len << 48;
+}
+
+/* What a head says. The other fields are 0. */
+static ALWAYS_INLINE struct wire_fields lane_fields(uint64_t head)
+{
+	return (struct wire_fields){ (uint8_t)(head >> 32), (uint8_t)(head >> 40),
+				     (uint16_t)(head >> 48) };
+}
+
 /* Publishes the reserved record. Its first line is written in one go, as the reader spins on it. */
 static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct wire_fields *fields)
 {
@@ -99,9 +113,7 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 	store_relaxed(&record->data, fields->data);
 	store_relaxed(&record->op, fields->op);
 	/* Pairs with the acquire in lane_peek(): the record is visible once its stamp is. */
-	store_release(&record->head, writer->at.stamp | (uint64_t)fields->kind << 32 |
-					     (uint64_t)fields->flags << 40 |
-					     (uint64_t)fields->len << 48);
+	store_release(&record->head, lane_head(writer->at.stamp, fields));
 	writer->at.stamp += LANE_STAMP_STEP;
 	writer->at.next += wire_record_size(fields->len, fields->flags);
 }
@@ -177,9 +189,7 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 {
 	const struct wire_record *record = lane_record(at);
 
-	fields->kind = (uint8_t)(head >> 32);
-	fields->flags = (uint8_t)(head >> 40);
-	fields->len = (uint16_t)(head >> 48);
+	*fields = lane_fields(head);
 	fields->tag = load_relaxed(&record->tag);
 	fields->data = load_relaxed(&record->data);
 	fields->op = load_relaxed(&record->op);

@@ -34,8 +34,7 @@ int wire_lane_claim(struct wire_port *port, uint64_t writer_id, const struct wir
 			return err;
 		}
 		lane->writer = *writer;
-		/* Pairs with the owner's acquire of the state, after which it reads the identity.
-		 */
+		/* Pairs with the acquire after which the owner reads the identity. */
 		store_release(&lane->state, WIRE_LANE_OPEN);
 		return (int)index;
 	}

@@ -2,11 +2,10 @@
 /*
  * A port is the file in which an endpoint receives. It is sparse: memory follows traffic.
  *
- *	0	  struct wire_port	the owner, its wake word, the doorbell, statistics
- *	8 KiB	  claims		for each lane, the id of the port that sends through it
- *	256 KiB	  lanes			16,384 of 8 KiB, each with one writer and one reader
- *	+ 128 MiB extents		128 rings of 512 KiB, then 4 of 2 MiB, which busy lanes
- *borrow
+ * 0          struct wire_port  the owner, its wake word, the doorbell, statistics
+ * 8 KiB      claims            for each lane, the id of the port that sends through it
+ * 256 KiB    lanes             16,384 of 8 KiB, each with one writer and one reader
+ * + 128 MiB  extents           128 rings of 512 KiB and 4 of 2 MiB, which busy lanes borrow
  *
  * No move here takes a lock, or leaves something half done that another process must wait for.
  */
@@ -59,8 +58,7 @@ enum wire_sleep {
 struct wire_identity {
 	/* Tells this endpoint from earlier ones of the same name. */
 	uint64_t incarnation;
-	/* The id of its address. The contexts of a scalable endpoint share one, on separate ports.
-	 */
+	/* The id of its address. A scalable endpoint's contexts share one, on separate ports. */
 	uint64_t source;
 	struct os_process process;
 	char name[WIRE_NAME_MAX];

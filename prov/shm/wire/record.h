@@ -13,19 +13,19 @@
 #define WIRE_STREAM_MAX (64 * MIB)
 
 /*
- *	kind	tag		data		op		body
- *	JUMP	extent + 1, or 0 for the lane's own ring
- *	MESSAGE	tag		CQ data		to answer	the message
- *	STREAM	tag		CQ data		to answer	wire_notice; DATA with op 0 follows
- *	OFFER	tag		CQ data		to answer	wire_offer
- *	PULL	reader's op	bytes wanted	the offer's	-
- *	DATA	-		-		reader's op	the next bytes
- *	DONE	errno or 0	-		the request's	what a short read or an atomic found
- *	WRITE	wire_shape	CQ data		to answer	spans, then the data; or DATA
- *follows READ	wire_shape	-		to answer	spans
- *	ATOMIC	wire_shape	CQ data		to answer	spans, operands, then comparands
- *	HELP	-		-		the offer's	wire_help
- *	CONNECT	wire_greeting	-		-		connection data
+ * kind     tag           data          op           body
+ * JUMP     extent + 1, or 0 for the lane's own ring
+ * MESSAGE  tag           CQ data       to answer    the message
+ * STREAM   tag           CQ data       to answer    wire_notice; DATA with op 0 follows
+ * OFFER    tag           CQ data       to answer    wire_offer
+ * PULL     reader's op   bytes wanted  the offer's  -
+ * DATA     -             -             reader's op  the next bytes
+ * DONE     errno or 0    -             request's    what a short read or an atomic found
+ * WRITE    wire_shape    CQ data       to answer    spans, then the data; or DATA follows
+ * READ     wire_shape    -             to answer    spans
+ * ATOMIC   wire_shape    CQ data       to answer    spans, operands, then comparands
+ * HELP     -             -             the offer's  wire_help
+ * CONNECT  wire_greeting -             -            connection data
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
  */
@@ -62,8 +62,7 @@ enum wire_flag {
 	WIRE_SPACED = 1 << 7,
 };
 
-/* The fields of a record, in private memory: what a writer publishes, and a reader has read once.
- */
+/* A record's fields in private memory: what a writer publishes, and a reader has read once. */
 struct wire_fields {
 	uint8_t kind;
 	uint8_t flags;
@@ -165,8 +164,7 @@ enum wire_greeting {
 	WIRE_SHUTDOWN,
 };
 
-/* The ways in which bytes get from one process to another. A lane's advice is one of the first
- * three. */
+/* How bytes get from one process to another. A lane's advice is one of the first three. */
 enum wire_route {
 	WIRE_ROUTE_CACHE,
 	WIRE_ROUTE_MEMORY,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "base/copy.h"
+#include "base/bytes.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

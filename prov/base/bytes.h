@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* memcpy() for the bytes of messages: often few, and often in another core's cache. */
-#ifndef BASE_COPY_H
-#define BASE_COPY_H
+#ifndef BASE_BYTES_H
+#define BASE_BYTES_H
 
 #include "base/compiler.h"
 

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/reader.h"
+
+#include "shm/connection.h"
+#include "shm/copy.h"
+#include "shm/receive.h"
+#include "shm/send.h"
+#include "shm/serve.h"
+
+#include <errno.h>
+
+#define RUN_FLAGS (WIRE_TAGGED | WIRE_HAS_DATA)
+#define RECORDS_PER_BATCH 64
+/* More than a ring of each size can hold. */
+#define RECORDS_IN_FLIGHT (2 * WIRE_LARGE_EXTENT_SIZE / CACHE_LINE)
+
+typedef int record_taker(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+
+static record_taker *const takers[WIRE_KIND_COUNT] = {
+	[WIRE_MESSAGE] = shm_take_message,  [WIRE_STREAM] = shm_take_message,
+	[WIRE_OFFER] = shm_take_message,    [WIRE_PULL] = shm_take_pull,
+	[WIRE_DATA] = shm_take_data,	    [WIRE_DONE] = shm_take_done,
+	[WIRE_WRITE] = shm_take_access,	    [WIRE_READ] = shm_take_access,
+	[WIRE_ATOMIC] = shm_take_access,    [WIRE_HELP] = shm_take_help,
+	[WIRE_CONNECT] = shm_take_greeting,
+};
+
+static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
+				    const struct util_message *message)
+{
+	return util_pattern_accepts(&recv->pattern, message->tag, message->source) &&
+	       message->size <= recv->iov[0].iov_len &&
+	       (recv->flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION;
+}
+
+/*
+ * The shortest way in: a run of one-line messages of like flags, each for the oldest receive, with
+ * completions that go straight into the array of the read that is polling. It does what
+ * take_at_once() would, but keeps its places in registers. Returns the run's length.
+ */
+static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
+{
+	struct shm_ep *ep = peer->ep;
+	struct util_inbox *inbox = ep->inbox;
+	struct util_cq *cq = ep->rx_cq;
+	struct wire_fields like = { WIRE_MESSAGE, lane_fields(head).flags & RUN_FLAGS };
+	struct util_message message = shm_message_of(peer, &like, 0);
+	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
+	const struct wire_record *record = lane_record(&peer->in);
+	struct list *oldest = posted->queue.next;
+	uint32_t stamp = peer->in.stamp;
+	size_t bytes = 0;
+	size_t count;
+
+	if (unlikely(!ep->plain_rx || posted->index.count))
+		return 0;
+
+	struct fi_cq_tagged_entry *entry = cq->direct;
+	/* The ring's last line is for a JUMP. */
+	const size_t most =
+		min_u64(cq->direct_room, (size_t)(peer->in.end - peer->in.next) / CACHE_LINE - 1);
+
+	for (count = 0; count < most && oldest != &posted->queue;
+	     count++, record++, stamp += LANE_STAMP_STEP) {
+		struct util_recv *recv = owner_of(oldest, struct util_recv, node.link);
+
+		head = load_acquire(&record->head);
+		message.size = like.len = lane_fields(head).len;
+		message.tag = load_relaxed(&record->tag);
+		if (head != lane_head(stamp, &like) || message.size > WIRE_INLINE_MAX ||
+		    load_relaxed(&record->op) || !suits_run(recv, &message))
+			break;
+		message.data = load_relaxed(&record->data);
+		oldest = oldest->next;
+		copy_short(recv->iov[0].iov_base, record->bytes, message.size);
+		*entry++ = shm_rx_entry(recv, &message, message.size);
+		util_pool_give(&inbox->recvs, recv);
+		bytes += message.size;
+	}
+	if (!count)
+		return 0;
+	list_cut_before(&posted->queue, oldest);
+	cq->direct = entry;
+	cq->direct_room -= count;
+	peer->in.next += count * CACHE_LINE;
+	peer->in.stamp = stamp;
+	wire_count_many(&ep->port->stats.routes[WIRE_ROUTE_CACHE], count, bytes);
+	return count;
+}
+
+/* Delivers a message that is not timed and needs no answer, if a plain receive awaits it. */
+static ALWAYS_INLINE bool take_at_once(struct shm_peer *peer, const struct wire_fields *fields,
+				       const void *body)
+{
+	struct shm_ep *ep = peer->ep;
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	struct util_inbox *inbox = ep->inbox;
+	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
+	struct fi_cq_tagged_entry *entry;
+	struct util_recv *recv;
+
+	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || (fields->flags & WIRE_TIMED)))
+		return false;
+	recv = util_posted_find(posted, message.tag, message.source);
+	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
+		return false;
+	entry = shm_place_rx(ep, recv);
+	if (unlikely(!entry))
+		return false;
+	copy_bytes(recv->iov[0].iov_base, body, message.size);
+	*entry = shm_rx_entry(recv, &message, message.size);
+	util_posted_remove(posted, recv);
+	util_pool_give(&inbox->recvs, recv);
+	wire_count(&ep->port->stats.routes[shm_route_of_flags(fields->flags)], message.size);
+	if (message.size > SHM_ROUTED_ABOVE)
+		peer->routes.bytes_since += message.size;
+
+	return true;
+}
+
+static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
+{
+	struct wire_fields fields;
+	int err = 0;
+
+	if (peer->verdict == EPROTO || !lane_read(&peer->in, head, &fields) ||
+	    fields.kind >= WIRE_KIND_COUNT || !fields.kind) {
+		err = -EPROTO;
+	} else if (fields.kind == WIRE_JUMP) {
+		err = lane_follow(&peer->in, fields.tag);
+	} else {
+		const void *body = wire_record_body(lane_record(&peer->in), fields.len);
+
+		if (!take_at_once(peer, &fields, body))
+			err = takers[fields.kind](peer, &fields, body);
+		if (!err)
+			lane_consume(&peer->in, &fields);
+	}
+	if (err == -EPROTO)
+		shm_session_condemn(peer, EPROTO);
+	return err;
+}
+
+static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
+{
+	const struct util_pool *receives = &peer->ep->inbox->recvs;
+	const bool awaited = receives->taken;
+
+	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->in)) {
+		if (take_any(peer, head))
+			return false;
+		/* The program gets its last completion without waiting for the next line. */
+		if (!--left || (awaited && !receives->taken))
+			break;
+	}
+	return true;
+}
+
+NOINLINE bool shm_read_lane(struct shm_peer *peer, uint64_t head)
+{
+	const bool taken = take_run(peer, head) || read_batch(peer, head);
+
+	shm_link_hear(peer);
+	lane_give_credit(&peer->in);
+	shm_link_nudge(peer);
+	if (unlikely(++peer->batches == SHM_BATCHES_BEFORE_POLLED))
+		shm_link_signal(peer, peer->signals | WIRE_POLLED);
+	return taken;
+}
+
+bool shm_read_all(struct shm_peer *peer)
+{
+	const uint32_t first = peer->in.stamp;
+	uint64_t head;
+
+	while (peer->in.stamp - first < RECORDS_IN_FLIGHT * LANE_STAMP_STEP &&
+	       (head = lane_peek(&peer->in)))
+		if (!shm_read_lane(peer, head))
+			return peer->verdict == EPROTO;
+	return true;
+}

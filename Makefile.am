@@ -153,7 +153,7 @@ check_PROGRAMS = fabtests/bin/wire fabtests/bin/unit fabtests/bin/functional fab
 	fabtests/bin/pingpong fabtests/bin/segment_wake
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
-fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/lane.c
+fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
 fabtests_bin_unit_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_unit_LDADD = $(TEST_LIBS)
 fabtests_bin_unit_SOURCES = $(RUNNER) \
@@ -167,6 +167,7 @@ fabtests_bin_functional_SOURCES = $(RUNNER) \
 	fabtests/functional/model.c \
 	fabtests/functional/onesided.c \
 	fabtests/functional/owner.c \
+	fabtests/functional/traffic.c \
 	fabtests/functional/waiting.c
 fabtests_bin_fault_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_fault_LDADD = $(TEST_LIBS)

@@ -1,7 +1,11 @@
-"""An mpi4py job that checks its results, and after each part that the plugin has carried it."""
+"""An mpi4py job that checks its results, and after each part that the plugin has carried it.
+
+Arguments name the parts to run. The default is all of them.
+"""
 
 import json
 import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -57,20 +61,36 @@ def persistent_sends():
         request.Free()
 
 
-def threads():
+def in_threads(talk):
     assert MPI.Query_thread() == MPI.THREAD_MULTIPLE
+    workers = [threading.Thread(target=talk, args=(i,)) for i in range(3)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def threads():
     got = [np.zeros(COUNT) for _ in range(3)]
 
     def talk(tag):
         for count in (1, 600, COUNT):
             world.Sendrecv(data(rank + tag, count), right, tag, got[tag][:count], left, tag)
 
-    workers = [threading.Thread(target=talk, args=(tag,)) for tag in range(3)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
+    in_threads(talk)
     assert all((got[tag] == data(left + tag)).all() for tag in range(3))
+
+
+def threads_with_own_communicators():
+    communicators = [world.Dup() for _ in range(3)]
+    got = [np.zeros(COUNT) for _ in communicators]
+
+    def talk(i):
+        for count in (1, 600, COUNT) * 20:
+            communicators[i].Sendrecv(data(rank + i, count), right, 0, got[i][:count], left, 0)
+
+    in_threads(talk)
+    assert all((got[i] == data(left + i)).all() for i in range(3))
 
 
 def nonblocking_collectives():
@@ -96,7 +116,9 @@ def windows():
         window.Free()
 
 
-for part in (derived_datatypes, probes_and_synchronous_sends, persistent_sends, threads, nonblocking_collectives, windows):
+PARTS = (derived_datatypes, probes_and_synchronous_sends, persistent_sends, threads,
+         threads_with_own_communicators, nonblocking_collectives, windows)
+for part in [globals()[name] for name in sys.argv[1:]] or PARTS:
     before = traffic()
     part()
     assert traffic() - before >= COUNT * 4, f"{part.__name__} did not go through the plugin"

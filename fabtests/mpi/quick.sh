@@ -17,6 +17,8 @@ test_open_mpi_5() {
 	agree 8 ./app
 	agree 4 --mca mtl_ofi_enable_sep 1 ./app
 	agree 4 python -m mpi4py "$SRCDIR/fabtests/mpi/job.py"
+	agree 2 --mca mtl_ofi_enable_sep 1 --mca mtl_ofi_thread_grouping 1 --mca mtl_ofi_num_ctxts 4 \
+		python -m mpi4py "$SRCDIR/fabtests/mpi/job.py" threads_with_own_communicators
 }
 
 test_mpich_5() {

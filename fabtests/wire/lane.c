@@ -24,8 +24,10 @@ static void *write_records(void *arg)
 
 	lane_writer_init(&writer, port, 0);
 	for (size_t i = 0; i < RECORDS; i++) {
-		const struct wire_fields fields = { WIRE_MESSAGE, .len = (uint16_t)length_of(i),
-						    .tag = i };
+		const size_t len = length_of(i);
+		const size_t gap = len > WIRE_INLINE_MAX && i % 3 ? WIRE_GAP : 0;
+		const struct wire_fields fields = { WIRE_MESSAGE, gap ? WIRE_SPACED : 0,
+						    (uint16_t)len, i };
 		struct wire_record *record;
 
 		if (i == RECORDS / 3 || i == RECORDS / 2)
@@ -34,8 +36,8 @@ static void *write_records(void *arg)
 			sched_yield();
 		if (i == RECORDS * 2 / 3)
 			lane_shrink(&writer);
-		while (!(record = lane_reserve(&writer, fields.len))) {
-			lane_make_room(&writer, fields.len);
+		while (!(record = lane_reserve(&writer, len + gap))) {
+			lane_make_room(&writer, len + gap);
 			sched_yield();
 		}
 		/* Payload that looks like the stamps of the next lap. */
@@ -44,6 +46,13 @@ static void *write_records(void *arg)
 		for (size_t w = 0; w < fields.len / sizeof(*words); w++)
 			words[w] = writer.at.stamp + (uint32_t)(w / 16 + i % 8) * LANE_STAMP_STEP;
 		lane_publish(&writer, &fields);
+		if (i % 5 == 0)
+			lane_run_ahead(&writer);
+		if (i % 7 == 0)
+			lane_expect_again(&writer, len + gap);
+		if (i % 11 == 0)
+			lane_want(&writer, len);
+		lane_idle(&writer);
 	}
 	return NULL;
 }

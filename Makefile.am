@@ -179,6 +179,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/garbage.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
+	fabtests/fault/kinds.c \
 	fabtests/fault/load.c
 fabtests_bin_pingpong_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_pingpong_LDADD = $(TEST_LIBS)

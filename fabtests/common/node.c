@@ -84,6 +84,31 @@ void node_open(struct node *node, const struct setup *setup)
 	node->ep = node_add_endpoint(node, setup, node->name);
 }
 
+void node_open_scalable(struct node *node, const char *name, size_t contexts)
+{
+	node_prepare(node, SETUP(.caps = FI_NAMED_RX_CTX));
+	node->info->ep_attr->tx_ctx_cnt = node->info->ep_attr->rx_ctx_cnt = contexts;
+	OK(fi_scalable_ep(node->domain, node->info, &node->ep, NULL));
+	if (name)
+		OK(fi_setname(&node->ep->fid, unconst(name), strlen(name) + 1));
+	OK(fi_scalable_ep_bind(node->ep, &node->av->fid, 0));
+	OK(fi_enable(node->ep));
+	OK(fi_getname(&node->ep->fid, node->name, &(size_t){ NAME_SIZE }));
+}
+
+struct node node_context(const struct node *node, int index, bool transmits)
+{
+	struct node context = *node;
+
+	OK(transmits ? fi_tx_context(node->ep, index, NULL, &context.ep, NULL) :
+		       fi_rx_context(node->ep, index, NULL, &context.ep, NULL));
+	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED },
+		      &context.cq, NULL));
+	OK(fi_ep_bind(context.ep, &context.cq->fid, transmits ? FI_TRANSMIT : FI_RECV));
+	OK(fi_enable(context.ep));
+	return context;
+}
+
 void node_open_alone(struct node *node, const struct setup *setup)
 {
 	node_open(node, setup);

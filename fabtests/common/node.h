@@ -12,6 +12,8 @@
 
 #define NAME_SIZE 256
 #define TEAM_MAX 64
+/* How soon a peer's death is reported. */
+#define PROMISE (2 * SECOND)
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 
 /* Zeros give an RDM endpoint with messages, directed receives and one-sided operations. */
@@ -55,6 +57,10 @@ struct fid_ep *node_add_endpoint(struct node *node, const struct setup *setup, c
 void node_open(struct node *node, const struct setup *setup);
 void node_close(struct node *node);
 fi_addr_t node_insert(const struct node *node, const char *name);
+
+/* A scalable endpoint of this many contexts each way, and one of those as a node of its own. */
+void node_open_scalable(struct node *node, const char *name, size_t contexts);
+struct node node_context(const struct node *node, int index, bool transmits);
 
 /* Opens one that is its own peer. */
 void node_open_alone(struct node *node, const struct setup *setup);

@@ -6,14 +6,12 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#define PROMISE (2 * SECOND)
-
-TEST(all_that_waits_for_a_killed_peer_fails_and_the_rest_goes_on)
+static void outlive_one_of_three(const struct setup *setup)
 {
 	char *buf = test_buffer(MIB);
 	struct node node;
 
-	if (team_start(&node, 3, PLAIN) == 1)
+	if (team_start(&node, 3, setup) == 1)
 		team_wait_to_die(NULL);
 	if (!node.rank) {
 		OK(fi_recv(node.ep, buf, 8, NULL, 1, NULL) ||
@@ -33,6 +31,16 @@ TEST(all_that_waits_for_a_killed_peer_fails_and_the_rest_goes_on)
 	team_meet(&node);
 	(node.rank ? node_receive : node_send)(&node, (fi_addr_t)(2 - node.rank), MIB, 1);
 	team_end(&node);
+}
+
+TEST(all_that_waits_for_a_killed_peer_fails_and_the_rest_goes_on)
+{
+	outlive_one_of_three(PLAIN);
+}
+
+TEST(the_same_among_datagram_endpoints)
+{
+	outlive_one_of_three(SETUP(.type = FI_EP_DGRAM));
 }
 
 /* Echoes messages of changing sizes until that fails, and checks all that completes as good. */

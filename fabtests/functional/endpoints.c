@@ -120,21 +120,6 @@ TEST(a_connection_shuts_down_when_its_peer_dies)
 	converse(true);
 }
 
-/* A context as a node of its own. */
-static struct node open_context(const struct node *node, struct fid_ep *sep, int index,
-				bool transmits)
-{
-	struct node context = *node;
-
-	OK(transmits ? fi_tx_context(sep, index, NULL, &context.ep, NULL) :
-		       fi_rx_context(sep, index, NULL, &context.ep, NULL));
-	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED },
-		      &context.cq, NULL));
-	OK(fi_ep_bind(context.ep, &context.cq->fid, transmits ? FI_TRANSMIT : FI_RECV) ||
-	   fi_enable(context.ep));
-	return context;
-}
-
 TEST(scalable_endpoints_deliver_to_the_named_context)
 {
 	char(*names)[NAME_SIZE] = test_shared(2 * sizeof(*names));
@@ -142,15 +127,12 @@ TEST(scalable_endpoints_deliver_to_the_named_context)
 	struct node contexts[3];
 	struct node node;
 
-	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
-	node.info->ep_attr->tx_ctx_cnt = node.info->ep_attr->rx_ctx_cnt = 3;
-	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) ||
-	   fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
-	OK(fi_enable(node.ep) || fi_getname(&node.ep->fid, names[rank], &(size_t){ NAME_SIZE }));
+	node_open_scalable(&node, NULL, 3);
+	memcpy(names[rank], node.name, NAME_SIZE);
 	team_meet(NULL);
 	node.peer = node_insert(&node, names[!rank]);
 	for (int i = 0; i < 3; i++) {
-		contexts[i] = open_context(&node, node.ep, rank ? i : 2 - i, rank);
+		contexts[i] = node_context(&node, rank ? i : 2 - i, rank);
 		for_each_size (size)
 			(rank ? node_send : node_receive)(
 				&contexts[i], rank ? fi_rx_addr(node.peer, 2 - i, 2) : node.peer,
@@ -175,13 +157,10 @@ TEST(a_receive_context_without_a_cq_is_driven_by_its_twin)
 	struct fid_mr *mr;
 	struct node node;
 
-	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
-	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) ||
-	   fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
-	const struct node tx = open_context(&node, node.ep, 0, true);
+	node_open_scalable(&node, NULL, 1);
+	const struct node tx = node_context(&node, 0, true);
 
 	OK(fi_rx_context(node.ep, 0, NULL, &rx, NULL) || fi_enable(rx));
-	OK(fi_getname(&node.ep->fid, node.name, &(size_t){ NAME_SIZE }));
 	OK(fi_mr_reg(node.domain, words, 8, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
 	OK(fi_fetch_atomic(tx.ep, &words[1], 1, NULL, &words[1], NULL,
 			   node_insert(&node, node.name), 0, 1, FI_UINT64, FI_SUM, NULL));

@@ -4,7 +4,7 @@
 #include "test.h"
 
 #define GUARD 0xa5
-#define MARGIN 256
+#define MARGIN ((size_t)256)
 
 static void check_copy(char *to, const char *from, size_t len)
 {

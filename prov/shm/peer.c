@@ -113,26 +113,37 @@ int shm_peer_resolve(struct shm_ep *ep, fi_addr_t addr, struct shm_peer **peer)
 	first = *peer;
 	*peer = shm_peer_get(ep, shm_context_id(first->source, shm_av_context(ep->av, addr)),
 			     first->source, first->name);
-	return *peer ? 0 : util_no_memory(FI_LOG_EP_DATA);
+	if (!*peer)
+		return util_no_memory(FI_LOG_EP_DATA);
+	(*peer)->was_alive |= first->was_alive;
+	return 0;
+}
+
+/* What waits for a name to appear was not meant for whoever takes it next. */
+static void forget_history(struct shm_peer *peer)
+{
+	if (!peer)
+		return;
+	if (!peer->view && !list_empty(&peer->backlog))
+		shm_session_condemn(peer, FI_ECANCELED);
+	peer->was_alive = shm_name_is_made_up(peer->name);
+	peer->gone = 0;
+	peer->trouble_since = 0;
 }
 
 void shm_peers_forget(struct shm_ep *ep, size_t index, uint64_t id)
 {
-	struct shm_peer *peer = shm_peer_find(ep, id);
+	const size_t contexts = min_u64((size_t)1 << ep->av->context_bits, SHM_CONTEXTS_MAX);
 	fi_addr_t other;
 
 	if (index < ep->slot_count && ep->slots[index]) {
 		ep->slots[index]->slot_count--;
 		ep->slots[index] = NULL;
 	}
-	if (!peer || shm_av_reverse(ep->av, id, &other))
+	if (shm_av_reverse(ep->av, id, &other))
 		return;
-	/* What waits for this name to appear was not meant for whoever takes it next. */
-	if (!peer->view && !list_empty(&peer->backlog))
-		shm_session_condemn(peer, FI_ECANCELED);
-	peer->was_alive = shm_name_is_made_up(peer->name);
-	peer->gone = 0;
-	peer->trouble_since = 0;
+	for (size_t context = 0; context < contexts; context++)
+		forget_history(shm_peer_find(ep, shm_context_id(id, context)));
 }
 
 void shm_peer_look_up_address(struct shm_peer *peer)

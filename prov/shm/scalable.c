@@ -42,13 +42,16 @@ static int create_context(struct shm_scalable *sep, size_t port)
 	return shm_ep_set_name(ep, sep->front->identity.name);
 }
 
-/* A peer may send to any receive context as soon as it has the address, opened here or not. */
+/*
+ * A peer may send to any receive context as soon as it has the address, opened here or not.
+ * Context 0 comes last: whoever has seen that one takes the absence of another for death.
+ */
 static int publish(struct shm_scalable *sep)
 {
 	int err = 0;
 
 	pthread_mutex_lock(&sep->mutex);
-	for (size_t i = 0; !err && i < sep->rx_count; i++)
+	for (size_t i = sep->rx_count; !err && i--;)
 		err = sep->contexts[i] ? shm_ep_publish(sep->contexts[i]) : 0;
 	pthread_mutex_unlock(&sep->mutex);
 	return err;

@@ -53,7 +53,7 @@ static void check(const struct side *side, ssize_t result, const char *what)
 
 static void reap(struct side *side)
 {
-	struct fi_cq_entry entries[16];
+	struct fi_cq_tagged_entry entries[16];
 	const ssize_t count = fi_cq_read(side->cq, entries, ARRAY_SIZE(entries));
 
 	if (count == -FI_EAGAIN)
@@ -154,7 +154,7 @@ static void open_endpoint(struct side *side, struct fi_info *info)
 	CHECK(fi_domain(side->fabric, info, &side->domain, NULL));
 	CHECK(fi_av_open(side->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &side->av,
 			 NULL));
-	CHECK(fi_cq_open(side->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT },
+	CHECK(fi_cq_open(side->domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_TAGGED },
 			 &side->cq, NULL));
 	CHECK(fi_endpoint(side->domain, info, &side->ep, NULL));
 	CHECK(fi_ep_bind(side->ep, &side->av->fid, 0));

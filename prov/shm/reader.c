@@ -43,7 +43,7 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 	struct shm_ep *ep = peer->ep;
 	struct util_inbox *inbox = ep->inbox;
 	struct util_cq *cq = ep->rx_cq;
-	struct wire_fields like = { WIRE_MESSAGE, lane_fields(head).flags & RUN_FLAGS };
+	struct wire_fields like = { WIRE_MESSAGE, lane_flags_of(head) & RUN_FLAGS };
 	struct util_message message = shm_message_of(peer, &like, 0);
 	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
 	const struct wire_record *record = lane_record(&peer->in);
@@ -65,7 +65,7 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 		struct util_recv *recv = owner_of(oldest, struct util_recv, node.link);
 
 		head = load_acquire(&record->head);
-		message.size = like.len = lane_fields(head).len;
+		message.size = like.len = lane_len_of(head);
 		message.tag = load_relaxed(&record->tag);
 		if (head != lane_head(stamp, &like) || message.size > WIRE_INLINE_MAX ||
 		    load_relaxed(&record->op) || !suits_run(recv, &message))

@@ -97,11 +97,14 @@ static ALWAYS_INLINE uint64_t lane_head(uint32_t stamp, const struct wire_fields
 	       (uint64_t)fields->len << 48;
 }
 
-/* What a head says. The other fields are 0. */
-static ALWAYS_INLINE struct wire_fields lane_fields(uint64_t head)
+static ALWAYS_INLINE uint8_t lane_flags_of(uint64_t head)
 {
-	return (struct wire_fields){ (uint8_t)(head >> 32), (uint8_t)(head >> 40),
-				     (uint16_t)(head >> 48) };
+	return (uint8_t)(head >> 40);
+}
+
+static ALWAYS_INLINE uint16_t lane_len_of(uint64_t head)
+{
+	return (uint16_t)(head >> 48);
 }
 
 /* Publishes the reserved record. Its first line is written in one go, as the reader spins on it. */
@@ -189,7 +192,9 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 {
 	const struct wire_record *record = lane_record(at);
 
-	*fields = lane_fields(head);
+	fields->kind = (uint8_t)(head >> 32);
+	fields->flags = lane_flags_of(head);
+	fields->len = lane_len_of(head);
 	fields->tag = load_relaxed(&record->tag);
 	fields->data = load_relaxed(&record->data);
 	fields->op = load_relaxed(&record->op);

@@ -50,14 +50,28 @@ static ALWAYS_INLINE uint64_t shm_link_monologue(const struct shm_peer *peer)
 }
 
 /*
- * After reading a batch. A program that answered the last one with a line is likely to do so
- * again, and that line can come from the peer's cache while the program is still being told.
+ * After reading a batch of this size. Conversations tend to go on as they went. If we answered the
+ * last batch with a line, the next can come from the peer's cache while the program is being told.
  */
-static ALWAYS_INLINE void shm_link_hear(struct shm_peer *peer)
+static ALWAYS_INLINE void shm_link_hear(struct shm_peer *peer, size_t size)
 {
-	if (shm_link_monologue(peer) == CACHE_LINE)
+	const uint64_t said = shm_link_monologue(peer);
+
+	if (said == CACHE_LINE)
 		os_prefetch_for_write(peer->out.at.next);
-	peer->heard_at = lane_position(&peer->out.at);
+	peer->heard_at += said;
+	peer->expected = said && size <= wire_record_size(SHM_ROUTED_ABOVE, 0) ? size : 0;
+}
+
+/*
+ * After a look at the peer's lane has found nothing. A body that is asked for along with its head
+ * arrives along with it, and not a miss later.
+ */
+static ALWAYS_INLINE void shm_link_idle(struct shm_peer *peer)
+{
+	for (size_t at = CACHE_LINE; at < peer->expected; at += CACHE_LINE)
+		__builtin_prefetch(peer->in.next + at);
+	lane_idle(&peer->out);
 }
 
 /* Reserves, copies the body and publishes. False if it has to wait. */

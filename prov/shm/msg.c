@@ -68,14 +68,14 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 	struct util_lock *lock;
 
 	flags = kind | (flags & ~SHM_KIND_FLAGS);
-	if (likely(((kind & FI_RECV) || len <= WIRE_INLINE_MAX) && (buf || !len) &&
+	if (likely(((kind & FI_RECV) || len <= SHM_ROUTED_ABOVE) && (buf || !len) &&
 		   util_enter_at_once(&handle->guard, &lock))) {
 		struct shm_ep *ep = handle->ep;
 		const struct shm_transfer call = {
 			unconst(buf), len, addr, tag, { data }, shm_with_implied(ep, flags), context
 		};
 		const bool done =
-			kind & FI_RECV ? shm_recv_at_once(ep, &call) : shm_send_line(ep, &call);
+			kind & FI_RECV ? shm_recv_at_once(ep, &call) : shm_send_short(ep, &call);
 
 		util_leave_at_once(lock);
 		if (likely(done))

@@ -47,6 +47,8 @@ struct shm_peer {
 	uint32_t batches_at_tick;
 	/* The position of our own lane when the last batch came. */
 	uint64_t heard_at;
+	/* How much of its lane the peer's next answer is likely to take, if that is little. */
+	size_t expected;
 
 	/* What completions report as the source, as of an epoch of the AV. */
 	fi_addr_t address;
@@ -122,6 +124,11 @@ static inline struct wire_port *shm_peer_port(const struct shm_peer *peer)
 static inline bool shm_peer_has(const struct shm_peer *peer, enum wire_feature feature)
 {
 	return peer->view && (load_relaxed(&shm_peer_port(peer)->features) & feature);
+}
+
+static inline size_t shm_peer_unanswered(const struct shm_peer *peer)
+{
+	return peer->unanswered[SHM_SEND] + peer->unanswered[SHM_ACCESS];
 }
 
 static inline struct shm_peer *shm_lane_reader(const struct shm_ep *ep, uint32_t lane)

@@ -128,7 +128,7 @@ bool shm_progress(struct util_source *source)
 		if (head)
 			worked |= shm_read_lane(peer, head);
 		else
-			lane_idle(&peer->out);
+			shm_link_idle(peer);
 		if (unlikely(!--left) && at->next != &ep->hot) {
 			/* The next poll starts where this one stops. */
 			list_move(at->next, &ep->hot);

@@ -34,7 +34,7 @@ static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
 }
 
 /*
- * The shortest way in: a run of one-line messages of like flags, each for the oldest receive, with
+ * The shortest way in: a run of short messages of like flags, each for the oldest receive, with
  * completions that go straight into the array of the read that is polling. It does what
  * take_at_once() would, but keeps its places in registers. Returns the run's length.
  */
@@ -46,44 +46,45 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 	struct wire_fields like = { WIRE_MESSAGE, lane_flags_of(head) & RUN_FLAGS };
 	struct util_message message = shm_message_of(peer, &like, 0);
 	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
-	const struct wire_record *record = lane_record(&peer->in);
+	struct lane_cursor at = { .next = peer->in.next,
+				  .stamp = peer->in.stamp,
+				  .end = peer->in.end };
 	struct list *oldest = posted->queue.next;
-	uint32_t stamp = peer->in.stamp;
 	size_t bytes = 0;
 	size_t count;
 
 	if (unlikely(!ep->plain_rx || posted->index.count))
 		return 0;
 
-	struct fi_cq_tagged_entry *entry = cq->direct;
-	/* The ring's last line is for a JUMP. */
-	const size_t most =
-		min_u64(cq->direct_room, (size_t)(peer->in.end - peer->in.next) / CACHE_LINE - 1);
+	struct fi_cq_tagged_entry *entries = cq->direct;
+	const size_t most = cq->direct_room;
 
-	for (count = 0; count < most && oldest != &posted->queue;
-	     count++, record++, stamp += LANE_STAMP_STEP) {
+	for (count = 0; count < most && oldest != &posted->queue; count++) {
 		struct util_recv *recv = owner_of(oldest, struct util_recv, node.link);
+		struct wire_record *record = lane_record(&at);
 
 		head = load_acquire(&record->head);
 		message.size = like.len = lane_len_of(head);
 		message.tag = load_relaxed(&record->tag);
-		if (head != lane_head(stamp, &like) || message.size > WIRE_INLINE_MAX ||
-		    load_relaxed(&record->op) || !suits_run(recv, &message))
+		if (head != lane_head(at.stamp, &like) || like.len > SHM_ROUTED_ABOVE ||
+		    !lane_holds(&at, &like) || load_relaxed(&record->op) ||
+		    !suits_run(recv, &message))
 			break;
 		message.data = load_relaxed(&record->data);
 		oldest = oldest->next;
-		copy_short(recv->iov[0].iov_base, record->bytes, message.size);
-		*entry++ = shm_rx_entry(recv, &message, message.size);
+		copy_bytes(recv->iov[0].iov_base, wire_record_body(record, like.len), like.len);
+		entries[count] = shm_rx_entry(recv, &message, like.len);
 		util_pool_give(&inbox->recvs, recv);
-		bytes += message.size;
+		lane_consume(&at, &like);
+		bytes += like.len;
 	}
 	if (!count)
 		return 0;
 	list_cut_before(&posted->queue, oldest);
-	cq->direct = entry;
+	cq->direct += count;
 	cq->direct_room -= count;
-	peer->in.next += count * CACHE_LINE;
-	peer->in.stamp = stamp;
+	peer->in.next = at.next;
+	peer->in.stamp = at.stamp;
 	wire_count_many(&ep->port->stats.routes[WIRE_ROUTE_CACHE], count, bytes);
 	return count;
 }
@@ -141,16 +142,20 @@ static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 	return err;
 }
 
+static bool is_awaited(const struct shm_peer *peer)
+{
+	return peer->ep->inbox->recvs.taken || shm_peer_unanswered(peer);
+}
+
 static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 {
-	const struct util_pool *receives = &peer->ep->inbox->recvs;
-	const bool awaited = receives->taken;
+	const bool awaited = is_awaited(peer);
 
 	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->in)) {
 		if (take_any(peer, head))
 			return false;
 		/* The program gets its last completion without waiting for the next line. */
-		if (!--left || (awaited && !receives->taken))
+		if (!--left || (awaited && !is_awaited(peer)))
 			break;
 	}
 	return true;
@@ -158,9 +163,10 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 
 NOINLINE bool shm_read_lane(struct shm_peer *peer, uint64_t head)
 {
+	const uint64_t start = lane_position(&peer->in);
 	const bool taken = take_run(peer, head) || read_batch(peer, head);
 
-	shm_link_hear(peer);
+	shm_link_hear(peer, lane_position(&peer->in) - start);
 	lane_give_credit(&peer->in);
 	shm_link_nudge(peer);
 	if (unlikely(++peer->batches == SHM_BATCHES_BEFORE_POLLED))

@@ -54,7 +54,7 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 {
 	const size_t len = fields->len;
 	const enum wire_route route = route_for(peer, len);
-	const size_t gap = shm_link_gap(peer, len, route);
+	const size_t gap = len > SHM_ROUTED_ABOVE ? shm_link_gap(peer, len, route) : 0;
 	struct wire_record *record = shm_link_reserve(peer, len + gap);
 	uint64_t sent_at;
 
@@ -68,7 +68,7 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 		fields->flags |= WIRE_TIMED;
 	}
 	shm_link_publish(peer, fields);
-	if (len <= WIRE_INLINE_MAX) {
+	if (len <= SHM_ROUTED_ABOVE) {
 		lane_run_ahead(&peer->out);
 		return true;
 	}
@@ -153,7 +153,7 @@ static bool must_wait_its_turn(const struct shm_op *op)
 		return false;
 	if (op->request.flags & FI_FENCE) {
 		peer->ordered_until = lane_position(&peer->out.at);
-		if (peer->unanswered[SHM_SEND] || peer->unanswered[SHM_ACCESS])
+		if (shm_peer_unanswered(peer))
 			return true;
 	}
 	return peer->barrier;

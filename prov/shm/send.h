@@ -40,8 +40,8 @@ static ALWAYS_INLINE struct shm_peer *shm_open_way(struct shm_ep *ep, fi_addr_t 
 /* Sends a message of one record without an operation. False if it needs shm_post(). */
 bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send);
 
-/* The same for a message of one line. Until it is out, this makes no call. */
-static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_transfer *send)
+/* The same for a message too short to be routed, if there is room for it and its completion. */
+static ALWAYS_INLINE bool shm_send_short(struct shm_ep *ep, const struct shm_transfer *send)
 {
 	struct shm_peer *peer = shm_open_way(ep, send->addr, send->flags);
 	struct fi_cq_tagged_entry *entry = NULL;
@@ -49,7 +49,7 @@ static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_tran
 
 	if (unlikely(!peer || ep->counters[SHM_COUNT_SEND]))
 		return false;
-	record = lane_reserve(&peer->out, 0);
+	record = lane_reserve(&peer->out, send->len);
 	if (unlikely(!record))
 		return false;
 	if (send->flags & FI_COMPLETION) {
@@ -57,7 +57,7 @@ static ALWAYS_INLINE bool shm_send_line(struct shm_ep *ep, const struct shm_tran
 		if (unlikely(!entry))
 			return false;
 	}
-	copy_short(record->bytes, send->buf, send->len);
+	copy_bytes(wire_record_body(record, send->len), send->buf, send->len);
 	lane_publish(&peer->out,
 		     &(struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(send->flags),
 					    (uint16_t)send->len, send->tag, send->data });

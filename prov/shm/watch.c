@@ -58,8 +58,7 @@ static void tend_lane(struct shm_peer *peer)
 	memset(peer->may_not_grow, 0, sizeof(peer->may_not_grow));
 	store_relaxed(&lane->head, lane_position(&peer->out.at) - LANE_FIRST_POSITION);
 	store_relaxed(&lane->queued, (uint32_t)peer->backlog_len);
-	store_relaxed(&lane->unanswered,
-		      (uint32_t)(peer->unanswered[SHM_SEND] + peer->unanswered[SHM_ACCESS]));
+	store_relaxed(&lane->unanswered, (uint32_t)shm_peer_unanswered(peer));
 }
 
 static bool is_forgotten(struct shm_peer *peer)

@@ -131,7 +131,7 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
  */
 void lane_take_ahead(struct lane_writer *writer);
 
-/* After a record of one line: makes ready for more of them. */
+/* After a short record: makes ready for more of them. */
 static ALWAYS_INLINE void lane_run_ahead(struct lane_writer *writer)
 {
 	if (unlikely(writer->taken_end <= writer->at.next))
@@ -186,7 +186,13 @@ static ALWAYS_INLINE uint64_t lane_peek(const struct lane_cursor *at)
 	return (uint32_t)head == at->stamp ? head : 0;
 }
 
-/* Reads the fields, once. False if the record would not leave room for a JUMP in the ring. */
+/* Whether the next record leaves room for a JUMP in the ring, as it must. */
+static ALWAYS_INLINE bool lane_holds(const struct lane_cursor *at, const struct wire_fields *fields)
+{
+	return (ptrdiff_t)wire_record_size(fields->len, fields->flags) < at->end - at->next;
+}
+
+/* Reads the fields, once. False if the record does not fit the ring. */
 static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 				    struct wire_fields *fields)
 {
@@ -198,8 +204,7 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 	fields->tag = load_relaxed(&record->tag);
 	fields->data = load_relaxed(&record->data);
 	fields->op = load_relaxed(&record->op);
-	return (ptrdiff_t)wire_record_size(fields->len, fields->flags) < at->end - at->next ||
-	       fields->kind == WIRE_JUMP;
+	return lane_holds(at, fields) || fields->kind == WIRE_JUMP;
 }
 
 static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, const struct wire_fields *fields)

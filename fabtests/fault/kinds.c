@@ -3,6 +3,7 @@
 #include "node.h"
 
 #include <rdma/fi_trigger.h>
+#include <sys/wait.h>
 
 #define SERVICE "fi_ns://service"
 
@@ -212,14 +213,23 @@ TEST(a_trigger_that_fires_at_a_dead_peer_fails)
 	team_end(&node);
 }
 
-TEST(a_named_av_stays_whole_when_its_writers_are_killed)
+static void use_av(const struct node *node, uint64_t tag)
+{
+	fi_addr_t again = node_insert(node, node->name);
+
+	node_send(node, again, 100, tag);
+	node_receive(node, node->peer, 100, tag);
+	OK(fi_av_remove(node->av, &again, 1, 0));
+}
+
+TEST(a_named_av_goes_on_when_its_writers_are_stopped_and_killed)
 {
 	const struct setup setup = { .caps = FI_SHARED_AV, .av_name = "book" };
 	_Atomic size_t *changes = test_shared(sizeof(*changes));
 	struct node node;
 
 	node_open_alone(&node, &setup);
-	for (size_t round = 0; round < test_rounds(20); round++) {
+	for (size_t round = 0; round < test_rounds(100); round++) {
 		const size_t enough = *changes + 1 + test_random(100);
 		const pid_t writer = test_fork();
 		struct node other;
@@ -233,12 +243,12 @@ TEST(a_named_av_stays_whole_when_its_writers_are_killed)
 		}
 		while (*changes < enough)
 			os_nap(100 * MICROSECOND);
+		use_av(&node, round);
+		OK(kill(writer, SIGSTOP));
+		EQUAL(waitpid(writer, NULL, WUNTRACED), writer);
+		use_av(&node, round);
 		test_kill(writer);
-		const fi_addr_t again = node_insert(&node, node.name);
-
-		node_send(&node, again, 100, round);
-		node_receive(&node, node.peer, 100, round);
-		OK(fi_av_remove(node.av, &(fi_addr_t){ again }, 1, 0));
+		use_av(&node, round);
 	}
 	node_close(&node);
 }

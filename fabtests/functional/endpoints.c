@@ -225,6 +225,32 @@ TEST(triggers_fire_in_the_order_of_their_thresholds)
 	node_close(&node);
 }
 
+TEST(insertions_that_race_get_entries_of_their_own)
+{
+	enum { RANKS = 4, EACH = 300 };
+	fi_addr_t(*addrs)[EACH] = test_shared(RANKS * sizeof(*addrs));
+	const int rank = team_fork(RANKS);
+	char name[NAME_SIZE];
+	char found[NAME_SIZE];
+	struct node node;
+
+	node_prepare(&node, SETUP(.caps = FI_SHARED_AV, .av_name = "book"));
+	team_meet(NULL);
+	for (int i = 0; i < EACH; i++) {
+		snprintf(name, sizeof(name), "fi_ns://%d", rank * EACH + i);
+		addrs[rank][i] = node_insert(&node, name);
+	}
+	team_meet(NULL);
+	for (int i = 0; i < RANKS * EACH; i++) {
+		const fi_addr_t addr = addrs[i / EACH][i % EACH];
+
+		snprintf(name, sizeof(name), "fi_ns://%d", i);
+		OK(fi_av_lookup(node.av, addr, found, &(size_t){ NAME_SIZE }));
+		CHECK(addr < (fi_addr_t)RANKS * EACH && !strcmp(found, name));
+	}
+	team_end(&node);
+}
+
 TEST(a_named_av_is_shared)
 {
 	const int rank = team_fork(2);

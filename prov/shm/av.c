@@ -21,14 +21,7 @@ static void lock_entries(struct shm_av *av)
 {
 	pthread_mutex_lock(&av->mutex);
 	if (shm_av_is_named(av))
-		shm_book_enter(av);
-}
-
-static void unlock_entries(struct shm_av *av)
-{
-	if (shm_av_is_named(av))
-		shm_book_leave(av);
-	pthread_mutex_unlock(&av->mutex);
+		shm_book_read(av);
 }
 
 static int refuse_address(fi_addr_t addr)
@@ -49,7 +42,7 @@ int shm_av_get(struct shm_av *av, fi_addr_t addr, struct shm_address *address)
 		address->was_alive = entry->was_alive;
 		memcpy(address->name, entry->name, strlen(entry->name) + 1);
 	}
-	unlock_entries(av);
+	pthread_mutex_unlock(&av->mutex);
 	return entry ? 0 : refuse_address(addr);
 }
 
@@ -60,7 +53,7 @@ bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported)
 	lock_entries(av);
 	entry = util_av_find(&av->table, id);
 	*reported = entry ? entry->reported : FI_ADDR_NOTAVAIL;
-	unlock_entries(av);
+	pthread_mutex_unlock(&av->mutex);
 	return entry;
 }
 
@@ -99,17 +92,17 @@ int shm_av_check_writable(const struct shm_av *av)
 static int add_entry(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
 		     uint64_t flags)
 {
-	const size_t index = util_av_free_index(&av->table);
-	struct util_av_entry *entry = util_av_add(&av->table, index, address->id, address->name);
-	int err;
+	size_t index = util_av_free_index(&av->table);
+	struct util_av_entry *entry;
+	int err = 0;
 
-	if (!entry)
-		return util_no_memory(FI_LOG_AV);
-	err = shm_av_is_named(av) ? shm_book_write(av, index, address->name) : 0;
-	if (err) {
-		util_av_remove(&av->table, entry);
+	if (shm_av_is_named(av))
+		err = shm_book_add(av, address->name, &index);
+	else if (!util_av_add(&av->table, index, address->id, address->name))
+		err = util_no_memory(FI_LOG_AV);
+	if (err)
 		return err;
-	}
+	entry = util_av_at(&av->table, index);
 	entry->was_alive = address->was_alive;
 	if (flags & FI_AV_USER_ID)
 		entry->reported = *addr;
@@ -128,7 +121,7 @@ int shm_av_add(struct shm_av *av, const struct shm_address *address, fi_addr_t *
 	pthread_mutex_lock(&av->domain->mutex);
 	lock_entries(av);
 	err = add_entry(av, address, addr, flags);
-	unlock_entries(av);
+	pthread_mutex_unlock(&av->mutex);
 	pthread_mutex_unlock(&av->domain->mutex);
 	return err;
 }
@@ -150,12 +143,13 @@ static int remove_one(struct shm_av *av, fi_addr_t addr)
 	entry = util_av_at(&av->table, index);
 	if (entry) {
 		id = entry->node.hash;
-		util_av_remove(&av->table, entry);
 		if (shm_av_is_named(av))
-			shm_book_write(av, index, NULL);
+			shm_book_remove(av, index);
+		else
+			util_av_remove(&av->table, entry);
 		av->epoch++;
 	}
-	unlock_entries(av);
+	pthread_mutex_unlock(&av->mutex);
 	if (!id)
 		return refuse_address(addr);
 	tell_endpoints(av, index, id);
@@ -207,7 +201,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 	if (entry)
 		entry->reported = id;
 	av->epoch++;
-	unlock_entries(av);
+	pthread_mutex_unlock(&av->mutex);
 	if (!entry)
 		return refuse_address(addr);
 	shm_av_announce(av);

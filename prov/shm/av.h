@@ -15,7 +15,7 @@ struct shm_av {
 	/* Changes whenever an entry does. */
 	_Atomic uint64_t epoch;
 
-	/* Nothing but the book is locked under this. */
+	/* Nothing else is locked under this. */
 	pthread_mutex_t mutex;
 	struct util_av table;
 

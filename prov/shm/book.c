@@ -11,14 +11,8 @@
 
 static int init_book(void *mem, size_t size, void *arg)
 {
-	struct wire_book *book = mem;
-	pthread_mutexattr_t attr;
-
-	pthread_mutexattr_init(&attr);
-	pthread_mutexattr_setpshared(&attr, PTHREAD_PROCESS_SHARED);
-	pthread_mutexattr_setrobust(&attr, PTHREAD_MUTEX_ROBUST);
-	wire_header_init(&book->header, WIRE_BOOK_MAGIC, size);
-	return -pthread_mutex_init(&book->mutex, &attr);
+	wire_header_init(&((struct wire_book *)mem)->header, WIRE_BOOK_MAGIC, size);
+	return 0;
 }
 
 int shm_book_open(struct shm_av *av, struct fi_av_attr *attr)
@@ -58,14 +52,25 @@ int shm_book_open(struct shm_av *av, struct fi_av_attr *attr)
 	return 0;
 }
 
-/* False if there is no memory for it. */
-static bool read_entry(struct shm_av *av, size_t index, const struct wire_book_entry *shared)
+static struct wire_book *book_of(const struct shm_av *av)
 {
+	return av->book.seg.mem;
+}
+
+/* Brings one entry of the table up to date. False if there is no memory for it. */
+static bool read_entry(struct shm_av *av, size_t index)
+{
+	const struct wire_book_entry *shared = &book_of(av)->entries[index];
+	const uint64_t step = load_acquire(&shared->step);
 	struct util_av_entry *own = util_av_at(&av->table, index);
 	char name[WIRE_NAME_MAX] = "";
 
-	if (load_acquire(&shared->in_use))
+	if (step % WIRE_BOOK_PHASES == WIRE_BOOK_IN_USE)
 		memcpy(name, shared->name, sizeof(name) - 1);
+	/* If it was removed meanwhile, the name may be torn. A new edition will follow. */
+	atomic_thread_fence(memory_order_acquire);
+	if (load_relaxed(&shared->step) != step)
+		*name = '\0';
 	if (own && !strcmp(own->name, name))
 		return true;
 	if (own)
@@ -73,47 +78,67 @@ static bool read_entry(struct shm_av *av, size_t index, const struct wire_book_e
 	return !*name || util_av_add(&av->table, index, shm_name_id(name), name);
 }
 
-void shm_book_enter(struct shm_av *av)
+void shm_book_read(struct shm_av *av)
 {
-	struct wire_book *book = av->book.seg.mem;
+	const uint64_t edition = load_acquire(&book_of(av)->edition);
 	bool whole = true;
 
-	if (pthread_mutex_lock(&book->mutex) == EOWNERDEAD)
-		pthread_mutex_consistent(&book->mutex);
-	if (book->edition == av->edition)
+	if (edition == av->edition)
 		return;
-	for (size_t i = 0, count = min_u64(book->count, WIRE_BOOK_ENTRIES); i < count; i++)
-		whole &= read_entry(av, i, &book->entries[i]);
+	for (size_t i = 0, count = min_u64(book_of(av)->count, WIRE_BOOK_ENTRIES); i < count; i++)
+		whole &= read_entry(av, i);
 	if (whole)
-		av->edition = book->edition;
+		av->edition = edition;
 	av->epoch++;
 }
 
-void shm_book_leave(struct shm_av *av)
+/* If the change was the only one, the rest of the book need not be read again. */
+static void publish_change(struct shm_av *av, size_t index)
 {
-	pthread_mutex_unlock(&((struct wire_book *)av->book.seg.mem)->mutex);
+	const bool only = atomic_fetch_add(&book_of(av)->edition, 1) == av->edition;
+
+	if (read_entry(av, index) && only)
+		av->edition++;
 }
 
-int shm_book_write(struct shm_av *av, size_t index, const char *name)
+static int claim_entry(struct wire_book *book, size_t *index)
 {
-	struct wire_book *book = av->book.seg.mem;
-	struct wire_book_entry *entry;
+	for (; *index < WIRE_BOOK_ENTRIES; ++*index) {
+		struct wire_book_entry *entry = &book->entries[*index];
+		uint64_t count = *index;
 
-	if (av->edition != book->edition && name)
-		return util_no_memory(FI_LOG_AV);
-	if (index >= WIRE_BOOK_ENTRIES)
-		return util_refuse(FI_ENOSPC, FI_LOG_AV, "a named AV has at most %d entries",
-				   WIRE_BOOK_ENTRIES);
-	entry = &book->entries[index];
-	if (name && (os_reserve(entry, sizeof(*entry)) ||
-		     os_reserve(&book->addresses[index], sizeof(*book->addresses))))
-		return util_refuse(FI_ENOSPC, FI_LOG_AV, "no room for the AV: enlarge FI_SHM_DIR");
-	/* First, so that the others look again even if we die here. */
-	av->edition = ++book->edition;
-	if (name)
-		snprintf(entry->name, sizeof(entry->name), "%s", name);
-	book->addresses[index] = name ? index : FI_ADDR_NOTAVAIL;
-	book->count = max_u64(book->count, index + 1);
-	store_release(&entry->in_use, !!name);
-	return 0;
+		if (os_reserve(entry, sizeof(*entry)) ||
+		    os_reserve(&book->addresses[*index], sizeof(*book->addresses)))
+			return util_refuse(FI_ENOSPC, FI_LOG_AV,
+					   "no room for the AV: enlarge FI_SHM_DIR");
+		atomic_compare_exchange_strong(&book->count, &count, count + 1);
+		if (wire_book_advance(entry, WIRE_BOOK_FREE))
+			return 0;
+	}
+	return util_refuse(FI_ENOSPC, FI_LOG_AV, "a named AV has at most %d entries",
+			   WIRE_BOOK_ENTRIES);
+}
+
+int shm_book_add(struct shm_av *av, const char *name, size_t *index)
+{
+	struct wire_book *book = book_of(av);
+	const int err = claim_entry(book, index);
+
+	if (err)
+		return err;
+	snprintf(book->entries[*index].name, WIRE_NAME_MAX, "%s", name);
+	book->addresses[*index] = *index;
+	wire_book_advance(&book->entries[*index], WIRE_BOOK_FILLING);
+	publish_change(av, *index);
+	if (util_av_at(&av->table, *index))
+		return 0;
+	shm_book_remove(av, *index);
+	return util_no_memory(FI_LOG_AV);
+}
+
+void shm_book_remove(struct shm_av *av, size_t index)
+{
+	book_of(av)->addresses[index] = FI_ADDR_NOTAVAIL;
+	wire_book_advance(&book_of(av)->entries[index], WIRE_BOOK_IN_USE);
+	publish_change(av, index);
 }

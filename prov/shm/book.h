@@ -7,11 +7,11 @@
 
 int shm_book_open(struct shm_av *av, struct fi_av_attr *attr);
 
-/* Locks the book, and brings the table up to date. The caller holds the AV's mutex. */
-void shm_book_enter(struct shm_av *av);
-void shm_book_leave(struct shm_av *av);
+/* In the calls below, the caller holds the AV's mutex. This one brings the table up to date. */
+void shm_book_read(struct shm_av *av);
 
-/* Records an entry, or with NULL its removal. */
-int shm_book_write(struct shm_av *av, size_t index, const char *name);
+/* These change both book and table. An addition takes the first free entry from index on. */
+int shm_book_add(struct shm_av *av, const char *name, size_t *index);
+void shm_book_remove(struct shm_av *av, size_t index);
 
 #endif

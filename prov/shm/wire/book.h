@@ -2,32 +2,43 @@
 /*
  * An address book: the entries of a named address vector, which processes share. Each keeps its
  * own copy, and reads the book again when the edition has changed.
+ *
+ * There is no lock, so a writer that is stopped or killed holds up nobody. At worst it keeps the
+ * one entry that it was filling.
  */
 #ifndef WIRE_BOOK_H
 #define WIRE_BOOK_H
 
 #include "shm/wire/header.h"
 
-#include <pthread.h>
-
 #define WIRE_BOOK_ENTRIES 65536
 
+/* An entry's step only counts up, through these phases and round again. */
+enum wire_book_phase { WIRE_BOOK_FREE, WIRE_BOOK_FILLING, WIRE_BOOK_IN_USE, WIRE_BOOK_PHASES };
+
 struct wire_book_entry {
-	/* Set after the name is written, so a writer that dies leaves a whole entry or none. */
-	_Atomic uint32_t in_use;
+	_Atomic uint64_t step;
 	char name[WIRE_NAME_MAX];
 };
 
 struct wire_book {
 	struct wire_header header;
-	/* Robust, and held to read or write anything below. */
-	pthread_mutex_t mutex;
+	/* Counts up after each change. */
 	_Atomic uint64_t edition;
 	/* Entries and addresses are reserved up to here. */
-	uint64_t count;
+	_Atomic uint64_t count;
 	/* What fi_av_attr.map_addr points at: the address of each entry. */
 	uint64_t addresses[WIRE_BOOK_ENTRIES];
 	struct wire_book_entry entries[WIRE_BOOK_ENTRIES];
 };
+
+/* Moves an entry on to its next phase, if it is in this one. */
+static inline bool wire_book_advance(struct wire_book_entry *entry, enum wire_book_phase from)
+{
+	uint64_t step = atomic_load(&entry->step);
+
+	return step % WIRE_BOOK_PHASES == from &&
+	       atomic_compare_exchange_strong(&entry->step, &step, step + 1);
+}
 
 #endif

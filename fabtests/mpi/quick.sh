@@ -32,8 +32,8 @@ test_a_killed_rank_ends_the_job_and_leaves_nothing() {
 	FI_SHM_DIR=$(mktemp -d /dev/shm/fi_shm_test.XXXXXX)
 	export FI_SHM_DIR
 	status=0
-	timeout 30 fi_shm run -- mpiexec -n 4 ./app die || status=$?
-	((status != 0 && status != 124))
+	timeout -k 5 30 fi_shm run -- mpiexec -n 4 ./app die || status=$?
+	((status != 0 && SECONDS < 30))
 	agree 2 ./app
 	rmdir "$FI_SHM_DIR"
 }
@@ -50,6 +50,6 @@ test_jobs_that_do_not_choose_us_run_as_before() {
 test_two_nodes() {
 	use_mpi "${OMPI5:-none}"
 	[ -d "${LNX_CORE:-}" ] || skip "LNX_CORE is not set"
-	unshare -mnu true || skip "no privilege to make namespaces"
-	unshare -mnu "$SRCDIR/fabtests/mpi/two-nodes.sh"
+	unshare -mnupf --mount-proc true || skip "no privilege to make namespaces"
+	timeout -s KILL 120 unshare -mnup --mount-proc --kill-child "$SRCDIR/fabtests/mpi/two-nodes.sh"
 }

@@ -1,15 +1,14 @@
 #!/usr/bin/env bash
 # Makes two nodes of network, UTS and mount namespaces, and runs ./app on two ranks of each.
-# It runs inside the namespaces of the first, which it sets up.
+# It runs inside the namespaces of the first, which it sets up, and is the init of both.
 set -euxo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
 . "$SRCDIR/fabtests/scripts/lib.sh"
 
 printf '127.0.0.1 localhost\n192.0.2.1 node1\n192.0.2.2 node2\n' >hosts
 mount --bind hosts /etc/hosts
-unshare -mnu sleep 200 &
+unshare -mnu sleep infinity &
 other=$!
-trap 'kill $other' EXIT
 until [ "$(readlink /proc/$other/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do
 	sleep 0.05
 done
@@ -27,9 +26,10 @@ printf '#!/bin/sh\nshift\nexec nsenter -t %d -m -n -u sh -c "$*"\n' $other >agen
 chmod +x agent
 export PRTE_MCA_plm_ssh_agent=$PWD/agent
 
-status=0
-timeout 60 fi_shm run -- mpirun --host node1:2,node2:2 ./app 2>errors || status=$?
-((status != 0 && status != 124))
+# The launcher's report shows that a rank stopped by itself. Its exit cannot: after about one
+# aborted job in twenty, it deadlocks in PMIx 5.0.8 once the ranks are gone.
+timeout -s KILL 20 fi_shm run -- mpirun --host node1:2,node2:2 ./app 2>errors && exit 1
+grep 'processes exited with non-zero status' errors
 grep 'another host, "node[12]".*lnx' errors
 
 # The manual's command line runs the job's messages and collectives, over the other core.

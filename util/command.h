@@ -36,8 +36,7 @@ void json_text(const char *key, const char *text);
 void json_next(size_t *count);
 void json_end(size_t count);
 
-/* Sets the variables that make libfabric use our plugin. False, with a message, if there is none.
- */
+/* Sets the variables that make libfabric use our plugin. False, with a message, without one. */
 bool select_plugin(void);
 
 #endif

@@ -362,8 +362,7 @@ TEST(every_atomic_aligned_and_not)
 	finish(&node, &region);
 }
 
-/* Rank 0 uses the window, rank 2 an alias that only the target can serve, and rank 1 its processor.
- */
+/* Rank 0 uses the window, rank 2 an alias that only the target serves, rank 1 its processor. */
 TEST(atomics_stay_atomic_when_paths_mix)
 {
 	const uint64_t one = 1;

@@ -32,8 +32,7 @@ static void wait_by_descriptor(const struct node *node, struct fid *fid)
 		EQUAL(poll(&watch, 1, 5000), 1);
 }
 
-/* Pauses of every length race with falling asleep. A lost wake-up would cost a round of the watch.
- */
+/* Pauses of every length race with falling asleep. A lost wake-up costs a round of the watch. */
 static void race_with_sleep(enum fi_wait_obj wait)
 {
 	struct fi_cq_tagged_entry entry;

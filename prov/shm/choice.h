@@ -9,8 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Of two providers with one name the higher version wins, and the built-in's are in the hundreds.
- */
+/* Of two providers with one name the higher version wins. The built-in's are in the hundreds. */
 #define SHM_VERSION_BASE 1000
 
 enum shm_choice { SHM_NOT_CHOSEN, SHM_CHOSEN, SHM_CHOSEN_ALONE };

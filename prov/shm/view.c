@@ -113,8 +113,7 @@ bool shm_view_is_alive(struct shm_view *view, const struct os_process *self,
 	if (load_acquire(&header->alive) && now - load_relaxed(&view->probed_at) >= max_age) {
 		const enum seg_state state = seg_probe(view->seg.path, &view->seg.id);
 
-		/* If somebody has deleted the file, its lock cannot be seen, and the pid must do.
-		 */
+		/* The lock of a deleted file cannot be seen, so the pid must do. */
 		if (state == SEG_STALE ||
 		    (state == SEG_ABSENT && os_process_fate(self, owner) == OS_ENDED))
 			store_release(&header->alive, 0);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The arithmetic of fi_atomic(3). Datatypes and operations come from peers, so any value is safe.
- */
+/* The arithmetic of fi_atomic(3). Peers send the datatype and operation, so any value is safe. */
 #ifndef UTIL_ATOMIC_H
 #define UTIL_ATOMIC_H
 

@@ -19,8 +19,7 @@ static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line"
 
 struct util_cq {
 	struct fid_cq fid;
-	/* While a read polls and the ring is empty, successes go straight into the reader's array.
-	 */
+	/* While a read polls an empty ring, successes go straight into the reader's array. */
 	struct fi_cq_tagged_entry *direct;
 	size_t direct_room;
 	struct util_completion *ring;

@@ -3,6 +3,7 @@
 
 #include "shm/os/cache.h"
 #include "shm/os/clock.h"
+#include "shm/wire/port.h"
 
 /* Below this, the system call alone costs more than two copies. */
 #define KERNEL_ABOVE (8 * KIB)
@@ -10,6 +11,7 @@
 #define FLIGHTS_WHILE_BUSY 4
 /* A route that lost is tried again after this many times what its trial wasted. */
 #define PATIENCE 64
+#define SAMPLES_PER_SHORT_ROUND 3
 #define SLOW_ROUNDS_FOR_CHANGE 3
 #define LONGEST_TRIAL 16
 #define SHORTEST_WAIT (4 * MILLISECOND)
@@ -37,10 +39,16 @@ void shm_routes_init(struct shm_routes *routes)
 		settle(routes, i, WIRE_ROUTE_KERNEL);
 }
 
-/* The first samples of a round find cold caches, and any may have met an interruption. */
-static uint32_t median(uint32_t *samples)
+/* A round's first samples find cold caches, unless each goes all the way round the ring. */
+static size_t round_length(size_t size)
 {
-	for (size_t i = 1; i < SHM_SAMPLES_PER_ROUND; i++) {
+	return size > WIRE_LARGE_EXTENT_SIZE ? SAMPLES_PER_SHORT_ROUND : SHM_SAMPLES_PER_ROUND;
+}
+
+/* Any sample may have met an interruption. */
+static uint32_t median(uint32_t *samples, size_t count)
+{
+	for (size_t i = 1; i < count; i++) {
 		const uint32_t sample = samples[i];
 		size_t at = i;
 
@@ -48,7 +56,7 @@ static uint32_t median(uint32_t *samples)
 			samples[at] = samples[at - 1];
 		samples[at] = sample;
 	}
-	return samples[SHM_SAMPLES_PER_ROUND / 2];
+	return samples[count / 2];
 }
 
 static uint32_t blend(uint32_t old, uint32_t latest, uint32_t parts)
@@ -139,9 +147,9 @@ static void measure(struct shm_routes *routes, unsigned int index, const struct 
 	if (sample->route != choice->current)
 		return;
 	choice->samples[choice->sample_count++] = cost;
-	if (choice->sample_count < SHM_SAMPLES_PER_ROUND)
+	if (choice->sample_count < round_length(sample->size))
 		return;
-	cost = median(choice->samples);
+	cost = median(choice->samples, choice->sample_count);
 	advise(routes, index,
 	       choice->current == choice->best ? after_round(choice, sample, cost, now) :
 						 after_trial_round(choice, cost, now));

@@ -61,11 +61,6 @@ static inline void util_posted_remove(struct util_posted *posted, struct util_re
 	util_table_remove(&posted->index, &recv->node);
 }
 
-static inline bool util_posted_empty(const struct util_posted *posted)
-{
-	return list_empty(&posted->queue) && !posted->index.count;
-}
-
 struct util_recv *util_posted_search(struct util_posted *posted, uint64_t tag, uint64_t source);
 
 /* The oldest receive that accepts a message. */

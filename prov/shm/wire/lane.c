@@ -77,7 +77,7 @@ static void jump(struct lane_writer *writer, uint32_t extent)
 	struct lane_cursor target = *at;
 
 	start_lap(&target, extent);
-	store_relaxed(&lane_record(&target)->head, 0);
+	lane_clear(target.next);
 	lane_publish(writer, &fields);
 	start_lap(at, extent);
 
@@ -102,7 +102,7 @@ NOINLINE void lane_take_ahead(struct lane_writer *writer)
 
 	for (int i = 0; i < LANE_LINES_AHEAD && writer->limit - line > CACHE_LINE; i++) {
 		line += CACHE_LINE;
-		store_relaxed(&((struct wire_record *)(void *)line)->head, 0);
+		lane_clear(line);
 	}
 	writer->taken_end = line;
 }

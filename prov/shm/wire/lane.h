@@ -72,6 +72,12 @@ static inline struct wire_record *lane_record(const struct lane_cursor *at)
 	return (struct wire_record *)(void *)at->next;
 }
 
+/* Makes a free line hold no stamp, which also takes it from the reader's cache. */
+static ALWAYS_INLINE void lane_clear(void *line)
+{
+	store_relaxed(&((struct wire_record *)line)->head, 0);
+}
+
 void lane_cursor_init(struct lane_cursor *at, struct wire_port *port, uint32_t index);
 void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32_t index);
 
@@ -85,7 +91,7 @@ static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer
 		return NULL;
 	after = writer->at.next + size;
 	if (after < writer->stale_end && after != writer->cleared)
-		store_relaxed(&((struct wire_record *)(void *)after)->head, 0);
+		lane_clear(after);
 	if (size > CACHE_LINE && after > writer->next_stale_end)
 		writer->next_stale_end = after;
 	return lane_record(&writer->at);
@@ -148,7 +154,7 @@ static inline void lane_expect_again(struct lane_writer *writer, size_t len)
 
 	writer->cleared = size < writer->limit - writer->at.next ? writer->at.next + size : NULL;
 	if (writer->cleared)
-		store_relaxed(&((struct wire_record *)(void *)writer->cleared)->head, 0);
+		lane_clear(writer->cleared);
 }
 
 /* Has lane_idle() take the lines for this many bytes, so that copying to them will not miss. */

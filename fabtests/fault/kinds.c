@@ -18,15 +18,6 @@ struct event {
 	struct fi_info *info;
 };
 
-static void open_connected(struct side *side, struct fi_info *info)
-{
-	struct node *node = &side->node;
-
-	OK(fi_endpoint(node->domain, info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &side->eq->fid, 0) ||
-	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
-}
-
 /* Returns in both processes, once the client's request is out. The first rank is the survivor. */
 static int request_connection(struct side *side, int server)
 {
@@ -42,7 +33,7 @@ static int request_connection(struct side *side, int server)
 		   fi_pep_bind(side->pep, &side->eq->fid, 0) || fi_listen(side->pep));
 	team_meet(NULL);
 	if (rank != server) {
-		open_connected(side, side->node.info);
+		node_open_connected(&side->node, side->eq, side->node.info);
 		OK(fi_connect(side->node.ep, SERVICE, NULL, 0));
 	}
 	team_meet(NULL);
@@ -66,7 +57,7 @@ static void take_request(struct side *side)
 	struct event request = { 0 };
 
 	EQUAL(next_event(side, &request), FI_CONNREQ);
-	open_connected(side, request.info);
+	node_open_connected(&side->node, side->eq, request.info);
 	fi_freeinfo(request.info);
 }
 

@@ -23,19 +23,12 @@ static struct event expect(struct fid_eq *eq, uint32_t expected, int timeout_ms)
 	return event;
 }
 
-static void open_side(struct node *node, struct fid_eq *eq, struct fi_info *info)
-{
-	OK(fi_endpoint(node->domain, info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &eq->fid, 0) ||
-	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
-}
-
 static void expect_refusal(struct node *node, struct fid_eq *eq, const char *name,
 			   const char *reason)
 {
 	struct fi_eq_err_entry error = { 0 };
 
-	open_side(node, eq, node->info);
+	node_open_connected(node, eq, node->info);
 	OK(fi_connect(node->ep, name, "first", 6));
 	EQUAL(fi_eq_sread(eq, NULL, NULL, 0, 5000, 0), -FI_EAVAIL);
 	EQUAL(fi_eq_readerr(eq, &error, 0), sizeof(error));
@@ -47,7 +40,7 @@ static void be_client(struct node *node, struct fid_eq *eq)
 {
 	expect_refusal(node, eq, "fi_ns://nobody", NULL);
 	expect_refusal(node, eq, SERVICE, "go away");
-	open_side(node, eq, node->info);
+	node_open_connected(node, eq, node->info);
 	EQUAL(fi_inject(node->ep, NULL, 0, 0), -FI_EOPBADSTATE);
 	OK(fi_connect(node->ep, SERVICE, "second", 7));
 	OK(strcmp(expect(eq, FI_CONNECTED, 5000).data, "welcome"));
@@ -64,7 +57,7 @@ static void be_server(struct node *node, struct fid_eq *eq, struct fid_pep *pep)
 	fi_freeinfo(request.info);
 	request = expect(eq, FI_CONNREQ, 5000);
 	OK(strcmp(request.data, "second"));
-	open_side(node, eq, request.info);
+	node_open_connected(node, eq, request.info);
 	fi_freeinfo(request.info);
 	OK(fi_close(&pep->fid) || fi_accept(node->ep, "welcome", 8));
 	expect(eq, FI_CONNECTED, 5000);
@@ -157,10 +150,14 @@ TEST(a_receive_context_without_a_cq_is_driven_by_its_twin)
 	struct fid_mr *mr;
 	struct node node;
 
-	node_open_scalable(&node, NULL, 1);
+	/* Only the contexts are enabled. */
+	node_prepare(&node, SETUP(.caps = FI_NAMED_RX_CTX));
+	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL) ||
+	   fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
 	const struct node tx = node_context(&node, 0, true);
 
 	OK(fi_rx_context(node.ep, 0, NULL, &rx, NULL) || fi_enable(rx));
+	OK(fi_getname(&node.ep->fid, node.name, &(size_t){ NAME_SIZE }));
 	OK(fi_mr_reg(node.domain, words, 8, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
 	OK(fi_fetch_atomic(tx.ep, &words[1], 1, NULL, &words[1], NULL,
 			   node_insert(&node, node.name), 0, 1, FI_UINT64, FI_SUM, NULL));

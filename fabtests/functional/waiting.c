@@ -32,6 +32,26 @@ static void wait_by_descriptor(const struct node *node, struct fid *fid)
 		EQUAL(poll(&watch, 1, 5000), 1);
 }
 
+/* Two lanes that both get a record while their reader falls asleep. */
+TEST(a_blocking_read_returns_while_several_send_now_and_then)
+{
+	const size_t each = test_rounds(3000);
+	struct node node;
+
+	if (team_start(&node, 4, SETUP(.wait = FI_WAIT_UNSPEC))) {
+		for (size_t i = 0; i < each; i++) {
+			POST(&node, fi_inject(node.ep, NULL, 0, 0));
+			os_nap(test_random(400 * MICROSECOND) * (uint64_t)node.rank / 2);
+		}
+	} else {
+		for (size_t i = 0; i < 3 * each; i++) {
+			OK(fi_recv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+			node_await(&node, 1);
+		}
+	}
+	team_end(&node);
+}
+
 /* Pauses of every length race with falling asleep. A lost wake-up costs a round of the watch. */
 static void race_with_sleep(enum fi_wait_obj wait)
 {

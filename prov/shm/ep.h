@@ -79,6 +79,8 @@ struct shm_ep {
 	struct util_source source;
 	struct wire_port *port;
 	struct list hot;
+	/* The last heavy fence failed, so writers may not have seen that they must ring. */
+	bool fence_owed;
 	struct list busy;
 	size_t busy_count;
 	struct list fired;

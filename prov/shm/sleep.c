@@ -17,18 +17,21 @@ static bool demote(struct shm_ep *ep, bool all, bool needs_fence)
 {
 	bool fenced = true;
 
+	needs_fence |= ep->fence_owed;
 	list_for_each (at, &ep->hot) {
 		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
 
-		if (!is_quiet(peer, all) || peer->batches < SHM_BATCHES_BEFORE_POLLED)
+		if (!is_quiet(peer, all) || !(peer->signals & WIRE_POLLED))
 			continue;
 		shm_link_signal(peer, peer->signals & ~(uint32_t)WIRE_POLLED);
+		peer->batches = peer->batches_at_tick = 0;
 		needs_fence = true;
 	}
 	/* Pairs with shm_link_announce(): the writer sees the signal, or we see its record. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (needs_fence && (ep->domain->fabric->features & WIRE_HEAVY_FENCE))
 		fenced = os_heavy_fence();
+	ep->fence_owed = !fenced;
 	list_for_each (at, &ep->hot) {
 		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
 
@@ -36,9 +39,8 @@ static bool demote(struct shm_ep *ep, bool all, bool needs_fence)
 			peer->batches_at_tick = peer->batches;
 			continue;
 		}
-		list_remove(at);
-		if (!fenced || lane_peek(&peer->in))
-			shm_progress_make_hot(peer);
+		if (fenced && !lane_peek(&peer->in))
+			list_remove(at);
 	}
 	return fenced;
 }

@@ -25,6 +25,8 @@ prov_libbase_la_SOURCES = \
 	prov/shm/os/clock.h \
 	prov/shm/os/fence.c prov/shm/os/fence.h \
 	prov/shm/os/memory.c prov/shm/os/memory.h \
+	prov/shm/os/pages.c prov/shm/os/pages.h \
+	prov/shm/os/signals.c prov/shm/os/signals.h \
 	prov/shm/os/process.c prov/shm/os/process.h \
 	prov/shm/os/wake.c prov/shm/os/wake.h \
 	prov/shm/segment/file.c prov/shm/segment/file.h \
@@ -39,6 +41,7 @@ prov_libbase_la_SOURCES = \
 	prov/shm/wire/lane.c prov/shm/wire/lane.h \
 	prov/shm/wire/port.c prov/shm/wire/port.h \
 	prov/shm/wire/record.h \
+	prov/shm/wire/ticket.h \
 	prov/shm/wire/regions.h
 
 plugindir = $(libdir)/libfabric
@@ -68,6 +71,7 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/shm/info.c prov/shm/info.h \
 	prov/shm/init.c \
 	prov/shm/insert.c \
+	prov/shm/lifecycle.c prov/shm/lifecycle.h \
 	prov/shm/link.c prov/shm/link.h \
 	prov/shm/listener.c prov/shm/listener.h \
 	prov/shm/msg.c \
@@ -81,6 +85,7 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/shm/receive.c prov/shm/receive.h \
 	prov/shm/recv.c \
 	prov/shm/region.c prov/shm/region.h \
+	prov/shm/registry.c prov/shm/registry.h \
 	prov/shm/request.h \
 	prov/shm/rma.c \
 	prov/shm/route.c prov/shm/route.h \
@@ -162,6 +167,7 @@ fabtests_bin_unit_SOURCES = $(RUNNER) \
 fabtests_bin_functional_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_functional_LDADD = $(TEST_LIBS)
 fabtests_bin_functional_SOURCES = $(RUNNER) \
+	fabtests/functional/cancel.c \
 	fabtests/functional/endpoints.c \
 	fabtests/functional/messages.c \
 	fabtests/functional/model.c \
@@ -180,7 +186,13 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
 	fabtests/fault/kinds.c \
-	fabtests/fault/load.c
+	fabtests/fault/ledger.h \
+	fabtests/fault/load.c \
+	fabtests/fault/random.c \
+	fabtests/fault/restart.c \
+	fabtests/fault/shortage.c \
+	fabtests/fault/windows.c \
+	fabtests/fault/worker.c
 fabtests_bin_pingpong_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_pingpong_LDADD = $(TEST_LIBS)
 fabtests_bin_pingpong_SOURCES = fabtests/benchmarks/pingpong.c

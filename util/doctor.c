@@ -146,6 +146,7 @@ static bool kernel_copy_works(void)
 		return false;
 	child = fork();
 	if (!child) {
+		os_allow_kernel_copies();
 		if (!os_process_init(&sibling) && write(ends[1], &sibling, sizeof(sibling)) > 0)
 			sleep(10);
 		_exit(0);

@@ -173,6 +173,23 @@ void node_expect_nothing(const struct node *node)
 	EQUAL(fi_cq_sread(node->cq, &entry, 1, NULL, 30), -FI_EAGAIN);
 }
 
+void node_expect_error(const struct node *node, int err, const void *context)
+{
+	const struct fi_cq_err_entry entry = cq_next(node->cq);
+
+	EQUAL(entry.err, err);
+	CHECK(entry.op_context == context);
+}
+
+struct fid_mr *node_register(const struct node *node, void *mem, size_t len, uint64_t access,
+			     uint64_t key)
+{
+	struct fid_mr *mr;
+
+	OK(fi_mr_reg(node->domain, mem, len, access, 0, key, 0, &mr, NULL));
+	return mr;
+}
+
 void node_send(const struct node *node, fi_addr_t to, size_t len, uint64_t tag)
 {
 	void *buf = test_buffer(len);
@@ -263,6 +280,24 @@ void team_wait_to_die(const struct node *node)
 		else
 			pause();
 	}
+}
+
+pid_t node_spawn(const struct setup *setup, void (*run)(struct node *node))
+{
+	_Atomic bool *has_run = test_shared(sizeof(*has_run));
+	const pid_t child = test_fork();
+	struct node node;
+
+	if (!child) {
+		node_open(&node, setup);
+		if (run)
+			run(&node);
+		*has_run = true;
+		team_wait_to_die(NULL);
+	}
+	while (!*has_run)
+		os_nap(100 * MICROSECOND);
+	return child;
 }
 
 void team_end(struct node *node)

@@ -47,6 +47,7 @@ struct node {
 
 #define PLAIN (&(const struct setup){ 0 })
 #define SETUP(...) (&(const struct setup){ __VA_ARGS__ })
+#define WINDOWS SETUP(.mr_mode = FI_MR_ALLOCATED)
 
 struct fi_info *node_hints(const struct setup *setup);
 struct fi_info *node_info(const struct setup *setup);
@@ -75,6 +76,12 @@ struct fi_cq_err_entry cq_next(struct fid_cq *cq);
 void node_await(const struct node *node, size_t successes);
 void node_expect_nothing(const struct node *node);
 
+/* The next completion is this error, for this context. */
+void node_expect_error(const struct node *node, int err, const void *context);
+
+struct fid_mr *node_register(const struct node *node, void *mem, size_t len, uint64_t access,
+			     uint64_t key);
+
 #define POST(node, call)                                 \
 	do {                                             \
 		ssize_t result_;                         \
@@ -99,6 +106,9 @@ pid_t team_pid(int rank);
 /* Kills a rank, which then counts in no barrier. Its part is to call team_wait_to_die(). */
 void team_kill(int rank);
 _Noreturn void team_wait_to_die(const struct node *node);
+
+/* Starts a process that runs a function and then waits to be killed. Returns when it has run. */
+pid_t node_spawn(const struct setup *setup, void (*run)(struct node *node));
 
 /* Meets and closes. Only the first rank returns. */
 void team_end(struct node *node);

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 static uint64_t word_at(size_t offset, uint64_t seed)
@@ -104,6 +105,44 @@ void test_mount(const char *options)
 	if (unshare(CLONE_NEWNS) || mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) ||
 	    mount("tmpfs", test_dir, "tmpfs", 0, options))
 		test_skip("no privilege to mount");
+}
+
+void test_fill_directory(bool full)
+{
+	off_t size = 0;
+	int fd;
+
+	if (!full) {
+		OK(unlink(test_path("filler")));
+		return;
+	}
+	fd = open(test_path("filler"), O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
+	CHECK(fd >= 0);
+	for (off_t step = 16 * MIB; step >= 4096; step /= 2)
+		while (!fallocate(fd, 0, size, step))
+			size += step;
+	OK(close(fd));
+}
+
+void test_deny_descriptors(bool denied)
+{
+	struct rlimit limit;
+
+	OK(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = denied ? 0 : limit.rlim_max;
+	OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+void *test_map_file(const char *name, size_t size)
+{
+	const int fd = open(test_path(name), O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+	void *mem;
+
+	OK(ftruncate(fd, (off_t)size));
+	mem = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(mem != MAP_FAILED);
+	OK(close(fd));
+	return mem;
 }
 
 void test_forbid(unsigned int syscall)

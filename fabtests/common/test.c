@@ -111,6 +111,12 @@ void test_kill(pid_t child)
 	EQUAL(waitpid(child, NULL, 0), child);
 }
 
+void test_stop(pid_t child)
+{
+	OK(kill(child, SIGSTOP));
+	EQUAL(waitpid(child, NULL, WUNTRACED), child);
+}
+
 void test_sleep(unsigned int ms)
 {
 	for (const uint64_t end = os_deadline((int)ms); os_now() < end;)

@@ -67,6 +67,7 @@ void *test_shared(size_t size);
 pid_t test_fork(void);
 void test_join(pid_t child);
 void test_kill(pid_t child);
+void test_stop(pid_t child);
 void test_sleep(unsigned int ms);
 
 /* Bytes that depend on a seed and on their position. */
@@ -87,6 +88,15 @@ uint64_t test_cpu_time(void);
 
 /* Puts a tmpfs with these options on the test's directory, in a new mount namespace, or skips. */
 void test_mount(const char *options);
+
+/* Takes all the room that is left in a directory made by test_mount(), or gives it back. */
+void test_fill_directory(bool full);
+
+/* Lets this process open no more descriptors, or again as many as before. */
+void test_deny_descriptors(bool denied);
+
+/* Maps a file of the test's directory, which is made sparse if it does not exist. */
+void *test_map_file(const char *name, size_t size);
 
 /* Makes a system call fail with EPERM from now on, or skips. */
 void test_forbid(unsigned int syscall);

@@ -27,6 +27,16 @@ TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 	node_close(&node);
 }
 
+TEST(an_answer_with_any_code_is_read_safely)
+{
+	struct forger forger;
+
+	forger_open(&forger);
+	for (unsigned int code = 0; code < 128; code++)
+		forger_play(&forger, (const uint8_t[]){ WIRE_DONE, 0, 0, (uint8_t)code }, 4);
+	forger_close(&forger);
+}
+
 TEST(nonsense_in_a_lane_harms_no_other)
 {
 	struct forger forger;

@@ -163,6 +163,31 @@ TEST(past_the_limit_the_sender_is_held_back)
 	node_close(&node);
 }
 
+/* The receiver sets and lifts its hold all the time, while streams and injects take turns. */
+TEST(a_hold_that_comes_and_goes_lets_nothing_into_a_stream)
+{
+	const size_t rounds = test_rounds(2000);
+	char *buf = test_buffer(200000);
+	struct node node;
+
+	setenv("FI_SHM_UNEXPECTED_LIMIT", "1k", 1);
+	setenv("FI_SHM_DISABLE_CMA", "1", 1);
+	team_start(&node, 3, PLAIN);
+	for (size_t i = 0; i < rounds && node.rank; i++) {
+		POST(&node, fi_tsend(node.ep, buf, 200000, NULL, 0, 1, NULL));
+		POST(&node, fi_tinject(node.ep, NULL, 0, 0, 1));
+	}
+	node_await(&node, node.rank ? rounds : 0);
+	for (size_t i = 0; i < 4 * rounds && !node.rank; i++) {
+		OK(fi_trecv(node.ep, buf, 200000, NULL, 1 + i % 2, 1, 0, NULL));
+		const struct fi_cq_err_entry entry = cq_next(node.cq);
+
+		OK(entry.err);
+		EQUAL(entry.len, i / 2 % 2 ? 0 : 200000);
+	}
+	team_end(&node);
+}
+
 TEST(ten_thousand_cycles_with_work_pending_leak_nothing)
 {
 	char *buf = test_buffer(MIB);

@@ -188,7 +188,12 @@ TEST(shared_contexts_serve_several_endpoints)
 		   fi_getname(&eps[i]->fid, name, &(size_t){ NAME_SIZE }));
 		node_send(&node, node_insert(&node, name), 5000, i);
 	}
-	node_receive(&shared, node_insert(&node, node.name), 5000, 0);
+	node.peer = node_insert(&node, node.name);
+	EQUAL(fi_inject(shared.ep, NULL, 0, node.peer), -FI_ENOSYS);
+	OK(fi_inject(eps[0], NULL, 0, node.peer));
+	EQUAL(fi_inject(shared.ep, NULL, 0, node.peer), -FI_ENOSYS);
+	EQUAL(fi_inject_write(shared.ep, NULL, 0, node.peer, 0, 1), -FI_ENOSYS);
+	node_receive(&shared, node.peer, 5000, 0);
 	OK(fi_close(&eps[0]->fid));
 	CHECK(fi_close(&shared.ep->fid) == -FI_EBUSY && fi_close(&stx->fid) == -FI_EBUSY);
 	node_receive(&shared, FI_ADDR_UNSPEC, 5000, 1);

@@ -111,7 +111,7 @@ TEST(rma_by_address_when_kernel_copies_are_refused)
 
 TEST(rma_through_a_window)
 {
-	run_rma(FI_MR_VIRT_ADDR, true);
+	run_rma(FI_MR_VIRT_ADDR | FI_MR_ALLOCATED, true);
 }
 
 TEST(a_window_needs_neither_the_kernel_nor_the_target)
@@ -122,7 +122,7 @@ TEST(a_window_needs_neither_the_kernel_nor_the_target)
 	uint64_t old;
 
 	test_forbid(SYS_process_vm_readv);
-	start(&node, 2, PLAIN, &region, true);
+	start(&node, 2, WINDOWS, &region, true);
 	if (node.rank) {
 		test_fill(region.mem + 64, MIB, 9);
 		OK(fi_tsend(node.ep, region.mem + 64, MIB, NULL, 0, 9, NULL));
@@ -178,7 +178,7 @@ TEST(refused_accesses_change_nothing)
 	struct region region;
 	struct node node;
 
-	start(&node, 2, PLAIN, &region, true);
+	start(&node, 2, WINDOWS, &region, true);
 	if (node.rank) {
 		const struct iovec halves[] = { { region.mem, MIB }, { region.mem + MIB, MIB } };
 
@@ -353,7 +353,7 @@ TEST(every_atomic_aligned_and_not)
 	struct region region;
 	struct node node;
 
-	start(&node, 2, PLAIN, &region, true);
+	start(&node, 2, WINDOWS, &region, true);
 	if (!node.rank) {
 		try_all(&node, 64);
 		try_all(&node, 61);
@@ -370,7 +370,7 @@ TEST(atomics_stay_atomic_when_paths_mix)
 	struct region region;
 	struct node node;
 
-	start(&node, 3, PLAIN, &region, true);
+	start(&node, 3, WINDOWS, &region, true);
 	if (node.rank == 1)
 		OK(fi_mr_regv(node.domain,
 			      (struct iovec[]){ { region.mem, 8 }, { region.mem + 8, 8 } }, 2, BOTH,

@@ -208,6 +208,102 @@ TEST(threads_share_an_endpoint_while_others_come_and_go)
 	node_close(&shared);
 }
 
+static _Atomic size_t completions;
+
+static void *count_completions(void *arg)
+{
+	for (; completions < 10; completions++)
+		node_await(&shared, 1);
+	return NULL;
+}
+
+/* A send that is queued behind a fence keeps the peer on the list of those with work. */
+TEST(a_receive_that_another_thread_posts_wakes_the_sleeper)
+{
+	char *buf = test_buffer(MIB);
+	pthread_t sleeper;
+	size_t late = 0;
+
+	if (team_start(&shared, 3, SETUP(.threading = FI_THREAD_SAFE, .caps = FI_FENCE))) {
+		for (int i = 0; i < 5; i++)
+			OK(fi_tsend(shared.ep, buf, MIB, NULL, 0, 1, NULL));
+		node_await(&shared, 5);
+		team_end(&shared);
+	}
+	for (fi_addr_t to = 1; to <= 2; to++) {
+		OK(fi_tsend(shared.ep, buf, MIB, NULL, to, 1, NULL));
+		OK(fi_tsendmsg(shared.ep, &(struct fi_msg_tagged){ .addr = to }, FI_FENCE));
+	}
+	OK(pthread_create(&sleeper, NULL, count_completions, NULL));
+	for (size_t i = 0; i < 10; i++) {
+		test_sleep(20);
+		const uint64_t start = os_now();
+
+		OK(fi_trecv(shared.ep, buf, MIB, NULL, 1 + i % 2, 1, 0, NULL));
+		while (completions == i)
+			os_nap(100 * MICROSECOND);
+		late += os_now() - start > 100 * MILLISECOND;
+	}
+	OK(pthread_join(sleeper, NULL));
+	CHECK(late <= 1);
+	team_end(&shared);
+}
+
+static void handle_signal(int signal)
+{
+}
+
+static void signal_after_50_ms(void)
+{
+	const pid_t waiter = getpid();
+
+	if (test_fork())
+		return;
+	test_sleep(50);
+	_exit(kill(waiter, SIGUSR1));
+}
+
+TEST(a_handled_signal_ends_a_blocking_read_but_not_a_counters_wait)
+{
+	struct fi_cq_tagged_entry entry;
+	struct fid_eq *eq;
+	struct node node;
+
+	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = handle_signal }, NULL));
+	node_open(&node, SETUP(.counted = FI_RECV));
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
+	signal_after_50_ms();
+	EQUAL(fi_eq_sread(eq, NULL, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+	signal_after_50_ms();
+	EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	const uint64_t start = os_now();
+
+	signal_after_50_ms();
+	EQUAL(fi_cntr_wait(node.cntr, 1, 200), -FI_ETIMEDOUT);
+	CHECK(os_now() - start >= 200 * MILLISECOND);
+	OK(fi_close(&eq->fid));
+	node_close(&node);
+}
+
+/* Messages that complete nothing keep the reader from ever sleeping. */
+TEST(a_handled_signal_ends_a_blocking_read_that_is_kept_awake)
+{
+	_Atomic bool *ended = test_shared(sizeof(*ended));
+	struct fi_cq_tagged_entry entry;
+	struct node node;
+
+	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = handle_signal }, NULL));
+	if (team_start(&node, 3, PLAIN)) {
+		while (!*ended)
+			fi_inject(node.ep, NULL, 0, 0);
+	} else {
+		signal_after_50_ms();
+		EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+		*ended = true;
+	}
+	team_end(&node);
+}
+
 static void *poll_for_ever(void *arg)
 {
 	struct fi_cq_tagged_entry entry;

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_getinfo, variables, and the objects around an endpoint. */
 #include "node.h"
+#include "util/abi.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 static int ask(struct fi_info *hints)
 {
@@ -42,6 +45,106 @@ TEST(a_program_that_did_not_choose_us_gets_no_more_than_from_the_builtin)
 			CHECK(info->ep_attr->type == FI_EP_RDM &&
 			      !(info->caps & (FI_TRIGGER | FI_REMOTE_COMM)));
 	fi_freeinfo(all);
+}
+
+static struct fi_info *answer_to(const struct fi_info *hints)
+{
+	struct fi_info *info;
+
+	OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	return info;
+}
+
+TEST(a_promise_of_pages_and_unified_progress_are_granted)
+{
+	struct node node;
+
+	node_open_alone(&node, SETUP(.mr_mode = FI_MR_ALLOCATED | FI_MR_RAW | FI_MR_LOCAL,
+				     .progress = (enum fi_progress)ABI_PROGRESS_CONTROL_UNIFIED));
+	EQUAL(node.info->domain_attr->mr_mode, FI_MR_ALLOCATED);
+	EQUAL(node.info->domain_attr->data_progress, ABI_PROGRESS_CONTROL_UNIFIED);
+	node_send(&node, node.peer, 8, 1);
+	node_receive(&node, node.peer, 8, 1);
+	node_close(&node);
+}
+
+TEST(authorization_keys_are_refused)
+{
+	struct fi_info *hints = node_hints(PLAIN);
+	struct fi_info *info;
+
+	if (fi_version() < FI_VERSION(1, 20))
+		test_skip("they need libfabric 1.20");
+	((struct abi_domain_attr *)unconst(abi_domain_attr_of(hints->domain_attr)))
+		->max_ep_auth_key = 1;
+	/* The symbol that programs built for 1.20 get, which does not cut the hints short. */
+	__typeof__(fi_getinfo) *getinfo = dlsym(RTLD_DEFAULT, "fi_getinfo");
+
+	EQUAL(getinfo(FI_VERSION(1, 20), NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
+TEST(answers_name_the_fabric_and_the_domain_that_are_open)
+{
+	struct fi_info *hints = node_hints(PLAIN);
+	struct fi_info *info;
+	struct node nodes[2];
+
+	for (int i = 0; i < 2; i++)
+		node_prepare(&nodes[i], PLAIN);
+	CHECK(!nodes[0].info->fabric_attr->fabric && !nodes[0].info->domain_attr->domain);
+	for (int i = 0; i < 2; i++) {
+		info = answer_to(hints);
+		CHECK(info->fabric_attr->fabric == nodes[i].fabric);
+		CHECK(info->domain_attr->domain == nodes[i].domain);
+		fi_freeinfo(info);
+		hints->domain_attr->domain = nodes[1].domain;
+	}
+	for (int i = 0; i < 2; i++)
+		node_close(&nodes[i]);
+	EQUAL(ask(hints), -FI_ENODATA);
+}
+
+TEST(an_endpoint_takes_the_name_of_a_passive_one_in_its_hints)
+{
+	struct fi_info *hints = node_hints(SETUP(.type = FI_EP_MSG));
+	char name[NAME_SIZE];
+	struct fid_pep *pep;
+	struct node node;
+
+	node_prepare(&node, SETUP(.type = FI_EP_MSG));
+	OK(fi_passive_ep(node.fabric, node.info, &pep, NULL));
+	OK(fi_setname(&pep->fid, unconst("passive"), 8));
+	hints->handle = &pep->fid;
+	struct fi_info *info = answer_to(hints);
+
+	OK(fi_endpoint(node.domain, info, &node.ep, NULL));
+	OK(fi_close(&pep->fid));
+	OK(fi_getname(&node.ep->fid, name, &(size_t){ sizeof(name) }));
+	OK(strcmp(name, "passive"));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+	node_close(&node);
+}
+
+/* A program that is not PIE has its data at the address that "abc" spells. */
+TEST(a_short_name_is_not_taken_for_a_pointer)
+{
+	static const alignas(8) char abc[8] = "abc";
+	char *const low = (char *)0x636000;
+	char name[NAME_SIZE];
+	struct node node;
+
+	if (mmap(low, 4096, PROT_READ | PROT_WRITE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != low)
+		test_skip("low addresses are taken");
+	node_prepare(&node, PLAIN);
+	for (int scheme = 0; scheme < 2; scheme++) {
+		snprintf(low + 0x261, 32, "%sdecoy", scheme ? "fi_ns://" : "");
+		OK(fi_av_lookup(node.av, node_insert(&node, abc), name, &(size_t){ sizeof(name) }));
+		OK(strcmp(name, scheme ? "fi_ns://decoy" : "abc"));
+	}
+	node_close(&node);
 }
 
 TEST(variables_are_read_as_people_type_them)

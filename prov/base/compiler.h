@@ -24,6 +24,7 @@
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
+#define UNSANITIZED __attribute__((no_sanitize("address")))
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

@@ -76,4 +76,16 @@ static inline void list_move(struct list *head, struct list *node)
 	list_append(head, node);
 }
 
+/* Moves all nodes of one list to the end of another. */
+static inline void list_splice(struct list *head, struct list *from)
+{
+	if (list_empty(from))
+		return;
+	from->next->prev = head->prev;
+	head->prev->next = from->next;
+	from->prev->next = head;
+	head->prev = from->prev;
+	list_init(from);
+}
+
 #endif

@@ -16,13 +16,19 @@
 #define ORDERS_AFTER_READS \
 	(FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RAR | FI_ORDER_RMA_WAR | FI_ORDER_RMA_RAR)
 
+static const char *remedy_for(int err)
+{
+	if (err == FI_ENOKEY)
+		return "check the key, and that the region is still open";
+	if (err == FI_ENOSPC)
+		return "the region's file system is full: enlarge it";
+	return "check the address, the length and the region's access rights";
+}
+
 int shm_access_refused(const struct shm_peer *peer, int err)
 {
 	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s",
-		  text_printable(peer->name).chars, fi_strerror(err),
-		  err == FI_ENOKEY ?
-			  "check the key, and that the region is still open" :
-			  "check the address, the length and the region's access rights");
+		  text_printable(peer->name).chars, fi_strerror(err), remedy_for(err));
 	return err;
 }
 
@@ -101,7 +107,10 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 	body = wire_record_body(record, fields.len);
 	copy_bytes(body, request->spans, spans_size(request));
 	gather_payload(body + spans_size(request), request);
-	fields.op = answered ? op->id : 0;
+	if (answered) {
+		fields.op = op->id;
+		fields.ticket = shm_op_issue(op);
+	}
 	shm_link_publish(peer, &fields);
 	wire_count(&peer->ep->port->stats.routes[op->route], op->size);
 	if (ordered)
@@ -149,15 +158,19 @@ static void apply_atomic(const struct shm_request *request, const struct shm_buf
 	iov_scatter(request->results.iov, request->results.count, 0, results, request->len);
 }
 
-static bool access_window(struct shm_peer *peer, const struct shm_request *request,
-			  struct shm_reach *reach)
+/* Gives -FI_ENOENT if this is no way for it. */
+static int access_window(struct shm_peer *peer, const struct shm_request *request,
+			 struct shm_reach *reach)
 {
 	const struct shm_buffer *own = &request->buffer;
 	const bool atomic = request->flags & FI_ATOMIC;
+	const bool writes = rights_for(request->flags, request->shape.op) & WIRE_MAY_WRITE;
+	const int err = atomic && !is_lock_free(request, reach) ?
+				-FI_ENOENT :
+				shm_window_enter_mapped(peer, reach, writes);
 
-	if (!reach->mappable || (atomic && !is_lock_free(request, reach)) ||
-	    !shm_window_enter_mapped(peer, reach))
-		return false;
+	if (err)
+		return err;
 	if (atomic)
 		apply_atomic(request, &reach->mapped);
 	for (size_t i = 0, offset = 0; !atomic && i < reach->mapped.count; i++) {
@@ -170,7 +183,7 @@ static bool access_window(struct shm_peer *peer, const struct shm_request *reque
 		offset += part->iov_len;
 	}
 	shm_window_leave(peer);
-	return true;
+	return 0;
 }
 
 static bool may_bypass_lane(struct shm_peer *peer)
@@ -244,7 +257,13 @@ static bool start(struct shm_op *op)
 		/* An inject is all or nothing. */
 		if (op->must_notify && !shm_link_reserve(peer, spans_size(request)))
 			return false;
-		if (access_window(peer, request, &reach)) {
+		const int window_err = access_window(peer, request, &reach);
+
+		if (window_err == -FI_ENOSPC) {
+			shm_op_finish(op, shm_access_refused(peer, FI_ENOSPC));
+			return true;
+		}
+		if (!window_err) {
 			op->route = WIRE_ROUTE_WINDOW;
 			op->step = SHM_NOTIFYING;
 			return false;

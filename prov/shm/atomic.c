@@ -279,7 +279,7 @@ static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_
 }
 
 struct fi_ops_atomic shm_atomic_ops = {
-	.size = sizeof(shm_atomic_ops),
+	.size = ABI_OPS_SIZE(fi_ops_atomic, compwritevalid),
 	.write = atomic_write,
 	.writev = atomic_writev,
 	.writemsg = atomic_writemsg,

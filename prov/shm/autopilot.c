@@ -21,7 +21,7 @@ static void *fly(void *arg)
 	struct shm_autopilot *autopilot = arg;
 
 	pthread_setname_np(pthread_self(), "fi_shm progress");
-	util_wait_for(&autopilot->wait, told_to_stop, autopilot, -1);
+	util_wait_for(&autopilot->wait, told_to_stop, autopilot, -1, UTIL_OUTLASTS_SIGNALS);
 	return NULL;
 }
 

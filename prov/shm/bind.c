@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What an endpoint is bound to. */
 #include "shm/context.h"
+#include "shm/receive.h"
 
 static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {
 	[SHM_COUNT_SEND] = FI_SEND,
@@ -143,6 +144,7 @@ void shm_ep_lead_srx(struct shm_ep *srx)
 
 		if (shm_ep_is_live(ep) && !ep->owner) {
 			srx->handle.ep = ep;
+			shm_recvs_hand_over(srx, ep);
 			return;
 		}
 	}
@@ -181,6 +183,7 @@ void shm_ep_unbind(struct shm_ep *ep)
 	if (ep->srx) {
 		list_remove(&ep->sharers);
 		shm_ep_lead_srx(ep->srx);
+		shm_recvs_hand_over(ep, ep->srx->handle.ep);
 	}
 	memset(ep->counters, 0, sizeof(ep->counters));
 	ep->tx_cq = NULL;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/complete.h"
 
-#define OLEN_MAX ((UINT64_C(1) << 52) - 1)
+#define OLEN_MAX ((UINT64_C(1) << 51) - 1)
 
 void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry, int err,
 		   size_t olen)
@@ -21,6 +21,7 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 	if (!err && (ep->caps & FI_SOURCE_ERR) && completion.source == FI_ADDR_NOTAVAIL && ep->av &&
 	    !shm_av_reverse(ep->av, peer->source, &completion.source)) {
 		completion.err = FI_EADDRNOTAVAIL;
+		completion.has_stranger = 1;
 		completion.stranger = strdup(peer->name);
 	}
 	util_cq_write(ep->rx_cq, &completion);

@@ -34,7 +34,7 @@ int shm_greet(struct shm_ep *ep, const char *name, enum wire_greeting greeting, 
 		return util_no_memory(FI_LOG_EP_CTRL);
 	*result = peer;
 	/* Nobody waits for the other side of a connection to appear. */
-	peer->was_alive = true;
+	shm_session_expect(peer);
 	err = peer->out.at.lane ? 0 : shm_session_connect(peer);
 	if (err == -FI_EAGAIN)
 		return util_refuse(FI_ENOSPC, FI_LOG_EP_CTRL,
@@ -50,7 +50,7 @@ static int take_answer(struct shm_peer *peer, const struct wire_fields *fields, 
 	struct shm_ep *ep = peer->ep;
 
 	if (peer != ep->partner)
-		shm_session_condemn(ep->partner, FI_ESHUTDOWN);
+		shm_session_close(ep->partner, FI_ESHUTDOWN);
 	ep->partner = peer;
 	if (fields->tag == WIRE_TAKEN)
 		return 0;
@@ -70,7 +70,7 @@ int shm_take_greeting(struct shm_peer *peer, const struct wire_fields *fields, c
 	    fields->len > UTIL_CM_DATA_MAX)
 		return -EPROTO;
 	if (fields->tag == WIRE_SHUTDOWN)
-		shm_session_condemn(peer, FI_ESHUTDOWN);
+		shm_session_close(peer, FI_ESHUTDOWN);
 	else if (fields->tag == WIRE_REQUEST && ep->listener)
 		return shm_listener_hear(peer, body, fields->len);
 	else if (fields->tag != WIRE_REQUEST && ep->connection == SHM_CONNECTING)
@@ -83,12 +83,13 @@ void shm_connection_review(struct shm_ep *ep)
 	const struct shm_peer *partner = ep->partner;
 	int err;
 
-	if (!partner || !partner->gone || !ep->eq)
+	if (!partner || !shm_session_has_ended(partner) || !ep->eq)
 		return;
 	if (ep->connection == SHM_CONNECTED)
 		err = post(ep, FI_SHUTDOWN, 0, NULL, 0);
 	/* A listener may close just before the endpoint that it made answers us. */
-	else if (ep->connection == SHM_CONNECTING && os_coarse_now() >= partner->mourn_at)
+	else if (ep->connection == SHM_CONNECTING &&
+		 os_coarse_now() >= partner->session.linger_until)
 		err = post(ep, 0, FI_ECONNREFUSED, NULL, 0);
 	else
 		return;
@@ -177,8 +178,8 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 		/* Programs wait for FI_SHUTDOWN here too, which the session's end brings. */
 		if (ep->connection != SHM_CONNECTED)
 			ep->connection = SHM_DISCONNECTED;
-		shm_session_condemn(ep->partner, FI_ESHUTDOWN);
-		shm_progress_settle(ep->partner);
+		shm_session_close(ep->partner, FI_ESHUTDOWN);
+		shm_progress_settle(ep);
 	}
 	util_leave(lock);
 	return was_connected ? 0 :
@@ -216,7 +217,7 @@ static int cm_setname(struct fid *fid, void *addr, size_t len)
 }
 
 struct fi_ops_cm shm_cm_ops = {
-	.size = sizeof(shm_cm_ops),
+	.size = ABI_OPS_SIZE(fi_ops_cm, join),
 	.setname = cm_setname,
 	.getname = cm_getname,
 	.getpeer = cm_getpeer,

@@ -43,13 +43,11 @@ static void note_refusal(struct shm_peer *peer)
 
 bool shm_copy_works(struct shm_peer *peer)
 {
-	const uint64_t now = os_coarse_now();
-
 	if (!shm_copy_may_work(peer))
 		return false;
-	if (peer->process_checked_at != now && !os_process_reachable(&peer->process))
+	if (!peer->kernel_tried && !os_process_reachable(&peer->process))
 		note_refusal(peer);
-	peer->process_checked_at = now;
+	peer->kernel_tried = true;
 	return !peer->kernel_refused;
 }
 
@@ -134,7 +132,7 @@ bool shm_copy_start_from_window(struct shm_op *op, const struct wire_span *windo
 
 	op->peer->has_no_regions = false;
 	if (window->len < op->size || shm_window_survey(op->peer, window, 1, 0, &reach) ||
-	    !shm_window_enter_mapped(op->peer, &reach))
+	    shm_window_enter_mapped(op->peer, &reach, false))
 		return false;
 	begin(op, WIRE_ROUTE_WINDOW, &reach.mapped, reach.bits);
 	return true;
@@ -185,15 +183,25 @@ static void end(struct shm_peer *peer)
 	}
 }
 
-/* A sender that has given up on its offer may have reused the buffer while we read it. */
-static bool source_held_still(const struct shm_peer *peer)
+/*
+ * A sender that has given up on its offer may have reused the buffer while we read it. And a file
+ * outlives its sender, whose successor may have written there, so a window needs proof of life.
+ */
+static bool source_held_still(struct shm_peer *peer, enum wire_route route)
 {
+	/* Our reads of the buffer come before these looks. */
+	atomic_thread_fence(memory_order_acquire);
+	if (route == WIRE_ROUTE_WINDOW &&
+	    !(shm_copy_may_work(peer) && os_process_reachable(&peer->process)) &&
+	    seg_probe(peer->view->seg.path, &peer->view->seg.id) != SEG_ALIVE)
+		return false;
 	return !peer->in.lane || load_acquire(&peer->in.lane->state) == WIRE_LANE_OPEN;
 }
 
 enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 {
 	struct shm_copy *copy = &peer->copy;
+	const enum wire_route route = copy->op->route;
 	uint32_t chunk;
 	const bool moved = !copy->err && take_chunk(peer, &chunk);
 
@@ -204,7 +212,7 @@ enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 	if (!is_settled(peer))
 		return moved ? SHM_COPY_MOVED : SHM_COPY_WAITING;
 	end(peer);
-	return copy->err || !source_held_still(peer) ? SHM_COPY_FAILED : SHM_COPY_DONE;
+	return copy->err || !source_held_still(peer, route) ? SHM_COPY_FAILED : SHM_COPY_DONE;
 }
 
 bool shm_copy_cancel(struct shm_peer *peer)
@@ -212,7 +220,7 @@ bool shm_copy_cancel(struct shm_peer *peer)
 	if (!peer->copy.op)
 		return true;
 	peer->copy.err = -ECANCELED;
-	if (!is_settled(peer) && peer->verdict != EPROTO && shm_session_is_alive(peer, 0))
+	if (!is_settled(peer) && peer->session.rx_err != EPROTO && shm_session_is_alive(peer, 0))
 		return false;
 	end(peer);
 	return true;
@@ -260,8 +268,8 @@ void shm_copy_help(struct shm_peer *peer)
 	bool copied = false;
 	uint32_t chunk = 0;
 
-	if (!peer->verdict && find_own_side(peer, &own) && shm_copy_works(peer) &&
-	    board_take_back(board, help->ticket, &chunk)) {
+	if (peer->session.state == SHM_SESSION_OPEN && find_own_side(peer, &own) &&
+	    shm_copy_works(peer) && board_take_back(board, help->ticket, &chunk)) {
 		const size_t offset = min_u64(chunk * help->chunk, help->size);
 
 		shm_buffer_read(&far, &help->buffer);

@@ -16,7 +16,7 @@ static inline bool shm_copy_may_work(const struct shm_peer *peer)
 	       shm_peer_has(peer, WIRE_KERNEL_COPY) && !peer->kernel_refused;
 }
 
-/* Also makes sure, unless that was done just now, that the pid still leads to the peer. */
+/* Also tries one, the first time. */
 bool shm_copy_works(struct shm_peer *peer);
 
 /* Makes an operation the peer's current copy. It leaves these regions (inside) when it ends. */

@@ -45,6 +45,7 @@ static int domain_close(struct fid *fid)
 		return 0;
 	if (util_check_unused(&domain->util.users, FI_LOG_DOMAIN, "domain"))
 		return -FI_EBUSY;
+	shm_unregister(&domain->registration);
 	if (domain->autopilot)
 		shm_autopilot_stop(domain->autopilot);
 	shm_regions_destroy(&domain->regions);
@@ -91,7 +92,7 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 static struct fi_ops fid_ops = UTIL_FID_OPS(domain_close, domain_bind, domain_control);
 
 static struct fi_ops_domain domain_ops = {
-	.size = sizeof(domain_ops),
+	.size = ABI_OPS_SIZE(fi_ops_domain, endpoint2),
 	.av_open = shm_av_open,
 	.cq_open = util_cq_open,
 	.endpoint = shm_endpoint_open,
@@ -129,8 +130,9 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &util_mr_ops },
 		.fabric = &fabric->util,
 		.locked = automatic || attr->threading != FI_THREAD_DOMAIN,
-		.mr_mode = attr->mr_mode == ABI_MR_BASIC ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY :
-							   attr->mr_mode,
+		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
+				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
+				   attr->mr_mode,
 		.mr_hooks = &shm_region_hooks,
 		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
@@ -149,5 +151,6 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	}
 	shm_files_sweep_if_due();
 	*fid = &domain->util.fid;
+	shm_register(&domain->registration, &(*fid)->fid, fabric_fid);
 	return 0;
 }

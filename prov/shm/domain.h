@@ -14,6 +14,7 @@ struct shm_autopilot;
 struct shm_domain {
 	struct util_domain util;
 	struct shm_fabric *fabric;
+	struct shm_registration registration;
 	struct shm_regions regions;
 
 	pthread_mutex_t mutex;

@@ -88,6 +88,20 @@ static bool read_flag(const char *name, bool fallback, const char *help)
 	return value;
 }
 
+static void read_windows(void)
+{
+	const char *text = declare(
+		"direct_windows",
+		"Let peers map registered memory that lies in a shared file, which must then stay "
+		"mapped until fi_mr_refresh or fi_close (default: only with FI_MR_ALLOCATED)");
+
+	shm_env.windows_if_promised = true;
+	if (text && text_to_bool(text, &shm_env.windows_unpromised))
+		shm_env.windows_if_promised = shm_env.windows_unpromised;
+	else if (text)
+		ignore("direct_windows", text, "yes or no");
+}
+
 static void read_dir(void)
 {
 	const char *text =
@@ -117,6 +131,7 @@ void shm_env_init(void)
 		"remote_comm", shm_choice_in(getenv("FI_PROVIDER")) == SHM_CHOSEN_ALONE,
 		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
 		"FI_PROVIDER is shm alone)");
+	read_windows();
 	read_flag("use_builtin", false,
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
 		  "not name shm, and the node has an accelerator or a peer API from before 2.3)");

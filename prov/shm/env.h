@@ -15,6 +15,9 @@ struct shm_env {
 	size_t connect_timeout_ms;
 	bool disable_cma;
 	bool remote_comm;
+	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */
+	bool windows_if_promised;
+	bool windows_unpromised;
 };
 
 extern struct shm_env shm_env;

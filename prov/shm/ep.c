@@ -3,7 +3,9 @@
 #include "base/text.h"
 #include "shm/connection.h"
 #include "shm/copy.h"
+#include "shm/lifecycle.h"
 #include "shm/link.h"
+#include "shm/listener.h"
 #include "shm/name.h"
 #include "shm/progress.h"
 #include "shm/receive.h"
@@ -130,14 +132,20 @@ int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struc
 		return util_refuse(
 			FI_EINVAL, FI_LOG_EP_CTRL,
 			"an endpoint needs a result, and a domain that this process opened");
+
+	const bool from_pep = shm_is_registered(info->handle, FI_CLASS_PEP);
+
 	/* With a connection request, the source address is the listener's. */
-	err = shm_ep_choose_name(domain->fabric, info->handle ? NULL : info, name);
+	err = from_pep ? shm_listener_lend_name(info->handle, name) :
+			 shm_ep_choose_name(domain->fabric, info->handle ? NULL : info, name);
 	if (!err)
 		err = shm_ep_create(domain, info, FI_CLASS_EP, context, &ep);
 	if (err)
 		return err;
 	shm_ep_set_name(ep, name);
-	err = info->handle && ep->type == FI_EP_MSG ? shm_connection_take(ep, info->handle) : 0;
+	err = info->handle && !from_pep && ep->type == FI_EP_MSG ?
+		      shm_connection_take(ep, info->handle) :
+		      0;
 	if (err)
 		shm_ep_close(ep);
 	else

@@ -84,12 +84,17 @@ struct shm_ep {
 	struct list busy;
 	size_t busy_count;
 	struct list fired;
-	unsigned int polls_to_skip;
+	uint64_t last_tick;
 	uint64_t next_tick;
 
 	/* The watch over peers, and operations that stop waiting for theirs after a tick. */
 	uint64_t next_round;
+	/* When the round before the latest began, and when awaited peers were last all seen to. */
+	uint64_t last_round;
+	uint64_t round_start;
+	uint64_t awaited_checked_at;
 	size_t left_in_round;
+	size_t awaited_count;
 	bool saw_death;
 	struct list impatient;
 
@@ -110,7 +115,6 @@ struct shm_ep {
 	struct util_inbox own_inbox;
 	struct util_mr *recent_regions[SHM_RECENT_REGIONS];
 	struct list triggers;
-	bool running_triggers;
 
 	struct shm_domain *domain;
 	struct list link;

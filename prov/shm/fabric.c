@@ -52,6 +52,7 @@ static int fabric_close(struct fid *fid)
 		return 0;
 	if (util_check_unused(&fabric->util.users, FI_LOG_FABRIC, "fabric"))
 		return -FI_EBUSY;
+	shm_unregister(&fabric->registration);
 	shm_requests_drop(fabric);
 	pthread_mutex_destroy(&fabric->requests_mutex);
 	shm_views_destroy(&fabric->views);
@@ -64,7 +65,7 @@ static int fabric_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(fabric_close, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
 
 static struct fi_ops_fabric fabric_ops = {
-	.size = sizeof(fabric_ops),
+	.size = ABI_OPS_SIZE(fi_ops_fabric, domain2),
 	.domain = shm_domain_open,
 	.passive_ep = shm_listener_open,
 	.eq_open = util_eq_open,
@@ -98,11 +99,14 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 	fabric->place = os_directory_id(shm_env.dir);
 	if (os_heavy_fence_works())
 		fabric->features |= WIRE_HEAVY_FENCE;
-	if (!shm_env.disable_cma && !os_under_valgrind())
+	if (!shm_env.disable_cma && !os_under_valgrind()) {
 		fabric->features |= WIRE_KERNEL_COPY;
+		os_allow_kernel_copies();
+	}
 	shm_views_init(&fabric->views);
 	pthread_mutex_init(&fabric->requests_mutex, NULL);
 	list_init(&fabric->requests);
 	*fid = &fabric->util.fid;
+	shm_register(&fabric->registration, &(*fid)->fid, *fid);
 	return 0;
 }

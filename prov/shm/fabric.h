@@ -3,11 +3,13 @@
 #ifndef SHM_FABRIC_H
 #define SHM_FABRIC_H
 
+#include "shm/registry.h"
 #include "shm/view.h"
 #include "util/domain.h"
 
 struct shm_fabric {
 	struct util_fabric util;
+	struct shm_registration registration;
 	struct os_process self;
 	uint32_t place;
 	/* What this process can do, as wire features. */

@@ -4,6 +4,7 @@
 #include "shm/choice.h"
 #include "shm/env.h"
 #include "shm/name.h"
+#include "shm/registry.h"
 #include "util/eq.h"
 
 #include <stdlib.h>
@@ -125,7 +126,7 @@ int shm_info_check(const struct fi_info *info)
 	/* Only what decides behaviour: lnx, for one, passes the limits of its other links. */
 	make_offer(&offer, FI_EP_RDM, true);
 	return util_info_meets(&offer.info,
-			       &(struct fi_info){ .caps = info->caps & ~FI_REMOTE_COMM },
+			       &(struct fi_info){ .caps = info->caps & ~FI_REMOTE_COMM }, 0,
 			       FI_LOG_WARN) ?
 		       0 :
 		       -FI_ENODATA;
@@ -184,8 +185,12 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	const bool chosen = is_chosen(hints);
 	struct addresses addresses = { 0 };
 	struct fi_info **last = info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
 
 	*info = NULL;
+	if (!shm_find_open(hints, &fabric, &domain))
+		return -FI_ENODATA;
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		struct offer offer;
 
@@ -199,11 +204,13 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 		}
 		make_offer(&offer, types[i], chosen);
 		/* A program that names no provider tries them all, and most are bound to fail. */
-		if (!util_info_meets(&offer.info, hints,
+		if (!util_info_meets(&offer.info, hints, version,
 				     chosen && (asked || !i) ? FI_LOG_WARN : FI_LOG_INFO))
 			continue;
 		if (!*info && resolve(&addresses, node, service, flags, hints))
 			return -FI_ENODATA;
+		offer.fabric.fabric = fabric;
+		offer.domain.domain = domain;
 		*last = answer(&offer, &addresses, hints, version);
 		if (!*last) {
 			fi_freeinfo(*info);

@@ -3,6 +3,7 @@
 #include "shm/av.h"
 #include "shm/name.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -66,13 +67,35 @@ static int finish(const struct insertion *insertion)
 	return insertion->inserted;
 }
 
+static bool spells_a_short_name(uintptr_t word)
+{
+	char text[sizeof(word) + 1] = "";
+	size_t len = 0;
+
+	memcpy(text, &word, sizeof(word));
+	while (isalnum((unsigned char)text[len]) || (text[len] && strchr("_-.:", text[len])))
+		len++;
+	return len && !text[len];
+}
+
+/* Reads no further than the program's memory goes. */
+UNSANITIZED static bool has_scheme(const char *text)
+{
+	for (size_t i = 0;
+	     i < FI_NAME_MAX && !os_reserve_for_reading(unconst(text + i), 3) && text[i]; i++)
+		if (text[i] == ':')
+			return text[i + 1] == '/' && text[i + 2] == '/';
+	return false;
+}
+
 /*
  * fi_av(3) has FI_ADDR_STR addresses passed as an array of pointers, and the built-in takes strings
- * end to end. A pointer's top bytes are zero, so only a very short name could look like one that
- * leads to text. An aligned word lies within a page, so it can be read even where such a name ends
- * inside it.
+ * end to end. The first word is a pointer if it leads to memory. But a name of up to five letters
+ * spells a low address, where a program that is not PIE has its data, so that is a name unless it
+ * leads to a "scheme://". An aligned word lies within a page, so it can be read even where a name
+ * ends inside it.
  */
-__attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const void *addr)
+UNSANITIZED static bool is_array_of_pointers(const void *addr)
 {
 	uintptr_t word;
 
@@ -81,8 +104,10 @@ __attribute__((no_sanitize("address"))) static bool is_array_of_pointers(const v
 	word = *(const volatile uintptr_t *)addr;
 	if (word >> 56 || os_reserve_for_reading((void *)word, 1))
 		return false;
-	/* Sanitizers map zeros all over the low addresses, which the shortest names spell. */
-	return word >> 40 || *(const volatile char *)word;
+	if (word >> 40)
+		return true;
+	return spells_a_short_name(word) ? has_scheme((const char *)word) :
+					   *(const volatile char *)word;
 }
 
 int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,

@@ -36,7 +36,7 @@ void shm_link_alert(struct shm_peer *peer)
 		shm_wake_port(peer->out.at.port, peer->node.hash);
 	}
 	if (signals & WIRE_REFUSED)
-		shm_session_condemn(peer, FI_ECONNRESET);
+		shm_session_close(peer, FI_ECONNRESET);
 	else if (signals & WIRE_HOLD)
 		shm_peer_set_gate(peer);
 }
@@ -65,16 +65,11 @@ static bool is_heavily_used(const struct shm_peer *peer, size_t len)
 	       lane_position(&peer->out.at) - peer->position_at_review > WIRE_LARGE_EXTENT_SIZE;
 }
 
+/* Progress tries again, and draws the conclusions from a failure. */
 static bool connect_for_reply(struct shm_peer *peer)
 {
-	int err;
-
-	if (peer->verdict || os_coarse_now() < peer->retry_at)
-		return false;
-	err = shm_session_connect(peer);
-	if (err && err != -FI_EAGAIN)
-		shm_session_condemn(peer, -err);
-	return !err;
+	return !peer->session.tx_failing_since && peer->session.state == SHM_SESSION_OPEN &&
+	       !shm_session_connect(peer);
 }
 
 struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)

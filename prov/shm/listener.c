@@ -9,6 +9,7 @@
 
 struct shm_listener {
 	struct fid_pep fid;
+	struct shm_registration registration;
 	struct fid_domain *domain;
 	struct shm_ep *ep;
 	struct fi_info *info;
@@ -85,6 +86,16 @@ void shm_requests_drop(struct shm_fabric *fabric)
 		free(owner_of(at, struct request, link));
 }
 
+int shm_listener_lend_name(struct fid *pep, char name[WIRE_NAME_MAX])
+{
+	const struct shm_ep *ep = listener_of(pep)->ep;
+
+	if (ep->port)
+		return shm_name_make_up(name, ep->domain->fabric->place);
+	memcpy(name, ep->identity.name, WIRE_NAME_MAX);
+	return 0;
+}
+
 static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t len)
 {
 	struct shm_ep *ep = listener_of(&fid->fid)->ep;
@@ -135,6 +146,7 @@ static int listener_control(struct fid *fid, int command, void *arg)
 
 static void destroy(struct shm_listener *listener)
 {
+	shm_unregister(&listener->registration);
 	if (listener->domain)
 		fi_close(&listener->domain->fid);
 	fi_freeinfo(listener->info);
@@ -153,8 +165,16 @@ static int listener_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(listener_close, listener_bind, listener_control);
 
 static struct fi_ops_cm cm_ops = {
-	sizeof(cm_ops),	 listener_setname, listener_getname, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
-	listener_listen, UTIL_NOT_OFFERED, listener_reject,  UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	ABI_OPS_SIZE(fi_ops_cm, join),
+	listener_setname,
+	listener_getname,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	listener_listen,
+	UTIL_NOT_OFFERED,
+	listener_reject,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };
 
 static int open_endpoint(struct shm_listener *listener, struct fid_fabric *fabric)
@@ -172,6 +192,9 @@ static int open_endpoint(struct shm_listener *listener, struct fid_fabric *fabri
 	if (err)
 		return err;
 	listener->ep = shm_handle_of(ep)->ep;
+	/* The domain is not the program's to find. */
+	shm_unregister(&listener->ep->domain->registration);
+	shm_register(&listener->registration, &listener->fid.fid, fabric);
 	listener->ep->listener = listener;
 	listener->ep->event_fid = &listener->fid.fid;
 	return 0;

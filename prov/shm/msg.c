@@ -154,7 +154,7 @@ static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, u
 }
 
 struct fi_ops_msg shm_msg_ops = {
-	.size = sizeof(shm_msg_ops),
+	.size = ABI_OPS_SIZE(fi_ops_msg, injectdata),
 	.recv = msg_recv,
 	.recvv = msg_recvv,
 	.recvmsg = msg_recvmsg,
@@ -230,7 +230,7 @@ static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len
 }
 
 struct fi_ops_tagged shm_tagged_ops = {
-	.size = sizeof(shm_tagged_ops),
+	.size = ABI_OPS_SIZE(fi_ops_tagged, injectdata),
 	.recv = tagged_recv,
 	.recvv = tagged_recvv,
 	.recvmsg = tagged_recvmsg,
@@ -240,4 +240,30 @@ struct fi_ops_tagged shm_tagged_ops = {
 	.inject = tagged_inject,
 	.senddata = tagged_senddata,
 	.injectdata = tagged_injectdata,
+};
+
+struct fi_ops_msg shm_srx_msg_ops = {
+	ABI_OPS_SIZE(fi_ops_msg, injectdata),
+	msg_recv,
+	msg_recvv,
+	msg_recvmsg,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+struct fi_ops_tagged shm_srx_tagged_ops = {
+	ABI_OPS_SIZE(fi_ops_tagged, injectdata),
+	tagged_recv,
+	tagged_recvv,
+	tagged_recvmsg,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };

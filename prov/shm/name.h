@@ -20,6 +20,9 @@ uint64_t shm_name_id(const char *name);
 /* The id of the port of a scalable endpoint's context. That of context 0 is the endpoint's. */
 uint64_t shm_context_id(uint64_t id, size_t context);
 
+/* In place of a context: the port that lives as long as the scalable endpoint itself. */
+#define SHM_SCALABLE_PORT SIZE_MAX
+
 /* These check what they are given, and log why they fail. The text need not end within len. */
 int shm_name_copy(char name[WIRE_NAME_MAX], const char *text, size_t len);
 int shm_name_of_service(char name[WIRE_NAME_MAX], const char *node, const char *service);

@@ -7,8 +7,8 @@
 
 #include <stdlib.h>
 
-/* An id is the index + 1 in its low half, and a generation in its high half. */
-#define GENERATION (UINT64_C(1) << 32)
+/* An id is the index + 1, and above it a generation. */
+#define GENERATION (UINT64_C(1) << 28)
 
 bool shm_ops_grow(struct shm_ep *ep)
 {
@@ -22,7 +22,7 @@ bool shm_ops_grow(struct shm_ep *ep)
 	if (!op)
 		return false;
 	ops[ep->op_count++] = op;
-	op->id = ep->op_count - 3 * GENERATION;
+	op->id = (ep->op_count - 3 * GENERATION) & WIRE_OP_MASK;
 	op->peer = NULL;
 	list_append(&ep->spare_ops, &op->link);
 	return true;
@@ -56,8 +56,11 @@ static void stop_awaiting(struct shm_op *op)
 	if (op->awaited)
 		op->peer->unanswered[op->role]--;
 	op->awaited = false;
+	if (op->ticket && shm_op_is_request(op))
+		ticket_release(&op->peer->tickets, op->ticket);
+	op->ticket = 0;
 	/* A late answer finds no such operation. */
-	op->id += GENERATION;
+	op->id = (op->id + GENERATION) & WIRE_OP_MASK;
 }
 
 void shm_op_free(struct shm_op *op)
@@ -78,10 +81,19 @@ void shm_op_free(struct shm_op *op)
 
 struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id)
 {
-	const size_t index = (uint32_t)id - (size_t)1;
+	const size_t index = id % GENERATION - 1;
 	struct shm_op *op = index < peer->ep->op_count ? peer->ep->ops[index] : NULL;
 
 	return op && op->id == id && op->peer == peer ? op : NULL;
+}
+
+uint16_t shm_op_issue(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	op->position = lane_position(&peer->out.at);
+	op->ticket = ticket_issue(&peer->tickets, &peer->out.at.lane->tickets);
+	return op->ticket;
 }
 
 void shm_op_await(struct shm_op *op)
@@ -121,7 +133,7 @@ void shm_op_finish(struct shm_op *op, int err)
 
 void shm_op_abort(struct shm_op *op, int err)
 {
-	if (op->role == SHM_SEND || op->role == SHM_ACCESS)
+	if (shm_op_is_request(op))
 		shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
 	else if (op->role == SHM_RECEIVE)
 		shm_receive_abort(op, err);

@@ -41,6 +41,8 @@ struct shm_target {
 	size_t len;
 	size_t region_count;
 	struct util_mr *regions[WIRE_IOV_MAX];
+	/* Where in iov the parts of each region end. */
+	uint8_t iov_ends[WIRE_IOV_MAX];
 	size_t iov_count;
 	struct iovec iov[WIRE_IOV_MAX * WIRE_IOV_MAX];
 };
@@ -63,6 +65,10 @@ struct shm_op {
 	uint64_t id;
 	/* The peer's operation that this one writes to or answers, or 0. */
 	uint64_t remote;
+	/* A request's place in the lane. */
+	uint64_t position;
+	/* A request's ticket; or that of an offer, until we take it. */
+	uint16_t ticket;
 	enum shm_role role;
 	enum shm_step step;
 	enum wire_route route;
@@ -93,6 +99,11 @@ struct shm_op {
 
 bool shm_ops_grow(struct shm_ep *ep);
 
+static inline bool shm_op_is_request(const struct shm_op *op)
+{
+	return op->role == SHM_SEND || op->role == SHM_ACCESS;
+}
+
 /* After true, the next shm_op_new() cannot fail. */
 static inline bool shm_op_ready(struct shm_ep *ep)
 {
@@ -108,6 +119,8 @@ void shm_ops_clear(struct shm_ep *ep);
 /* The operation that a peer's record names, or NULL if it is over or is not that peer's. */
 struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id);
 
+/* For a request whose record is reserved and about to be published. Returns its ticket. */
+uint16_t shm_op_issue(struct shm_op *op);
 void shm_op_await(struct shm_op *op);
 
 /* Has the watch take it up, unless it is over within a tick or two. */

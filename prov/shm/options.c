@@ -19,7 +19,7 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	/* An operation that is too far along completes as it would have. */
-	if (!shm_recv_cancel(ep, context) && !shm_backlog_cancel(ep, context))
+	if (!shm_recv_cancel(ep, context) && !shm_request_cancel(ep, context))
 		shm_trigger_cancel(ep, context);
 	util_leave(lock);
 	return 0;
@@ -98,7 +98,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 }
 
 struct fi_ops_ep shm_ep_ops = {
-	.size = sizeof(shm_ep_ops),
+	.size = ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
@@ -110,8 +110,14 @@ struct fi_ops_ep shm_ep_ops = {
 
 /* For objects that have no queues. */
 struct fi_ops_ep shm_plain_ep_ops = {
-	sizeof(shm_plain_ep_ops), UTIL_NOT_OFFERED, shm_get_constant_option, UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,	  UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,	     UTIL_NOT_OFFERED,
+	ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
+	UTIL_NOT_OFFERED,
+	shm_get_constant_option,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };
 
 static int default_flags(struct shm_handle *handle, uint64_t *flags, bool set)

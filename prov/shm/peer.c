@@ -13,6 +13,12 @@ struct shm_peer *shm_peer_find(const struct shm_ep *ep, uint64_t id)
 	return node ? owner_of(node, struct shm_peer, node) : NULL;
 }
 
+static struct shm_session session_for(const char *name)
+{
+	return (struct shm_session){ shm_name_is_made_up(name) ? SHM_SESSION_EXPECTED :
+								 SHM_SESSION_UNSEEN };
+}
+
 struct shm_peer *shm_peer_new(struct shm_ep *ep, uint64_t id, uint64_t source, const char *name)
 {
 	struct shm_peer *peer = aligned_alloc(CACHE_LINE, round_up(sizeof(*peer), CACHE_LINE));
@@ -21,18 +27,21 @@ struct shm_peer *shm_peer_new(struct shm_ep *ep, uint64_t id, uint64_t source, c
 		return NULL;
 	*peer = (struct shm_peer){
 		.gate = &closed_gate,
+		.alive = &closed_gate,
 		.source = source,
 		.ep = ep,
 		.address = FI_ADDR_NOTAVAIL,
-		.was_alive = shm_name_is_made_up(name),
+		.session = session_for(name),
 		.node.hash = id,
 	};
 	struct list *const lists[] = { &peer->hot,	&peer->busy,	&peer->backlog,
 				       &peer->replies,	&peer->pulls,	&peer->ops,
-				       &peer->arrivals, &peer->windows, &peer->node.link };
+				       &peer->arrivals, &peer->windows, &peer->node.link,
+				       &peer->directed };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
+	util_table_init(&peer->windows_by_key);
 	memcpy(peer->name, name, strlen(name) + 1);
 	list_append(&ep->peers, &peer->link);
 	ep->peer_count++;
@@ -60,6 +69,7 @@ void shm_peer_free(struct shm_peer *peer)
 	ep->busy_count -= list_linked(&peer->busy);
 	list_remove(&peer->busy);
 	list_remove(&peer->link);
+	list_remove(&peer->directed);
 	ep->peer_count--;
 	free(peer);
 }
@@ -87,7 +97,8 @@ static int resolve_entry(struct shm_ep *ep, size_t index, struct shm_peer **peer
 	*peer = shm_peer_get(ep, address.id, address.id, address.name);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
-	(*peer)->was_alive |= address.was_alive;
+	if (address.was_alive)
+		shm_session_expect(*peer);
 	/* Another process may change a named AV at any time, so that is asked each time. */
 	return shm_av_is_named(ep->av) ? 0 : shm_peer_put_in_slot(*peer, index);
 }
@@ -115,20 +126,21 @@ int shm_peer_resolve(struct shm_ep *ep, fi_addr_t addr, struct shm_peer **peer)
 			     first->source, first->name);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
-	(*peer)->was_alive |= first->was_alive;
+	if (first->session.state != SHM_SESSION_UNSEEN)
+		shm_session_expect(*peer);
 	return 0;
 }
 
 /* What waits for a name to appear was not meant for whoever takes it next. */
 static void forget_history(struct shm_peer *peer)
 {
-	if (!peer)
+	if (!peer || peer->session.state == SHM_SESSION_OPEN ||
+	    peer->session.state == SHM_SESSION_CLOSING)
 		return;
-	if (!peer->view && !list_empty(&peer->backlog))
-		shm_session_condemn(peer, FI_ECANCELED);
-	peer->was_alive = shm_name_is_made_up(peer->name);
-	peer->gone = 0;
-	peer->trouble_since = 0;
+	for (; peer->backlog_len; peer->backlog_len--)
+		shm_op_finish(list_first(&peer->backlog, struct shm_op, link), FI_ECANCELED);
+	if (peer->session.state != SHM_SESSION_LINGERING)
+		peer->session = session_for(peer->name);
 }
 
 void shm_peers_forget(struct shm_ep *ep, size_t index, uint64_t id)
@@ -154,10 +166,14 @@ void shm_peer_look_up_address(struct shm_peer *peer)
 
 void shm_peer_set_gate(struct shm_peer *peer)
 {
-	const bool open = peer->out.at.lane && list_empty(&peer->backlog) && !peer->barrier &&
-			  !peer->verdict && !shm_link_is_held(peer);
+	const bool attached = peer->view && peer->session.state == SHM_SESSION_OPEN;
 
-	peer->gate = open ? &shm_peer_port(peer)->header.alive : &closed_gate;
+	peer->alive = attached ? &shm_peer_port(peer)->header.alive : &closed_gate;
+	/* The count includes a request that is being issued, which the list does not. */
+	peer->gate = peer->out.at.lane && !peer->backlog_len && !peer->barrier &&
+				     !shm_link_is_held(peer) ?
+			     peer->alive :
+			     &closed_gate;
 }
 
 void shm_ep_rouse(struct shm_ep *ep)
@@ -171,9 +187,9 @@ void shm_peer_attend(struct shm_peer *peer)
 	struct shm_ep *ep = peer->ep;
 
 	shm_peer_set_gate(peer);
-	if (list_linked(&peer->busy))
-		return;
-	list_append(&ep->busy, &peer->busy);
-	ep->busy_count++;
+	if (!list_linked(&peer->busy)) {
+		list_append(&ep->busy, &peer->busy);
+		ep->busy_count++;
+	}
 	shm_ep_rouse(ep);
 }

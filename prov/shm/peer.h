@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Another endpoint's port, as one endpoint sees it. A session with it is a lane each way, each
- * made on first use. It ends when either side closes, dies or gives up, and a later operation may
- * start a new one. All calls are made inside the guard.
+ * made on first use. It ends only when either side closes or dies, shuts a connection down or sends
+ * garbage. So a message in a lane is read as long as its receiver lives, whatever becomes of the
+ * other direction. All calls are made inside the guard.
+ *
+ * -FI_EBUSY from a call here or from a post means that progress has to end the last session first.
  */
 #ifndef SHM_PEER_H
 #define SHM_PEER_H
@@ -30,12 +33,45 @@ struct shm_copy {
 	uint64_t inside;
 };
 
+enum shm_session_state {
+	/* Nobody has been seen under this name, and somebody may yet appear. */
+	SHM_SESSION_UNSEEN,
+	/* Somebody has had the name, so its absence means death. */
+	SHM_SESSION_EXPECTED,
+	SHM_SESSION_OPEN,
+	/* Progress has to read what the peer had sent, and to fail the rest. */
+	SHM_SESSION_CLOSING,
+	/* Only the receives that were directed at it have yet to fail. */
+	SHM_SESSION_LINGERING,
+	/* A later operation may open a session with the next holder of the name. */
+	SHM_SESSION_CLOSED,
+};
+
+struct shm_session {
+	enum shm_session_state state;
+	/* From CLOSING on: why nothing more will be read from the peer. Positive. */
+	int rx_err;
+	/* Why the last try to get a lane to the peer failed, or 0. It concerns that direction
+	 * alone. */
+	int tx_err;
+	uint64_t tx_failing_since;
+	uint64_t tx_retry_at;
+	/* Of the other end of this session, or of the last. */
+	uint64_t incarnation;
+	uint64_t family;
+	/* After a clean close, receives do not fail before this time. */
+	uint64_t linger_until;
+};
+
 struct shm_peer {
 	/* Points at a word that is not zero if a message may go straight into the lane. */
 	const _Atomic uint32_t *gate;
 	struct lane_writer out;
 	struct os_light_fence fence;
+	/* Points at a word that is not zero while the session is open, and its port alive. */
+	const _Atomic uint32_t *alive;
 	uint64_t source;
+	struct list directed;
 	struct shm_ep *ep;
 
 	struct list hot;
@@ -66,6 +102,9 @@ struct shm_peer {
 	struct shm_op *barrier;
 	/* The inbound request whose DATA comes next. */
 	struct shm_op *filling;
+	/* The last ticket was a cancelled request's, whose DATA is dropped. */
+	bool skips_data;
+	uint64_t ticket_taken_at;
 	/* A direct access waits until the peer has read the lane up to here. */
 	uint64_t ordered_until;
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
@@ -84,29 +123,19 @@ struct shm_peer {
 	struct wire_help help;
 	uint64_t help_op;
 	struct os_process process;
-	uint64_t process_checked_at;
+	bool kernel_tried;
 	bool kernel_refused;
 
 	struct shm_view *view;
-	struct shm_view *regions;
+	struct shm_view *regions[WIRE_REGION_LEVELS];
 	bool has_no_regions;
 	struct list windows;
+	struct util_table windows_by_key;
 	/* Since they were last pruned. */
 	unsigned int windows_mapped;
 
-	/* Of the session's other end; 0 without a session. */
-	uint64_t incarnation;
-	/* One that sent garbage. */
-	uint64_t shunned;
-	/* Whether anybody is known to have had this name, so that its absence means death. */
-	bool was_alive;
-	uint64_t trouble_since;
-	uint64_t retry_at;
-	/* Positive codes: why the session has to end, and why the last one did. */
-	int verdict;
-	int gone;
-	/* When to fail the receives that are directed at it. */
-	uint64_t mourn_at;
+	struct shm_session session;
+	struct ticket_issuer tickets;
 
 	/* How many of the endpoint's slots point here. */
 	size_t slot_count;
@@ -180,25 +209,38 @@ void shm_ep_rouse(struct shm_ep *ep);
 
 /* Sessions (session.c). */
 
-/* Maps the peer's port. -FI_EAGAIN: it may yet appear, or our resources may return. */
-int shm_session_attach(struct shm_peer *peer);
+/* Takes note that somebody has had the peer's name. */
+static inline void shm_session_expect(struct shm_peer *peer)
+{
+	if (peer->session.state == SHM_SESSION_UNSEEN)
+		peer->session.state = SHM_SESSION_EXPECTED;
+}
+
+static inline bool shm_session_has_ended(const struct shm_peer *peer)
+{
+	return peer->session.state >= SHM_SESSION_LINGERING;
+}
+
+/* Starts a session, or goes on with the one that is open. */
+void shm_session_open(struct shm_peer *peer, const struct wire_identity *identity);
+
+/* Safe anywhere: has progress end the session, for a positive code. */
+void shm_session_close(struct shm_peer *peer, int err);
+
+/* Gives 0, or -FI_EBUSY if the peer's port has gone. */
+int shm_session_check(struct shm_peer *peer);
+
+/* The same, and opens a session with whoever has the name, so that their death will be known. */
+int shm_session_watch(struct shm_peer *peer);
 
 /* Gets a lane to it. Gives -FI_EAGAIN for a while, and then the reason why that keeps failing. */
 int shm_session_connect(struct shm_peer *peer);
 
-/* Starts to read a lane of our port, if it is ready. */
-void shm_session_adopt(struct shm_ep *ep, uint32_t lane);
-
-/* Safe anywhere: has progress end the session, for a positive code. */
-void shm_session_condemn(struct shm_peer *peer, int err);
-
-/* Ends a condemned session: reads what the peer had sent, and fails the rest. False: not yet. */
-bool shm_session_end(struct shm_peer *peer);
-
-/* Ends a session without a completion, as the endpoint closes. */
-void shm_session_drop(struct shm_peer *peer);
-
+/* Whether the other end of an open session lives. The answer may be as old as max_age. */
 bool shm_session_is_alive(struct shm_peer *peer, uint64_t max_age);
+
+/* The same, and whether it has not given up on us. */
+bool shm_session_holds(struct shm_peer *peer, uint64_t max_age);
 bool shm_lane_writer_lives(struct shm_ep *ep, uint32_t lane);
 
 #endif

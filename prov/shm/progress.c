@@ -2,55 +2,42 @@
 #include "shm/progress.h"
 
 #include "shm/copy.h"
+#include "shm/lifecycle.h"
 #include "shm/reader.h"
 #include "shm/receive.h"
 #include "shm/send.h"
 #include "shm/trigger.h"
 
-#define POLLS_PER_CLOCK_READ 8
-
-void shm_progress_make_hot(struct shm_peer *peer)
+bool shm_progress_settle(struct shm_ep *ep)
 {
-	if (!peer || list_linked(&peer->hot))
-		return;
-	peer->batches = 0;
-	peer->batches_at_tick = UINT32_MAX;
-	list_append(&peer->ep->hot, &peer->hot);
-}
+	bool ended = false;
 
-static void answer_word(struct shm_ep *ep, uint32_t word)
-{
-	_Atomic uint64_t *bells = &ep->port->bells[word];
+	if (ep->owner)
+		return false;
+	list_for_each (at, &ep->busy) {
+		struct shm_peer *peer = owner_of(at, struct shm_peer, busy);
 
-	for (uint64_t rung = atomic_load(bells) ? atomic_exchange(bells, 0) : 0; rung;
-	     rung &= rung - 1) {
-		const uint32_t lane = word * 64 + (uint32_t)__builtin_ctzll(rung);
-
-		if (!shm_lane_reader(ep, lane))
-			shm_session_adopt(ep, lane);
-		shm_progress_make_hot(shm_lane_reader(ep, lane));
+		ended |= shm_session_is_ending(peer) && shm_session_end(peer);
 	}
+	return ended;
 }
 
-static NOINLINE void answer_bells(struct shm_ep *ep)
+static bool needs_lane(const struct shm_peer *peer)
 {
-	for (uint64_t rung = atomic_exchange(&ep->port->summary, 0); rung; rung &= rung - 1)
-		for (uint32_t i = 0; i < WIRE_WORDS_PER_SUMMARY_BIT; i++)
-			answer_word(ep,
-				    (uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT +
-					    i);
+	return peer->backlog_len || !list_empty(&peer->replies) || !list_empty(&peer->pulls);
 }
 
-static bool end_session(struct shm_peer *peer)
+/* False if the peer still has no lane, and all that needs one waits on. */
+static bool retry_connect(struct shm_peer *peer)
 {
-	/* Its last words may be in a lane that we have not seen yet. */
-	answer_bells(peer->ep);
-	return !peer->verdict || shm_session_end(peer);
-}
+	int err;
 
-bool shm_progress_settle(struct shm_peer *peer)
-{
-	return !peer->ep->owner && end_session(peer);
+	if (!needs_lane(peer) || os_coarse_now() < peer->session.tx_retry_at)
+		return false;
+	err = shm_session_connect(peer);
+	if (err && err != -FI_EAGAIN && err != -FI_EBUSY)
+		shm_session_fail_tx(peer, -err);
+	return err != -FI_EAGAIN;
 }
 
 static bool has_chores(struct shm_peer *peer)
@@ -59,8 +46,8 @@ static bool has_chores(struct shm_peer *peer)
 	    (!peer->out.at.lane ||
 	     (!shm_link_is_held(peer) && shm_link_reserve(peer, peer->refused_len - 1))))
 		peer->refused_len = 0;
-	return peer->verdict || peer->backlog_len || peer->refused_len || peer->help.size ||
-	       !list_empty(&peer->replies) || !list_empty(&peer->pulls);
+	return shm_session_is_ending(peer) || needs_lane(peer) || peer->refused_len ||
+	       peer->help.size;
 }
 
 static bool do_chores(struct shm_peer *peer)
@@ -70,10 +57,12 @@ static bool do_chores(struct shm_peer *peer)
 	const size_t backlog = peer->backlog_len;
 	bool worked = peer->help.size;
 
-	if (peer->verdict)
-		return end_session(peer);
+	if (shm_session_is_ending(peer))
+		return shm_session_end(peer);
 	if (peer->help.size)
 		shm_copy_help(peer);
+	if (!peer->out.at.lane)
+		return retry_connect(peer) || worked;
 	if (!list_empty(&peer->pulls))
 		worked |= shm_pulls_advance(peer);
 	shm_link_flush_replies(peer);
@@ -101,16 +90,6 @@ NOINLINE bool shm_progress_attend(struct shm_ep *ep)
 	return worked;
 }
 
-/* A program that polls seldom has the clock read each time, and one that spins now and then. */
-static NOINLINE void look_at_clock(struct shm_ep *ep)
-{
-	const uint64_t now = os_coarse_now();
-
-	ep->polls_to_skip = now < ep->next_tick ? POLLS_PER_CLOCK_READ : 0;
-	if (now >= ep->next_tick)
-		shm_watch_tick(ep, now);
-}
-
 bool shm_progress(struct util_source *source)
 {
 	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
@@ -120,7 +99,7 @@ bool shm_progress(struct util_source *source)
 	if (unlikely(!shm_ep_is_live(ep)))
 		return false;
 	if (unlikely(load_relaxed(&ep->port->summary)))
-		answer_bells(ep);
+		shm_answer_bells(ep);
 	for (struct list *at = ep->hot.next; at != &ep->hot; at = at->next) {
 		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
 		const uint64_t head = lane_peek(&peer->in);
@@ -137,8 +116,6 @@ bool shm_progress(struct util_source *source)
 	}
 	if (unlikely(ep->busy_count || !list_empty(&ep->fired)))
 		worked |= shm_progress_attend(ep);
-	if (unlikely(!ep->polls_to_skip--))
-		look_at_clock(ep);
 	return worked;
 }
 
@@ -146,8 +123,6 @@ void shm_progress_catch_up(struct shm_ep *ep)
 {
 	if (ep->owner || !shm_ep_is_live(ep))
 		return;
-	answer_bells(ep);
-	list_for_each (at, &ep->hot)
-		shm_read_all(owner_of(at, struct shm_peer, hot));
+	shm_read_all_lanes(ep);
 	shm_progress_attend(ep);
 }

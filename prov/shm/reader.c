@@ -72,6 +72,7 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 			break;
 		message.data = load_relaxed(&record->data);
 		oldest = oldest->next;
+		list_cut(&recv->directed);
 		copy_bytes(recv->iov[0].iov_base, wire_record_body(record, like.len), like.len);
 		entries[count] = shm_rx_entry(recv, &message, like.len);
 		util_pool_give(&inbox->recvs, recv);
@@ -119,12 +120,28 @@ static ALWAYS_INLINE bool take_at_once(struct shm_peer *peer, const struct wire_
 	return true;
 }
 
+/* An offer's ticket is left until it is matched, which an owner would do without telling us. */
+static bool is_cancelled(struct shm_peer *peer, struct wire_fields *fields)
+{
+	const uint16_t ticket = fields->ticket;
+
+	if (!ticket || (fields->kind == WIRE_OFFER && !peer->ep->owner))
+		return false;
+	fields->ticket = 0;
+	/* A record is read again if there was no memory for it. */
+	if (peer->ticket_taken_at == lane_position(&peer->in))
+		return false;
+	peer->ticket_taken_at = lane_position(&peer->in);
+	peer->skips_data = !ticket_take(&peer->in.lane->tickets, ticket, &peer->fence);
+	return peer->skips_data;
+}
+
 static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 {
 	struct wire_fields fields;
 	int err = 0;
 
-	if (peer->verdict == EPROTO || !lane_read(&peer->in, head, &fields) ||
+	if (peer->session.rx_err == EPROTO || !lane_read(&peer->in, head, &fields) ||
 	    fields.kind >= WIRE_KIND_COUNT || !fields.kind) {
 		err = -EPROTO;
 	} else if (fields.kind == WIRE_JUMP) {
@@ -132,13 +149,13 @@ static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 	} else {
 		const void *body = wire_record_body(lane_record(&peer->in), fields.len);
 
-		if (!take_at_once(peer, &fields, body))
+		if (!is_cancelled(peer, &fields) && !take_at_once(peer, &fields, body))
 			err = takers[fields.kind](peer, &fields, body);
 		if (!err)
 			lane_consume(&peer->in, &fields);
 	}
 	if (err == -EPROTO)
-		shm_session_condemn(peer, EPROTO);
+		shm_session_close(peer, EPROTO);
 	return err;
 }
 
@@ -182,6 +199,6 @@ bool shm_read_all(struct shm_peer *peer)
 	while (peer->in.stamp - first < RECORDS_IN_FLIGHT * LANE_STAMP_STEP &&
 	       (head = lane_peek(&peer->in)))
 		if (!shm_read_lane(peer, head))
-			return peer->verdict == EPROTO;
+			return peer->session.rx_err == EPROTO;
 	return true;
 }

@@ -99,10 +99,45 @@ void shm_arrival_deliver(struct shm_arrival *arrival, struct util_recv *recv)
 		shm_complete_rx(peer, recv, &message, err);
 }
 
+bool shm_arrival_commit(struct shm_arrival *arrival)
+{
+	struct shm_peer *peer = arrival->peer;
+	struct shm_op *op = arrival->op;
+	const uint16_t ticket = op ? op->ticket : 0;
+
+	if (!ticket)
+		return true;
+	op->ticket = 0;
+	if (ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
+		return true;
+	util_inbox_dequeue(peer->ep->inbox, &arrival->base);
+	shm_arrival_free(arrival);
+	shm_op_free(op);
+	return false;
+}
+
+void shm_offers_drop_cancelled(struct shm_peer *peer)
+{
+	const struct wire_tickets *tickets = &peer->in.lane->tickets;
+	uint64_t any = 0;
+
+	for (size_t i = 0; i < WIRE_TICKET_WORDS && !list_empty(&peer->ops); i++)
+		any |= load_relaxed(&tickets->cancelled[i]);
+	if (!any)
+		return;
+	list_for_each (at, &peer->ops) {
+		const struct shm_op *op = owner_of(at, struct shm_op, member);
+
+		if (op->role == SHM_RECEIVE && op->ticket &&
+		    ticket_is_cancelled(tickets, op->ticket))
+			shm_arrival_commit(op->in.arrival);
+	}
+}
+
 void shm_offer_absorb(struct shm_op *op)
 {
 	if (op->peer->buffered + op->size > shm_env.unexpected_limit ||
-	    !shm_arrival_make_room(op->in.arrival, op->size))
+	    !shm_arrival_commit(op->in.arrival) || !shm_arrival_make_room(op->in.arrival, op->size))
 		return;
 	aim_at_arrival(op);
 	ask_for_stream(op);
@@ -153,7 +188,7 @@ bool shm_pulls_advance(struct shm_peer *peer)
 
 /* Finds a receive, or else queues an arrival with room for this many bytes. */
 static int meet(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		struct util_recv **recv, struct shm_arrival **arrival)
+		uint16_t ticket, struct util_recv **recv, struct shm_arrival **arrival)
 {
 	struct util_inbox *inbox = peer->ep->inbox;
 	struct util_queues *queues = util_inbox_queues(inbox, message->flags);
@@ -166,13 +201,16 @@ static int meet(struct shm_peer *peer, const struct util_message *message, size_
 		if (!*arrival)
 			return -EAGAIN;
 		util_unexpected_add(&queues->unexpected, &(*arrival)->base);
-	} else if (!((*recv)->flags & FI_MULTI_RECV)) {
-		util_posted_remove(&queues->posted, *recv);
-	} else if (util_pool_ready(&inbox->recvs)) {
-		*recv = util_inbox_carve(inbox, *recv, message->size);
-	} else {
-		return -EAGAIN;
+		return 0;
 	}
+	if (((*recv)->flags & FI_MULTI_RECV) && !util_pool_ready(&inbox->recvs))
+		return -EAGAIN;
+	if (ticket && !ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
+		return -ECANCELED;
+	if ((*recv)->flags & FI_MULTI_RECV)
+		*recv = util_inbox_carve(inbox, *recv, message->size);
+	else
+		util_posted_remove(&queues->posted, *recv);
 	return 0;
 }
 
@@ -218,6 +256,7 @@ static void start_op(struct shm_op *op, const struct wire_fields *fields, struct
 		return;
 	}
 	arrival->op = op;
+	op->ticket = fields->ticket;
 	if (op->step == SHM_FILLING)
 		aim_at_arrival(op);
 	else if (op->step == SHM_OFFERED && op->size <= SHM_OFFERED_ABOVE &&
@@ -237,9 +276,13 @@ int shm_take_message(struct shm_peer *peer, const struct wire_fields *fields, co
 
 	const struct util_message message = shm_message_of(peer, fields, offer.notice.size);
 
-	if (!shm_op_ready(peer->ep) ||
-	    meet(peer, &message, fields->kind == WIRE_OFFER ? 0 : message.size, &recv, &arrival))
+	if (!shm_op_ready(peer->ep))
 		return -EAGAIN;
+	const int err = meet(peer, &message, fields->kind == WIRE_OFFER ? 0 : message.size,
+			     fields->ticket, &recv, &arrival);
+
+	if (err)
+		return err == -ECANCELED ? 0 : err;
 	if (fields->kind == WIRE_MESSAGE) {
 		if (arrival)
 			copy_bytes(arrival->bytes, body, message.size);
@@ -267,7 +310,7 @@ int shm_take_data(struct shm_peer *peer, const struct wire_fields *fields, const
 	bool is_read;
 
 	if (!op)
-		return fields->op ? 0 : -EPROTO;
+		return fields->op || peer->skips_data ? 0 : -EPROTO;
 	is_read =
 		op->role == SHM_ACCESS && op->step == SHM_AWAITING && (op->request.flags & FI_READ);
 	if ((op->step != SHM_FILLING && !is_read) || fields->len > op->size - op->done)

@@ -37,12 +37,22 @@ struct shm_arrival *shm_arrival_new(struct shm_peer *peer, const struct util_mes
 bool shm_arrival_make_room(struct shm_arrival *arrival, size_t bytes);
 void shm_arrival_free(struct shm_arrival *arrival);
 
-/* Hands a message that is in no queue to a receive, or with NULL discards it. */
+/* Keeps the sender from cancelling a message. False if it has done so, and the message is gone. */
+bool shm_arrival_commit(struct shm_arrival *arrival);
+void shm_offers_drop_cancelled(struct shm_peer *peer);
+
+/* Hands a committed message that is in no queue to a receive, or with NULL discards it. */
 void shm_arrival_deliver(struct shm_arrival *arrival, struct util_recv *recv);
 
-/* Takes a checked request: a receive, a peek or a claim (recv.c). */
+/* Takes a checked request: a receive, a peek or a claim (recv.c). -FI_EBUSY: see peer.h. */
 ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request);
 bool shm_recv_cancel(struct shm_ep *ep, const void *context);
+
+/* Ends a posted receive with a positive code. */
+void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err);
+
+/* Has another endpoint of a shared context look after the receives that are directed at peers. */
+void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to);
 
 int shm_take_message(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 int shm_take_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
@@ -73,17 +83,19 @@ static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_t
 	struct util_inbox *inbox = ep->inbox;
 	struct util_queues *queues = util_inbox_queues(inbox, call->flags);
 	uint64_t source = UTIL_ANY_SOURCE;
+	struct list *directed = NULL;
 	struct util_recv *recv;
 
 	if (unlikely(queues->unexpected.count || !shm_ep_is_live(ep) ||
 		     (call->flags & (FI_MULTI_RECV | FI_TRIGGER)) || ep->owner))
 		return false;
 	if (call->addr != FI_ADDR_UNSPEC && (ep->caps & FI_DIRECTED_RECV)) {
-		const struct shm_peer *peer = shm_peer_if_known(ep, call->addr);
+		struct shm_peer *peer = shm_peer_if_known(ep, call->addr);
 
-		if (unlikely(!peer))
+		if (unlikely(!peer || !load_relaxed(peer->alive)))
 			return false;
 		source = peer->source;
+		directed = &peer->directed;
 	}
 	if (unlikely(!inbox->recvs.free))
 		return false;
@@ -95,7 +107,7 @@ static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_t
 	recv->iov_count = 1;
 	recv->whole = NULL;
 	recv->iov[0] = (struct iovec){ call->buf, call->len };
-	util_posted_add(&queues->posted, recv);
+	util_posted_add(&queues->posted, recv, directed);
 	return true;
 }
 

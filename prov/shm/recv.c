@@ -7,19 +7,40 @@ static struct shm_arrival *arrival_of(struct util_arrival *base)
 	return base ? owner_of(base, struct shm_arrival, base) : NULL;
 }
 
+/* The peer is NULL for any source. */
 static int pattern_of(struct shm_ep *ep, const struct shm_request *request,
-		      struct util_pattern *pattern)
+		      struct util_pattern *pattern, struct shm_peer **peer)
 {
-	struct shm_peer *peer;
 	int err;
 
 	*pattern = (struct util_pattern){ request->tag, request->ignore, UTIL_ANY_SOURCE };
+	*peer = NULL;
 	if (request->addr == FI_ADDR_UNSPEC || !(ep->caps & FI_DIRECTED_RECV))
 		return 0;
-	err = shm_peer_resolve(ep, request->addr, &peer);
+	err = shm_peer_resolve(ep, request->addr, peer);
 	if (!err)
-		pattern->source = peer->source;
+		pattern->source = (*peer)->source;
 	return err;
+}
+
+/* The oldest message that a pattern accepts, which its sender can then no longer cancel. */
+static struct shm_arrival *find_message(struct util_queues *queues,
+					const struct util_pattern *pattern)
+{
+	struct shm_arrival *arrival;
+
+	do
+		arrival = arrival_of(util_unexpected_find(&queues->unexpected, pattern));
+	while (arrival && !shm_arrival_commit(arrival));
+	return arrival;
+}
+
+void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err)
+{
+	struct fi_cq_tagged_entry entry;
+
+	if (util_inbox_withdraw(ep->inbox, recv, &entry))
+		shm_fail_rx(ep, &entry, err);
 }
 
 /* Completes a call that has looked at a message without receiving it. */
@@ -43,13 +64,12 @@ static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
 	struct util_queues *queues = util_inbox_queues(ep->inbox, request->flags);
 	struct util_pattern pattern;
 	struct shm_arrival *arrival;
-	const int err = pattern_of(ep, request, &pattern);
+	struct shm_peer *peer;
+	const int err = pattern_of(ep, request, &pattern, &peer);
 
 	if (err)
 		return err;
-	if (ep->port)
-		ep->source.ops->poll(&ep->source);
-	arrival = arrival_of(util_unexpected_find(&queues->unexpected, &pattern));
+	arrival = find_message(queues, &pattern);
 	if (!arrival) {
 		shm_fail_rx(ep,
 			    &(struct fi_cq_tagged_entry){ request->context,
@@ -106,38 +126,36 @@ static ssize_t take_claimed(struct shm_ep *ep, const struct shm_request *request
 	return 0;
 }
 
-static ssize_t post_multi(struct util_inbox *inbox, struct util_recv *buffer)
+static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list *directed)
 {
+	struct util_inbox *inbox = ep->inbox;
 	struct util_queues *queues = util_inbox_queues(inbox, buffer->flags);
-	struct util_arrival *found;
+	struct shm_arrival *found;
 	bool posted = true;
 
 	buffer->holds = 1;
-	util_posted_add(&queues->posted, buffer);
-	while (posted && (found = util_unexpected_find(&queues->unexpected, &buffer->pattern))) {
+	util_posted_add(&queues->posted, buffer, directed);
+	while (posted && (found = find_message(queues, &buffer->pattern))) {
 		struct util_recv *piece;
 
 		/* To pass a message over would break the order, so the buffer ends here. */
 		if (!util_pool_ready(&inbox->recvs)) {
-			struct fi_cq_tagged_entry entry;
-
-			if (util_inbox_withdraw(inbox, buffer, &entry))
-				shm_fail_rx(arrival_of(found)->peer->ep, &entry, FI_ENOMEM);
+			shm_recv_fail(ep, buffer, FI_ENOMEM);
 			break;
 		}
-		piece = util_inbox_carve(inbox, buffer, found->message.size);
+		piece = util_inbox_carve(inbox, buffer, found->base.message.size);
 		posted = list_linked(&buffer->node.link);
-		util_inbox_dequeue(inbox, found);
-		shm_arrival_deliver(arrival_of(found), piece);
+		util_inbox_dequeue(inbox, &found->base);
+		shm_arrival_deliver(found, piece);
 	}
-	return 0;
 }
 
 ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 {
 	struct util_queues *queues = util_inbox_queues(ep->inbox, request->flags);
 	struct util_pattern pattern;
-	struct util_arrival *found;
+	struct shm_arrival *found;
+	struct shm_peer *peer;
 	struct util_recv *recv;
 	int err;
 
@@ -148,23 +166,43 @@ ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 		return peek(ep, request);
 	if (request->flags & FI_CLAIM)
 		return take_claimed(ep, request);
-	err = pattern_of(ep, request, &pattern);
+	err = pattern_of(ep, request, &pattern, &peer);
 	if (err)
 		return err;
+	found = request->flags & FI_MULTI_RECV ? NULL : find_message(queues, &pattern);
+	/* It is meant for whoever has the name now, and fails with that one. */
+	if (!found && peer && shm_session_watch(peer))
+		return -FI_EBUSY;
 	recv = recv_of(ep, request);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
 	recv->pattern = pattern;
-	if (recv->flags & FI_MULTI_RECV)
-		return post_multi(ep->inbox, recv);
-	found = util_unexpected_find(&queues->unexpected, &pattern);
 	if (found) {
-		util_inbox_dequeue(ep->inbox, found);
-		shm_arrival_deliver(arrival_of(found), recv);
+		util_inbox_dequeue(ep->inbox, &found->base);
+		shm_arrival_deliver(found, recv);
+	} else if (recv->flags & FI_MULTI_RECV) {
+		post_multi(ep, recv, peer ? &peer->directed : NULL);
 	} else {
-		util_posted_add(&queues->posted, recv);
+		util_posted_add(&queues->posted, recv, peer ? &peer->directed : NULL);
 	}
 	return 0;
+}
+
+void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to)
+{
+	list_for_each (at, &from->peers) {
+		struct shm_peer *peer = owner_of(at, struct shm_peer, link);
+		struct shm_peer *heir =
+			list_empty(&peer->directed) ?
+				NULL :
+				shm_peer_get(to, peer->node.hash, peer->source, peer->name);
+
+		if (!heir)
+			continue;
+		list_splice(&heir->directed, &peer->directed);
+		if (peer->session.state != SHM_SESSION_UNSEEN)
+			shm_session_expect(heir);
+	}
 }
 
 struct cancellation {
@@ -175,12 +213,10 @@ struct cancellation {
 static bool cancel_if_named(struct util_recv *recv, void *arg)
 {
 	const struct cancellation *cancellation = arg;
-	struct fi_cq_tagged_entry entry;
 
 	if (recv->context != cancellation->context)
 		return false;
-	if (util_inbox_withdraw(cancellation->ep->inbox, recv, &entry))
-		shm_fail_rx(cancellation->ep, &entry, FI_ECANCELED);
+	shm_recv_fail(cancellation->ep, recv, FI_ECANCELED);
 	return true;
 }
 

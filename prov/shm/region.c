@@ -13,8 +13,8 @@ int shm_regions_init(struct shm_regions *regions)
 
 void shm_regions_destroy(struct shm_regions *regions)
 {
-	if (regions->file.seg.mem)
-		shm_file_close(&regions->file);
+	for (size_t i = 0; i < WIRE_REGION_LEVELS && regions->levels[i].seg.mem; i++)
+		shm_file_close(&regions->levels[i]);
 }
 
 static int init_table(void *mem, size_t size, void *arg)
@@ -22,34 +22,29 @@ static int init_table(void *mem, size_t size, void *arg)
 	struct wire_regions *table = mem;
 
 	wire_header_init(&table->header, WIRE_REGIONS_MAGIC, size);
-	for (size_t i = 0; i < WIRE_REGION_SLOTS; i++)
+	for (size_t i = 0; i < size / sizeof(*table->slots) - 1; i++)
 		store_relaxed(&table->slots[i].generation, UINT32_MAX - 3);
 	return 0;
 }
 
-/* Without a table everything still works, through the owner. */
-static struct wire_regions *table_of(struct shm_regions *regions)
+static struct wire_regions *level_of(struct shm_regions *regions, uint32_t level)
 {
 	const struct seg_request request = {
-		.size = sizeof(struct wire_regions),
+		.size = wire_regions_size(level),
 		.intent = SEG_CREATE_ONLY,
 		.life = SEG_BEACON,
 		.init = init_table,
 	};
+	struct shm_file *file = &regions->levels[level];
 	struct seg_fault fault;
 
-	if (!regions->file.seg.mem && shm_files_have_room() &&
-	    shm_file_open(&regions->file, WIRE_REGIONS_MAGIC, regions->id, request, &fault))
-		util_note(FI_LOG_MR, "regions will be served by this process alone: %s",
-			  fault.text);
-	return regions->file.seg.mem;
-}
-
-static struct wire_region *slot_of(const struct util_mr *mr)
-{
-	struct wire_regions *table = shm_domain_of(mr->domain)->regions.file.seg.mem;
-
-	return &table->slots[mr->slot];
+	if (!file->seg.mem && shm_files_have_room() &&
+	    !shm_file_open(file, WIRE_REGIONS_MAGIC, wire_regions_id(regions->id, level), request,
+			   &fault) &&
+	    level)
+		store_release(
+			&((struct wire_regions *)regions->levels[level - 1].seg.mem)->has_next, 1);
+	return file->seg.mem;
 }
 
 /* A region for local use has no key of its own, so offers name it by one that nobody would pick. */
@@ -64,6 +59,7 @@ static void fill_slot(struct wire_region *slot, const struct util_mr *mr,
 	uint32_t access = mr->access & FI_REMOTE_READ ? WIRE_MAY_READ : 0;
 
 	access |= mr->access & FI_REMOTE_WRITE ? WIRE_MAY_WRITE : 0;
+	access |= mr->cntr ? WIRE_COUNTED : 0;
 	if (backing) {
 		access |= WIRE_MAPPABLE;
 		slot->device = backing->device;
@@ -80,30 +76,53 @@ static void fill_slot(struct wire_region *slot, const struct util_mr *mr,
 	atomic_fetch_add(&slot->generation, 1);
 }
 
+static bool claim_slot(struct shm_regions *regions, struct util_mr *mr)
+{
+	struct wire_regions *table;
+
+	for (uint32_t level = 0; level < WIRE_REGION_LEVELS && (table = level_of(regions, level));
+	     level++) {
+		for (uint32_t probe = 0; probe < WIRE_REGION_PROBES; probe++) {
+			const uint32_t slot = wire_region_slot(key_of(mr), level, probe);
+
+			if (wire_region_is_open(&table->slots[slot]))
+				continue;
+			mr->slot = &table->slots[slot];
+			mr->slot_bits |= wire_region_bit(slot);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* A peer's mapping does not follow ours, so the program must have promised that the pages stay. */
+static bool may_be_window(const struct util_mr *mr)
+{
+	return mr->len && (mr->domain->mr_mode & FI_MR_ALLOCATED ? shm_env.windows_if_promised :
+								   shm_env.windows_unpromised);
+}
+
 static void publish(struct util_mr *mr)
 {
 	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
-	struct wire_regions *table;
 	struct os_backing backing;
 	bool mappable;
 
-	if (mr->iov_count != 1 || (!util_mr_is_remote(mr) && mr->len <= WIRE_EAGER_MAX))
+	if (mr->iov_count != 1 || (!util_mr_is_remote(mr) && mr->len < SHM_WINDOW_SENDS_FROM))
 		return;
-	mappable = mr->len && os_find_backing(mr->iov->iov_base, mr->len, &backing) &&
+	mappable = may_be_window(mr) && os_find_backing(mr->iov->iov_base, mr->len, &backing) &&
 		   strlen(backing.path) < WIRE_PATH_MAX;
 	if (!mappable && !util_mr_is_remote(mr))
 		return;
 
 	pthread_mutex_lock(&mr->domain->mr_mutex);
-	table = table_of(regions);
-	for (uint32_t probe = 0; table && mr->slot < 0 && probe < WIRE_REGION_PROBES; probe++)
-		if (!wire_region_is_open(&table->slots[wire_region_slot(key_of(mr), probe)]))
-			mr->slot = (int)wire_region_slot(key_of(mr), probe);
-	if (mr->slot >= 0) {
-		fill_slot(slot_of(mr), mr, mappable ? &backing : NULL);
-		mr->published = true;
-	}
-	if (mr->published && mappable) {
+	if (claim_slot(regions, mr))
+		fill_slot(mr->slot, mr, mappable ? &backing : NULL);
+	else
+		util_warn(FI_LOG_MR,
+			  "no room to publish a region, so accesses to it wait for this process to "
+			  "poll: enlarge FI_SHM_DIR, or keep to mr_cnt regions");
+	if (mr->slot && mappable) {
 		list_append(&regions->mappable, &mr->mappable);
 		regions->any_mappable = true;
 	}
@@ -115,18 +134,25 @@ static void unpublish(struct util_mr *mr)
 	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
 
 	pthread_mutex_lock(&mr->domain->mr_mutex);
-	atomic_fetch_add(&slot_of(mr)->generation, 1);
-	mr->published = false;
+	atomic_fetch_add(&mr->slot->generation, 1);
+	mr->slot = NULL;
 	list_remove(&mr->mappable);
 	regions->any_mappable = !list_empty(&regions->mappable);
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
 }
 
+static void refresh(struct util_mr *mr)
+{
+	if (mr->slot)
+		unpublish(mr);
+	publish(mr);
+}
+
 static int attach_counter(struct util_mr *mr, struct util_cntr *cntr)
 {
 	cntr->on_close = shm_domain_forget_counter;
-	if (mr->published)
-		atomic_fetch_or(&slot_of(mr)->access, WIRE_COUNTED);
+	if (mr->slot)
+		atomic_fetch_or(&mr->slot->access, WIRE_COUNTED);
 	return shm_domain_add_wait(shm_domain_of(mr->domain), &cntr->wait);
 }
 
@@ -135,7 +161,7 @@ bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
 {
 	bool found = false;
 
-	if (!load_relaxed(&domain->regions.any_mappable))
+	if (buffer->iov_len < SHM_WINDOW_SENDS_FROM || !load_relaxed(&domain->regions.any_mappable))
 		return false;
 	pthread_mutex_lock(&domain->util.mr_mutex);
 	list_for_each (at, &domain->regions.mappable) {
@@ -180,8 +206,8 @@ static bool visit_endpoints(struct util_mr *mr, bool progress)
 		if (progress)
 			shm_progress_catch_up(ep);
 		memset(ep->recent_regions, 0, sizeof(ep->recent_regions));
-		if (mr->slot >= 0)
-			visited |= shm_region_has_visitors(ep, wire_region_bit((uint32_t)mr->slot));
+		if (mr->slot_bits)
+			visited |= shm_region_has_visitors(ep, mr->slot_bits);
 		util_leave(lock);
 	}
 	pthread_mutex_unlock(&domain->mutex);
@@ -192,9 +218,9 @@ static int revoke_region(struct util_mr *mr)
 {
 	const uint64_t deadline = os_now() + SHM_CLOSE_PATIENCE;
 
-	if (mr->slot < 0 && !util_mr_is_remote(mr))
+	if (!mr->slot_bits && !util_mr_is_remote(mr))
 		return 0;
-	if (mr->published) {
+	if (mr->slot) {
 		unpublish(mr);
 		/* Initiators take short writes to a published region as complete once sent. */
 		visit_endpoints(mr, mr->access & FI_REMOTE_WRITE);
@@ -212,6 +238,7 @@ static int revoke_region(struct util_mr *mr)
 
 const struct util_mr_hooks shm_region_hooks = {
 	.publish = publish,
+	.refresh = refresh,
 	.attach_counter = attach_counter,
 	.revoke = revoke_region,
 };

@@ -8,11 +8,14 @@
 #include "shm/wire/regions.h"
 #include "util/mr.h"
 
+/* A receiver that copies from a window must then see that the sender lives, by a system call. */
+#define SHM_WINDOW_SENDS_FROM (64 * KIB)
+
 /* Under the domain's mr_mutex. */
 struct shm_regions {
 	uint64_t id;
-	/* Created with the first region that peers can use. */
-	struct shm_file file;
+	/* The first is created with the first region that peers can use. */
+	struct shm_file levels[WIRE_REGION_LEVELS];
 	struct list mappable;
 	_Atomic bool any_mappable;
 };

@@ -123,7 +123,7 @@ static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, u
 }
 
 struct fi_ops_rma shm_rma_ops = {
-	.size = sizeof(shm_rma_ops),
+	.size = ABI_OPS_SIZE(fi_ops_rma, injectdata),
 	.read = rma_read,
 	.readv = rma_readv,
 	.readmsg = rma_readmsg,

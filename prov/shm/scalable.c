@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct shm_scalable {
-	/* For the tables alone: its verbs find an endpoint that is never enabled. */
+	/* It is never enabled. Its port shows peers that the contexts' address is still in use. */
 	struct shm_ep *front;
 	struct fi_info *info;
 	size_t rx_count;
@@ -38,6 +38,7 @@ static int create_context(struct shm_scalable *sep, size_t port)
 		return err;
 	ep->context = port;
 	ep->scalable = sep;
+	ep->identity.family = sep->front->identity.family;
 	sep->contexts[port] = ep;
 	return shm_ep_set_name(ep, sep->front->identity.name);
 }
@@ -48,9 +49,10 @@ static int create_context(struct shm_scalable *sep, size_t port)
  */
 static int publish(struct shm_scalable *sep)
 {
-	int err = 0;
+	int err;
 
 	pthread_mutex_lock(&sep->mutex);
+	err = shm_ep_publish(sep->front);
 	for (size_t i = sep->rx_count; !err && i--;)
 		err = sep->contexts[i] ? shm_ep_publish(sep->contexts[i]) : 0;
 	pthread_mutex_unlock(&sep->mutex);
@@ -219,13 +221,27 @@ static int sep_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(sep_close, sep_bind, sep_control);
 
 static struct fi_ops_ep ep_ops = {
-	sizeof(ep_ops), UTIL_NOT_OFFERED, shm_get_constant_option, UTIL_NOT_OFFERED,
-	open_tx,	open_rx,	  UTIL_NOT_OFFERED,	   UTIL_NOT_OFFERED,
+	ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
+	UTIL_NOT_OFFERED,
+	shm_get_constant_option,
+	UTIL_NOT_OFFERED,
+	open_tx,
+	open_rx,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };
 
 static struct fi_ops_cm cm_ops = {
-	sizeof(cm_ops),	  sep_setname,	    sep_getname,      UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	ABI_OPS_SIZE(fi_ops_cm, join),
+	sep_setname,
+	sep_getname,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };
 
 int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
@@ -257,11 +273,13 @@ int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	front->cm = &cm_ops;
 	sep->front = shm_handle_of(front)->ep;
 	sep->front->scalable = sep;
+	sep->front->context = SHM_SCALABLE_PORT;
+	sep->front->id = shm_context_id(sep->front->identity.source, SHM_SCALABLE_PORT);
 	sep->rx_count = max_u64(info->ep_attr->rx_ctx_cnt, 1);
 	sep->tx_count = max_u64(info->ep_attr->tx_ctx_cnt, 1);
 	pthread_mutex_init(&sep->mutex, NULL);
 	sep->info = fi_dupinfo(info);
-	err = sep->info ? 0 : util_no_memory(FI_LOG_EP_CTRL);
+	err = sep->info ? os_random(&sep->front->identity.family) : util_no_memory(FI_LOG_EP_CTRL);
 	for (size_t i = 0; !err && i < sep->rx_count; i++)
 		err = create_context(sep, i);
 	if (err)

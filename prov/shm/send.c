@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/send.h"
 
+#include "base/text.h"
 #include "shm/access.h"
 #include "shm/copy.h"
-#include "shm/progress.h"
 
 #include <errno.h>
 
@@ -50,7 +50,7 @@ static enum wire_route route_for(struct shm_peer *peer, size_t size)
 
 /* Writes a MESSAGE record by the advised route. False if it has to wait. */
 static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
-			  const struct iovec *iov, size_t count)
+			  const struct iovec *iov, size_t count, struct shm_op *awaiting)
 {
 	const size_t len = fields->len;
 	const enum wire_route route = route_for(peer, len);
@@ -60,6 +60,8 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 
 	if (!record)
 		return false;
+	if (awaiting)
+		fields->ticket = shm_op_issue(awaiting);
 	sent_at = time_for(peer, len);
 	shm_link_fill(wire_record_body(record, len), route, iov, count, 0, len);
 	fields->flags |= shm_route_flag(route) | (gap ? WIRE_SPACED : 0);
@@ -84,20 +86,31 @@ bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send)
 	struct wire_fields fields = { WIRE_MESSAGE, shm_wire_flags(send->flags),
 				      (uint16_t)send->len, send->tag, send->data };
 
-	if (!peer || !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1))
+	if (!peer ||
+	    !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL))
 		return false;
 	wire_count(&ep->port->stats.sent, send->len);
 	shm_succeed_tx(ep, send->flags, send->context);
 	return true;
 }
 
+/* Writes the record that starts a message of several. */
+static bool write_first(struct shm_op *op, enum wire_kind kind, const void *body, size_t len)
+{
+	struct wire_fields fields = fields_of(op, kind, len);
+
+	if (!shm_link_reserve(op->peer, len))
+		return false;
+	fields.ticket = shm_op_issue(op);
+	return shm_link_write(op->peer, &fields, body);
+}
+
 static bool write_offer(struct shm_op *op, const struct wire_span *window)
 {
-	const struct wire_fields fields = fields_of(op, WIRE_OFFER, sizeof(struct wire_offer));
 	struct wire_offer offer = { .notice = { op->size, os_now() }, .window = *window };
 
 	shm_buffer_describe(&offer.buffer, op->iov, op->iov_count);
-	if (!shm_link_write(op->peer, &fields, &offer))
+	if (!write_first(op, WIRE_OFFER, &offer, sizeof(offer)))
 		return false;
 	op->route = WIRE_ROUTE_KERNEL;
 	shm_op_await(op);
@@ -106,10 +119,9 @@ static bool write_offer(struct shm_op *op, const struct wire_span *window)
 
 static bool start_stream(struct shm_op *op)
 {
-	const struct wire_fields fields = fields_of(op, WIRE_STREAM, sizeof(struct wire_notice));
+	const struct wire_notice notice = { op->size, time_for(op->peer, op->size) };
 
-	if (!shm_link_write(op->peer, &fields,
-			    &(struct wire_notice){ op->size, time_for(op->peer, op->size) }))
+	if (!write_first(op, WIRE_STREAM, &notice, sizeof(notice)))
 		return false;
 	op->step = SHM_STREAMING;
 	return shm_link_stream(op) && has_left(op);
@@ -135,7 +147,9 @@ static bool issue_send(struct shm_op *op)
 	if (op->size <= WIRE_EAGER_MAX) {
 		struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
 
-		return write_message(peer, &fields, op->iov, op->iov_count) && has_left(op);
+		return write_message(peer, &fields, op->iov, op->iov_count,
+				     fields.op ? op : NULL) &&
+		       has_left(op);
 	}
 	op->route = route_for(peer, op->size);
 	if (may_offer(peer, op->size) &&
@@ -164,8 +178,7 @@ static bool issue(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
-	if (peer->verdict || (!peer->out.at.lane && !shm_link_reserve(peer, 0)) ||
-	    must_wait_its_turn(op))
+	if (peer->session.state != SHM_SESSION_OPEN || !peer->out.at.lane || must_wait_its_turn(op))
 		return false;
 	return op->role == SHM_SEND ? issue_send(op) : shm_access_issue(op);
 }
@@ -184,29 +197,16 @@ void shm_backlog_flush(struct shm_peer *peer)
 	}
 }
 
-/* Gives 0 if there is a lane, -FI_EAGAIN if there may be one later, or why there is none. */
+/* Gives 0 if there is a lane, or else what shm_session_connect() does. */
 static int reach(struct shm_peer *peer)
 {
-	int err;
+	const int err = shm_session_check(peer);
 
-	/* Operations go to whoever has the name now, and those for the last holder fail. */
-	if (peer->view && !load_acquire(&shm_peer_port(peer)->header.alive))
-		shm_session_condemn(peer, FI_ECONNRESET);
-	if (peer->verdict && !shm_progress_settle(peer))
-		return -FI_EBUSY;
+	if (err)
+		return err;
 	if (peer->ep->type == FI_EP_MSG && peer->ep->connection != SHM_CONNECTED)
 		return -FI_ENOTCONN;
-	if (peer->out.at.lane)
-		return 0;
-	err = shm_session_connect(peer);
-	if (err && err != -FI_EAGAIN && !peer->gone) {
-		const bool replaced = err == -FI_ECONNRESET;
-
-		shm_session_condemn(peer, -err);
-		if (replaced)
-			return shm_progress_settle(peer) ? shm_session_connect(peer) : -FI_EBUSY;
-	}
-	return err;
+	return peer->out.at.lane ? 0 : shm_session_connect(peer);
 }
 
 /* An inject has no completion to fail, so it fails at once. */
@@ -222,9 +222,6 @@ static ssize_t refuse_for_now(struct shm_peer *peer, const struct shm_request *r
 {
 	peer->refused_len = min_u64(request->len, WIRE_EAGER_MAX) + 1;
 	shm_peer_attend(peer);
-	/* The peer may be spinning on the same refusal from us. */
-	if (!peer->ep->owner)
-		shm_progress(&peer->ep->source);
 	return -FI_EAGAIN;
 }
 
@@ -241,7 +238,7 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 	if (!load_relaxed(peer->gate))
 		err = reach(peer);
 	if (err == -FI_EBUSY)
-		return -FI_EAGAIN;
+		return err;
 	if (err && err != -FI_EAGAIN)
 		return fail(ep, request, err);
 	if (peer->backlog_len)
@@ -275,22 +272,65 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 	return 0;
 }
 
-bool shm_backlog_cancel(struct shm_ep *ep, const void *context)
+static bool cancel(struct shm_op *op)
 {
-	list_for_each (busy, &ep->busy) {
-		struct shm_peer *peer = owner_of(busy, struct shm_peer, busy);
+	struct shm_peer *peer = op->peer;
+	const bool heavy = peer->ep->domain->fabric->features & WIRE_HEAVY_FENCE;
 
-		list_for_each (at, &peer->backlog) {
-			struct shm_op *op = owner_of(at, struct shm_op, link);
+	if (op->step != SHM_NEW &&
+	    !(op->ticket &&
+	      ticket_cancel(&peer->tickets, &peer->out.at.lane->tickets, op->ticket, heavy)))
+		return false;
+	/* One that streams is at the head of the backlog. */
+	peer->backlog_len -= op->step != SHM_AWAITING;
+	shm_op_finish(op, FI_ECANCELED);
+	shm_peer_attend(peer);
+	return true;
+}
 
-			if (op->step != SHM_NEW || op->request.context != context)
-				continue;
-			peer->backlog_len--;
-			shm_op_finish(op, FI_ECANCELED);
+bool shm_request_cancel(struct shm_ep *ep, const void *context)
+{
+	for (size_t i = 0; i < ep->op_count; i++) {
+		struct shm_op *op = ep->ops[i];
+
+		if (op->peer && shm_op_is_request(op) && op->request.context == context &&
+		    cancel(op))
 			return true;
-		}
 	}
 	return false;
+}
+
+/* What a peer may say of a request. Any other code is garbage. */
+static bool is_peers_error(uint64_t code)
+{
+	return code == FI_ENOKEY || code == FI_EACCES || code == FI_EINVAL || code == FI_ENOSPC ||
+	       code == FI_EFAULT;
+}
+
+void shm_requests_fail_dropped(struct shm_peer *peer)
+{
+	const struct wire_lane *lane = peer->out.at.lane;
+	const uint64_t until = load_acquire(&lane->dropped_until);
+	const int err = load_relaxed(&lane->dropped_err) == FI_ENOSPC ? FI_ENOSPC : FI_EREMOTEIO;
+	bool any = false;
+
+	if (!until)
+		return;
+	list_for_each (at, &peer->ops) {
+		struct shm_op *op = owner_of(at, struct shm_op, member);
+
+		if (op->step == SHM_AWAITING &&
+		    lane_before(op->position, until + LANE_FIRST_POSITION)) {
+			shm_op_finish(op, err);
+			any = true;
+		}
+	}
+	if (!any)
+		return;
+	shm_peer_attend(peer);
+	util_warn(FI_LOG_EP_DATA,
+		  "\"%s\" cannot answer us: check the room in FI_SHM_DIR, and its ulimit -n",
+		  text_printable(peer->name).chars);
 }
 
 int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
@@ -312,8 +352,10 @@ int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const
 int shm_take_done(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct shm_op *op = shm_op_find(peer, fields->op);
-	const int err = (int)min_u64(fields->tag, FI_ERRNO_MAX);
+	const int err = (int)fields->tag;
 
+	if (fields->tag && !is_peers_error(fields->tag))
+		return -EPROTO;
 	/* A write that was complete here when it left has been refused after all. */
 	if (!fields->op && err)
 		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_access_refused(peer, err));

@@ -7,13 +7,16 @@
 #include "shm/complete.h"
 #include "shm/link.h"
 
-/* Takes a checked request for a send or a one-sided operation. */
+/* Takes a checked request for a send or a one-sided operation. -FI_EBUSY: see peer.h. */
 ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request);
 
 void shm_backlog_flush(struct shm_peer *peer);
 
-/* Cancels a queued request that has not started. */
-bool shm_backlog_cancel(struct shm_ep *ep, const void *context);
+/* Cancels a request on which its peer has not begun. */
+bool shm_request_cancel(struct shm_ep *ep, const void *context);
+
+/* Fails the requests that the peer has dropped, as it could not answer them. */
+void shm_requests_fail_dropped(struct shm_peer *peer);
 
 /* Records about our requests. They give 0, or -EPROTO for garbage. */
 int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const void *body);

@@ -37,9 +37,27 @@ int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struc
 		target->regions[i] = mr;
 		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
 				       spans[i].addr - mr->base, spans[i].len);
+		target->iov_ends[i] = (uint8_t)iov_count;
 	}
 	target->region_count = count;
 	target->iov_count = iov_count;
+	return 0;
+}
+
+/* Gives 0, or a positive code. A target without its pages is left empty. */
+static int reserve_pages(struct shm_target *target)
+{
+	for (size_t region = 0, i = 0; i < target->iov_count; i++) {
+		while (i == target->iov_ends[region])
+			region++;
+		const int err =
+			util_mr_reserve(target->regions[region], &target->iov[i], target->modifies);
+
+		if (err) {
+			target->region_count = target->iov_count = 0;
+			return -err;
+		}
+	}
 	return 0;
 }
 
@@ -214,6 +232,10 @@ int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, con
 	}
 	if (!err && fields->kind == WIRE_ATOMIC && splits_an_element(&target, shape))
 		err = FI_EINVAL;
+	if (!err)
+		err = reserve_pages(&target);
+	if (err == FI_EAGAIN)
+		return -EAGAIN;
 	if (target.len > WIRE_EAGER_MAX && (!err || fields->kind == WIRE_WRITE)) {
 		start_stream(peer, fields, &target, err);
 		return 0;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Ceasing to poll: quiet lanes go back to ringing, and an idle endpoint asks to be woken. */
+#include "shm/lifecycle.h"
 #include "shm/link.h"
 #include "shm/progress.h"
 #include "shm/reader.h"
@@ -64,7 +65,7 @@ static uint64_t ask_for_room(struct shm_ep *ep)
 			store_relaxed(&peer->out.at.lane->wants_room, 1);
 		if (peer->copy.op)
 			return os_now() + NAP_FOR_HELPER;
-		if (!peer->out.at.lane || peer->verdict)
+		if (!peer->out.at.lane || shm_session_is_ending(peer))
 			until = ep->next_tick;
 	}
 	/* The coarse clock, by which the watch goes, must have got there too. */
@@ -85,7 +86,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 			util_wait_notify(ep->waits.members[i]);
 	if (!shm_ep_is_live(ep))
 		return os_now() + SHM_TICK;
-	ep->polls_to_skip = 0;
+	shm_watch_tick(source, os_coarse_now());
 	if (shm_progress(source))
 		return 0;
 	shm_watch_publish_depths(ep);
@@ -112,4 +113,4 @@ static int descriptor(struct util_source *source)
 	return ep->fifo;
 }
 
-const struct util_source_ops shm_source_ops = { shm_progress, arm, descriptor };
+const struct util_source_ops shm_source_ops = { shm_progress, shm_watch_tick, arm, descriptor };

@@ -87,22 +87,17 @@ bool shm_triggers_run(struct shm_ep *ep)
 {
 	bool worked = false;
 
-	/* A post may poll, and so come here again. */
-	if (ep->running_triggers)
-		return false;
-	ep->running_triggers = true;
 	while (!list_empty(&ep->fired)) {
 		struct trigger *trigger = list_first(&ep->fired, struct trigger, base.link);
 		const struct shm_request *request = &trigger->request;
 		const ssize_t err = request->flags & FI_RECV ? shm_post_recv(ep, request) :
 							       shm_post(ep, request);
 
-		if (err == -FI_EAGAIN)
+		if (err == -FI_EAGAIN || err == -FI_EBUSY)
 			break;
 		end(trigger, (int)-err);
 		worked = true;
 	}
-	ep->running_triggers = false;
 	return worked;
 }
 

@@ -2,6 +2,7 @@
 #include "shm/verbs.h"
 
 #include "shm/connection.h"
+#include "shm/progress.h"
 #include "shm/receive.h"
 #include "shm/send.h"
 #include "shm/trigger.h"
@@ -9,9 +10,48 @@
 #include <rdma/fi_collective.h>
 
 static struct fi_ops_collective collective_ops = {
-	sizeof(collective_ops), UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,	UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,	UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	ABI_OPS_SIZE(fi_ops_collective, barrier2),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+static struct fi_ops_rma no_rma_ops = {
+	ABI_OPS_SIZE(fi_ops_rma, injectdata),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+static struct fi_ops_atomic no_atomic_ops = {
+	ABI_OPS_SIZE(fi_ops_atomic, compwritevalid),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
 };
 
 void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops, void *context)
@@ -26,6 +66,12 @@ void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *op
 		.atomic = &shm_atomic_ops,
 		.collective = &collective_ops,
 	};
+	if (fclass != FI_CLASS_SRX_CTX)
+		return;
+	handle->fid.msg = &shm_srx_msg_ops;
+	handle->fid.tagged = &shm_srx_tagged_ops;
+	handle->fid.rma = &no_rma_ops;
+	handle->fid.atomic = &no_atomic_ops;
 }
 
 int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len)
@@ -61,14 +107,36 @@ static int check(const struct shm_handle *handle, const struct shm_request *requ
 			"call fi_enable first; a forked child must open its own endpoint");
 	if (request->flags & FI_RECV)
 		return 0;
-	if (handle->fid.fid.fclass == FI_CLASS_SRX_CTX)
-		return util_refuse(FI_ENOSYS, FI_LOG_EP_DATA,
-				   "a shared receive context only receives");
 	if ((request->flags & FI_INJECT) && request->len > SHM_INJECT_SIZE)
 		return util_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
 				   "%zu bytes are more than inject_size, %d: do not inject them",
 				   request->len, SHM_INJECT_SIZE);
 	return 0;
+}
+
+static void poll_once(struct shm_ep *ep)
+{
+	if (!ep->port || ep->owner)
+		return;
+	shm_watch_tick(&ep->source, os_coarse_now());
+	shm_progress(&ep->source);
+}
+
+static ssize_t post(struct shm_ep *ep, const struct shm_request *request)
+{
+	ssize_t result;
+
+	if (request->flags & FI_PEEK)
+		poll_once(ep);
+	do
+		result = request->flags & FI_RECV ? shm_post_recv(ep, request) :
+						    shm_post(ep, request);
+	while (unlikely(result == -FI_EBUSY) && shm_progress_settle(ep));
+	if (likely(result != -FI_EAGAIN && result != -FI_EBUSY))
+		return result;
+	/* The peer may be spinning on the same refusal from us. */
+	poll_once(ep);
+	return -FI_EAGAIN;
 }
 
 ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
@@ -80,8 +148,7 @@ ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
 
 	request->flags = shm_with_implied(ep, request->flags);
 	if (!result && !(request->flags & FI_TRIGGER))
-		result = request->flags & FI_RECV ? shm_post_recv(ep, request) :
-						    shm_post(ep, request);
+		result = post(ep, request);
 	util_leave(lock);
 	return !result && (request->flags & FI_TRIGGER) ? shm_trigger_add(ep, request) : result;
 }

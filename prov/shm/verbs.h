@@ -11,6 +11,9 @@
 
 extern struct fi_ops_msg shm_msg_ops;
 extern struct fi_ops_tagged shm_tagged_ops;
+/* For a shared receive context, which only receives. */
+extern struct fi_ops_msg shm_srx_msg_ops;
+extern struct fi_ops_tagged shm_srx_tagged_ops;
 extern struct fi_ops_rma shm_rma_ops;
 extern struct fi_ops_atomic shm_atomic_ops;
 

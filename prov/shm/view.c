@@ -3,10 +3,10 @@
 
 #include "shm/os/clock.h"
 #include "shm/wire/port.h"
-#include "shm/wire/regions.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 void shm_views_init(struct shm_views *views)
 {
@@ -20,11 +20,10 @@ void shm_views_destroy(struct shm_views *views)
 	pthread_mutex_destroy(&views->mutex);
 }
 
-static int map_view(struct shm_view *view, enum wire_magic magic, uint64_t id,
+static int map_view(struct shm_view *view, enum wire_magic magic, uint64_t id, size_t size,
 		    struct seg_fault *fault)
 {
 	const bool is_port = magic == WIRE_PORT_MAGIC;
-	const size_t size = is_port ? WIRE_PORT_SIZE : sizeof(struct wire_regions);
 	int err = seg_visit(shm_path_of(magic, id, "").chars, size, &view->seg, fault);
 
 	if (err)
@@ -60,11 +59,11 @@ static struct shm_view *find_view(struct shm_views *views, uint64_t id)
 	return NULL;
 }
 
-static int add_view(struct shm_views *views, enum wire_magic magic, uint64_t id,
+static int add_view(struct shm_views *views, enum wire_magic magic, uint64_t id, size_t size,
 		    struct shm_view **result, struct seg_fault *fault)
 {
 	struct shm_view *view = calloc(1, sizeof(*view));
-	const int err = view ? map_view(view, magic, id, fault) : -ENOMEM;
+	const int err = view ? map_view(view, magic, id, size, fault) : -ENOMEM;
 
 	if (!view)
 		strcpy(fault->text, "out of memory");
@@ -77,7 +76,7 @@ static int add_view(struct shm_views *views, enum wire_magic magic, uint64_t id,
 	return 0;
 }
 
-int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id,
+int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id, size_t size,
 		  struct shm_view **view, struct seg_fault *fault)
 {
 	int err = 0;
@@ -85,7 +84,7 @@ int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id,
 	pthread_mutex_lock(&views->mutex);
 	*view = find_view(views, id);
 	if (!*view)
-		err = add_view(views, magic, id, view, fault);
+		err = add_view(views, magic, id, size, view, fault);
 	if (*view)
 		(*view)->users++;
 	pthread_mutex_unlock(&views->mutex);
@@ -113,9 +112,9 @@ bool shm_view_is_alive(struct shm_view *view, const struct os_process *self,
 	if (load_acquire(&header->alive) && now - load_relaxed(&view->probed_at) >= max_age) {
 		const enum seg_state state = seg_probe(view->seg.path, &view->seg.id);
 
-		/* The lock of a deleted file cannot be seen, so the pid must do. */
+		/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
 		if (state == SEG_STALE ||
-		    (state == SEG_ABSENT && os_process_fate(self, owner) == OS_ENDED))
+		    (state != SEG_ALIVE && os_process_fate(self, owner) == OS_ENDED))
 			store_release(&header->alive, 0);
 		store_relaxed(&view->probed_at, now);
 	}

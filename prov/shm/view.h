@@ -24,7 +24,7 @@ void shm_views_init(struct shm_views *views);
 void shm_views_destroy(struct shm_views *views);
 
 /* -ENOENT: there is no such file. -ESTALE: its process has died. */
-int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id,
+int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id, size_t size,
 		  struct shm_view **view, struct seg_fault *fault);
 void shm_view_close(struct shm_views *views, struct shm_view *view);
 

@@ -5,16 +5,19 @@
  */
 #include "shm/access.h"
 #include "shm/connection.h"
+#include "shm/lifecycle.h"
 #include "shm/link.h"
 #include "shm/progress.h"
 #include "shm/receive.h"
+#include "shm/send.h"
 #include "shm/window.h"
 
-/* A death is known within a round, and the receives directed at the dead fail in the next. */
 #define SHORTEST_ROUND (250 * MILLISECOND)
 #define LONGEST_ROUND (750 * MILLISECOND)
 #define ROUND_PER_PEER MILLISECOND
-#define PEERS_PER_TURN 32
+#define TIME_PER_TURN (300 * MICROSECOND)
+/* A round takes many polls. Peers that something waits for are not left alone for longer. */
+#define LONGEST_NEGLECT (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 
@@ -32,16 +35,6 @@ static void hurry_the_impatient(struct shm_ep *ep)
 		else
 			shm_access_hurry(op);
 	}
-}
-
-static bool has_given_up(const struct shm_peer *peer)
-{
-	const struct lane_cursor *out = &peer->out.at;
-
-	if (peer->in.lane && load_acquire(&peer->in.lane->state) != WIRE_LANE_OPEN)
-		return true;
-	return out->lane && (load_relaxed(&wire_claims(out->port)[out->index]) != peer->ep->id ||
-			     (load_relaxed(&out->lane->signals) & WIRE_REFUSED));
 }
 
 static void tend_lane(struct shm_peer *peer)
@@ -67,43 +60,63 @@ static bool is_forgotten(struct shm_peer *peer)
 	fi_addr_t addr;
 
 	if (peer->in.lane || peer->slot_count || peer == ep->partner || !list_empty(&peer->ops) ||
-	    !list_empty(&peer->arrivals))
+	    !list_empty(&peer->arrivals) || !list_empty(&peer->directed))
 		return false;
 	return !ep->av || !list_linked(&peer->node.link) ||
 	       !shm_av_reverse(ep->av, peer->source, &addr);
 }
 
-static void review_unreached(struct shm_peer *peer)
+static void check_peer(struct shm_peer *peer, uint64_t now)
 {
-	int err;
+	struct shm_session *session = &peer->session;
 
-	if (is_forgotten(peer)) {
-		shm_peer_free(peer);
+	if (session->state == SHM_SESSION_OPEN || !list_empty(&peer->directed))
+		shm_session_watch(peer);
+	if (session->state == SHM_SESSION_OPEN && !shm_session_holds(peer, PROBE_MAX_AGE))
+		shm_session_close(peer, FI_ECONNRESET);
+	shm_session_end(peer);
+	if (session->state == SHM_SESSION_OPEN && shm_peer_unanswered(peer))
+		shm_requests_fail_dropped(peer);
+	if (!shm_session_has_ended(peer) || now < session->linger_until)
 		return;
-	}
-	if (peer->gone || peer->backlog_len)
-		return;
-	err = shm_session_attach(peer);
-	/* One whose file somebody has deleted can still send to us. */
-	if (err && err != -FI_EAGAIN &&
-	    !(peer->in.lane && shm_lane_writer_lives(peer->ep, peer->in.index)))
-		shm_session_condemn(peer, -err);
+	session->linger_until = 0;
+	if (shm_session_end(peer))
+		shm_session_fail_recvs(peer);
 }
 
-static void review_peer(struct shm_peer *peer)
+static bool is_awaited(const struct shm_peer *peer)
 {
-	if (peer->verdict)
+	return !list_empty(&peer->ops) || !list_empty(&peer->directed) || peer->refused_len ||
+	       peer == peer->ep->partner ||
+	       (peer->out.at.lane && lane_position(&peer->out.at) != peer->position_at_review);
+}
+
+static void check_awaited_peers(struct shm_ep *ep, uint64_t now)
+{
+	ep->awaited_checked_at = now;
+	list_for_each (at, &ep->peers)
+		if (is_awaited(owner_of(at, struct shm_peer, link)))
+			check_peer(owner_of(at, struct shm_peer, link), now);
+}
+
+static void review_peer(struct shm_peer *peer, uint64_t now)
+{
+	struct shm_ep *ep = peer->ep;
+
+	check_peer(peer, now);
+	if (!list_empty(&peer->directed) && ep->awaited_count < WIRE_AWAITED_MAX)
+		store_relaxed(&ep->port->stats.awaited[ep->awaited_count++], peer->source);
+	if (peer->session.state != SHM_SESSION_OPEN) {
+		if (is_forgotten(peer))
+			shm_peer_free(peer);
 		return;
-	if (!peer->view) {
-		review_unreached(peer);
-	} else if (has_given_up(peer) || !shm_session_is_alive(peer, PROBE_MAX_AGE)) {
-		shm_session_condemn(peer, FI_ECONNRESET);
-	} else {
-		peer->has_no_regions = false;
-		shm_windows_prune(peer);
-		if (peer->out.at.lane)
-			tend_lane(peer);
 	}
+	peer->has_no_regions = false;
+	shm_windows_prune(peer);
+	if (peer->in.lane)
+		shm_offers_drop_cancelled(peer);
+	if (peer->out.at.lane)
+		tend_lane(peer);
 }
 
 /* Lanes that nobody reads: refused ones, and those whose writers died before they rang. */
@@ -122,42 +135,9 @@ static void review_lanes(struct shm_ep *ep)
 	}
 }
 
-struct roll_call {
-	struct shm_ep *ep;
-	uint64_t now;
-	size_t posted;
-	size_t awaited_count;
-	uint64_t awaited[WIRE_AWAITED_MAX];
-};
-
-static bool is_mourned(struct shm_peer *peer, uint64_t now)
+static bool cancel_recv(struct util_recv *recv, void *ep)
 {
-	if (!peer || !peer->gone || peer->verdict || now < peer->mourn_at)
-		return false;
-	/* The receive is directed at the name, which a new process may have taken. */
-	return peer->ep->type == FI_EP_MSG || shm_session_attach(peer);
-}
-
-static bool review_recv(struct util_recv *recv, void *arg)
-{
-	struct roll_call *call = arg;
-	struct shm_ep *ep = call->ep;
-	const bool from_partner = ep->connection == SHM_DISCONNECTED && !ep->srx;
-	const uint64_t source = recv->pattern.source;
-	struct shm_peer *peer = from_partner ? ep->partner : shm_peer_find(ep, source);
-	struct fi_cq_tagged_entry entry;
-	size_t at = 0;
-
-	if (is_mourned(peer, call->now)) {
-		if (util_inbox_withdraw(ep->inbox, recv, &entry))
-			shm_fail_rx(ep, &entry, from_partner ? FI_ECANCELED : peer->gone);
-		return false;
-	}
-	call->posted++;
-	while (at < call->awaited_count && call->awaited[at] != source)
-		at++;
-	if (source && at == call->awaited_count && at < WIRE_AWAITED_MAX)
-		call->awaited[call->awaited_count++] = source;
+	shm_recv_fail(ep, recv, FI_ECANCELED);
 	return false;
 }
 
@@ -171,14 +151,15 @@ void shm_watch_publish_depths(struct shm_ep *ep)
 
 static void end_round(struct shm_ep *ep, uint64_t now)
 {
-	struct roll_call call = { .ep = ep, .now = now };
-
 	review_lanes(ep);
-	util_inbox_visit(ep->inbox, review_recv, &call);
-	store_relaxed(&ep->port->stats.posted, call.posted);
-	for (size_t i = 0; i < WIRE_AWAITED_MAX; i++)
-		store_relaxed(&ep->port->stats.awaited[i], call.awaited[i]);
 	shm_connection_review(ep);
+	if (ep->connection == SHM_DISCONNECTED && !ep->srx && shm_session_has_ended(ep->partner) &&
+	    now >= ep->partner->session.linger_until)
+		util_inbox_visit(ep->inbox, cancel_recv, ep);
+	store_relaxed(&ep->port->stats.posted, ep->inbox->recvs.taken);
+	for (size_t i = ep->awaited_count; i < WIRE_AWAITED_MAX; i++)
+		store_relaxed(&ep->port->stats.awaited[i], 0);
+	ep->awaited_checked_at = max_u64(ep->awaited_checked_at, ep->round_start);
 	for (size_t i = 0; i < SHM_ARRIVAL_POOLS; i++)
 		util_pool_trim(&ep->arrivals[i]);
 	if (ep->saw_death)
@@ -186,26 +167,50 @@ static void end_round(struct shm_ep *ep, uint64_t now)
 	ep->saw_death = false;
 }
 
-void shm_watch_tick(struct shm_ep *ep, uint64_t now)
+static void start_round(struct shm_ep *ep, uint64_t now)
 {
-	if (!ep->left_in_round) {
+	ep->last_round = ep->round_start ? ep->round_start : now;
+	ep->round_start = now;
+	ep->next_round =
+		now + min_u64(SHORTEST_ROUND + ep->peer_count * ROUND_PER_PEER, LONGEST_ROUND);
+	ep->left_in_round = ep->peer_count;
+	ep->awaited_count = 0;
+}
+
+static void take_turn(struct shm_ep *ep, uint64_t now)
+{
+	for (const uint64_t end = os_now() + TIME_PER_TURN; ep->left_in_round && os_now() < end;
+	     ep->left_in_round--) {
+		struct shm_peer *peer = list_first(&ep->peers, struct shm_peer, link);
+
+		list_move(&ep->peers, &peer->link);
+		review_peer(peer, now);
+	}
+	if (!ep->left_in_round)
+		end_round(ep, now);
+	else if (now - ep->awaited_checked_at > LONGEST_NEGLECT &&
+		 now - ep->last_tick > 4 * SHM_TICK)
+		check_awaited_peers(ep, now);
+}
+
+uint64_t shm_watch_tick(struct util_source *source, uint64_t now)
+{
+	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
+
+	if (!shm_ep_is_live(ep))
+		return now + SHM_TICK;
+	if (now >= ep->next_tick) {
 		shm_cool_lanes(ep);
 		hurry_the_impatient(ep);
 		shm_watch_publish_depths(ep);
 		ep->next_tick = now + SHM_TICK;
-		if (now < ep->next_round)
-			return;
-		ep->next_round = now + min_u64(SHORTEST_ROUND + ep->peer_count * ROUND_PER_PEER,
-					       LONGEST_ROUND);
-		ep->left_in_round = ep->peer_count;
 	}
-	for (size_t i = 0; i < PEERS_PER_TURN && ep->left_in_round; i++, ep->left_in_round--) {
-		struct shm_peer *peer = list_first(&ep->peers, struct shm_peer, link);
-
-		list_move(&ep->peers, &peer->link);
-		review_peer(peer);
+	if (!ep->left_in_round && now >= ep->next_round) {
+		start_round(ep, now);
+		take_turn(ep, now);
+	} else if (ep->left_in_round) {
+		take_turn(ep, now);
 	}
-	ep->next_tick = ep->left_in_round ? 0 : now + SHM_TICK;
-	if (!ep->left_in_round)
-		end_round(ep, now);
+	ep->last_tick = now;
+	return ep->left_in_round ? now : ep->next_tick;
 }

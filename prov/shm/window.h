@@ -22,7 +22,10 @@ int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size
 
 /* After true, the regions stay open until we leave. There must be a lane to the peer. */
 bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach);
-bool shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach);
+
+/* The same, with the pages reserved. -FI_ENOSPC: there is no room for them. -FI_ENOENT: no window.
+ */
+int shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach, bool writes);
 
 /*
  * Enters a window that is mapped already, if its owner need not hear of the access and an element
@@ -38,7 +41,7 @@ static inline void shm_window_leave(struct shm_peer *peer)
 	store_release(&peer->out.at.lane->inside, peer->copy.inside);
 }
 
-/* Unmaps the regions that have closed, or all of them. */
+/* Forgets the windows that have closed, could not be mapped or are too many; or all of them. */
 void shm_windows_prune(struct shm_peer *peer);
 void shm_windows_drop(struct shm_peer *peer);
 

@@ -44,6 +44,22 @@ struct abi_cq_error {
 	fi_addr_t src_addr;
 };
 
+/* The end of struct fi_domain_attr. Programs have the second field from API 1.20, the third
+ * from 2.0. */
+struct abi_domain_attr {
+	uint32_t tclass;
+	size_t max_ep_auth_key;
+	uint32_t max_group_id;
+};
+
+static inline const struct abi_domain_attr *abi_domain_attr_of(const struct fi_domain_attr *attr)
+{
+	return (const void *)((const char *)attr + offsetof(struct fi_domain_attr, tclass));
+}
+
+/* A table's size ends with its last slot that we fill, whatever later headers add. */
+#define ABI_OPS_SIZE(type, last) (offsetof(struct type, last) + sizeof(void (*)(void)))
+
 /* struct fi_ops_av, with the slots that 2.0 has after av_set. */
 #define ABI_AV_SLOT(name) __typeof__(((struct fi_ops_av *)NULL)->name) name
 struct abi_av_ops {

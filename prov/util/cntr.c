@@ -49,6 +49,8 @@ void util_cntr_count(struct util_cntr *cntr, bool failed)
 static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count)
 {
 	struct util_lock *lock = util_enter(&cntr->wait.guard);
+
+	util_wait_tick(&cntr->wait);
 	const bool idling = util_wait_is_idling(&cntr->wait, util_wait_poll(&cntr->wait));
 	const uint64_t value = *count;
 
@@ -138,7 +140,8 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	if (util_inherited(goal.cntr->domain->fabric))
 		return util_refuse(FI_EOPBADSTATE, FI_LOG_CNTR,
 				   "a forked child must open a counter of its own");
-	return (int)util_wait_for(&goal.cntr->wait, check_goal, &goal, timeout);
+	return (int)util_wait_for(&goal.cntr->wait, check_goal, &goal, timeout,
+				  UTIL_OUTLASTS_SIGNALS);
 }
 
 static ssize_t has_moved(void *arg)
@@ -179,7 +182,7 @@ static int cntr_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(cntr_close, UTIL_NOT_OFFERED, cntr_control);
 
 static struct fi_ops_cntr cntr_ops = {
-	.size = sizeof(cntr_ops),
+	.size = ABI_OPS_SIZE(fi_ops_cntr, seterr),
 	.read = cntr_read,
 	.readerr = cntr_readerr,
 	.add = cntr_add,

@@ -42,7 +42,7 @@ static bool resize(struct util_cq *cq, uint32_t capacity)
 
 static char *stranger_of(const struct util_completion *completion)
 {
-	return completion->err == FI_EADDRNOTAVAIL ? completion->stranger : NULL;
+	return completion->has_stranger ? completion->stranger : NULL;
 }
 
 static struct abi_cq_error error_of(const struct util_completion *completion)
@@ -56,8 +56,7 @@ static struct abi_cq_error error_of(const struct util_completion *completion)
 		.prov_errno = (int)completion->err,
 		.err_data = stranger,
 		.err_data_size = stranger ? strlen(stranger) + 1 : 0,
-		.src_addr =
-			completion->err == FI_EADDRNOTAVAIL ? FI_ADDR_NOTAVAIL : completion->source,
+		.src_addr = completion->has_stranger ? FI_ADDR_NOTAVAIL : completion->source,
 	};
 }
 
@@ -185,6 +184,8 @@ static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t cou
 {
 	struct util_lock *lock = util_enter(&cq->wait.guard);
 	bool worked = false;
+
+	util_wait_tick(&cq->wait);
 	const ssize_t result = poll_and_take(cq, buf, count, sources, &worked);
 	const bool idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
 	util_leave(lock);
@@ -294,7 +295,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		return refuse_inherited();
 	if (cq->by_threshold && condition)
 		read.threshold = max_u64(1, min_u64(count, *(const size_t *)condition));
-	result = util_wait_for(&cq->wait, try_read, &read, timeout);
+	result = util_wait_for(&cq->wait, try_read, &read, timeout, UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? cq_readfrom(fid, buf, count, sources) : result;
 }
 
@@ -358,7 +359,7 @@ static int cq_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(cq_close, UTIL_NOT_OFFERED, cq_control);
 
 static struct fi_ops_cq cq_ops = {
-	.size = sizeof(cq_ops),
+	.size = ABI_OPS_SIZE(fi_ops_cq, strerror),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,

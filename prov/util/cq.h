@@ -9,11 +9,12 @@ struct util_completion {
 	struct fi_cq_tagged_entry entry;
 	union {
 		fi_addr_t source;
-		/* With FI_EADDRNOTAVAIL: the sender's address, which the CQ frees. */
+		/* The sender's address, which the CQ frees. */
 		char *stranger;
 	};
 	uint64_t err : 12;
-	uint64_t olen : 52;
+	uint64_t has_stranger : 1;
+	uint64_t olen : 51;
 };
 static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line");
 
@@ -65,6 +66,7 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq
 	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];
 	completion->source = FI_ADDR_NOTAVAIL;
 	completion->err = 0;
+	completion->has_stranger = 0;
 	completion->olen = 0;
 	return &completion->entry;
 }

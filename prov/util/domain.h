@@ -22,6 +22,8 @@ struct util_cntr;
 /* How the provider shares regions with peers. */
 struct util_mr_hooks {
 	void (*publish)(struct util_mr *mr);
+	/* Other pages may be mapped there now. */
+	void (*refresh)(struct util_mr *mr);
 	int (*attach_counter)(struct util_mr *mr, struct util_cntr *cntr);
 	/* Returns 0 once nobody will touch the memory again, or -FI_EBUSY. */
 	int (*revoke)(struct util_mr *mr);

@@ -83,7 +83,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buf, size_t le
 	if (util_inherited(read.eq->fabric))
 		return util_refuse(FI_EOPBADSTATE, FI_LOG_EQ,
 				   "a forked child must open an EQ of its own");
-	result = util_wait_for(&read.eq->wait, take, &read, timeout);
+	result = util_wait_for(&read.eq->wait, take, &read, timeout, UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? -FI_EAGAIN : result;
 }
 
@@ -192,7 +192,7 @@ static int eq_close(struct fid *fid)
 static struct fi_ops fid_ops = UTIL_FID_OPS(eq_close, UTIL_NOT_OFFERED, eq_control);
 
 static struct fi_ops_eq eq_ops = {
-	.size = sizeof(eq_ops),
+	.size = ABI_OPS_SIZE(fi_ops_eq, strerror),
 	.read = eq_read,
 	.readerr = eq_readerr,
 	.write = eq_write,

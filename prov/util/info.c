@@ -17,6 +17,7 @@
 #define CAPS_ON_REQUEST (FI_SOURCE_ERR | FI_REMOTE_COMM | FI_AV_USER_ID)
 
 struct verdict {
+	uint32_t api_version;
 	enum fi_log_level level;
 	bool met;
 };
@@ -122,8 +123,8 @@ static void check_domain(struct verdict *verdict, const struct fi_info *offer,
 	check_most(verdict, "domain_attr->threading", asked->threading, FI_THREAD_ENDPOINT);
 	check_most(verdict, "domain_attr->control_progress", asked->control_progress,
 		   ABI_PROGRESS_CONTROL_UNIFIED);
-	if (asked->data_progress != FI_PROGRESS_MANUAL)
-		CHOICE(domain_attr->data_progress);
+	check_most(verdict, "domain_attr->data_progress", asked->data_progress,
+		   ABI_PROGRESS_CONTROL_UNIFIED);
 	check_most(verdict, "domain_attr->resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED);
 	check_most(verdict, "domain_attr->av_type", asked->av_type, FI_AV_TABLE);
 	BITS(domain_attr->caps, FI_TYPE_CAPS);
@@ -142,12 +143,18 @@ static void check_domain(struct verdict *verdict, const struct fi_info *offer,
 	MOST(domain_attr->mr_iov_limit);
 	MOST(domain_attr->max_err_data);
 	MOST(domain_attr->auth_key_size);
+	if (verdict->api_version >= FI_VERSION(1, 20))
+		check_most(verdict, "domain_attr->max_ep_auth_key",
+			   abi_domain_attr_of(asked)->max_ep_auth_key, 0);
+	if (verdict->api_version >= ABI_2_0)
+		check_most(verdict, "domain_attr->max_group_id",
+			   abi_domain_attr_of(asked)->max_group_id, 0);
 }
 
-bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints,
+bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints, uint32_t api_version,
 		     enum fi_log_level level)
 {
-	struct verdict *verdict = &(struct verdict){ level, true };
+	struct verdict *verdict = &(struct verdict){ api_version, level, true };
 
 	if (!hints)
 		return true;
@@ -206,7 +213,8 @@ static void narrow_caps(struct fi_info *info, const struct wishes *wish)
 
 /*
  * No mode is needed. But programs that name virtual addresses or provider keys often count on
- * them, unless they name every mode there is, raw keys included.
+ * them, unless they name every mode there is, raw keys included. A promise that registered pages
+ * stay is always welcome.
  */
 static int choose_mr_mode(int asked, uint32_t api_version)
 {
@@ -214,7 +222,8 @@ static int choose_mr_mode(int asked, uint32_t api_version)
 		return asked;
 	if (api_version < FI_VERSION(1, 5))
 		return ABI_MR_SCALABLE;
-	return asked & FI_MR_RAW ? 0 : asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+	return asked &
+	       (FI_MR_ALLOCATED | (asked & FI_MR_RAW ? 0 : FI_MR_VIRT_ADDR | FI_MR_PROV_KEY));
 }
 
 #define PREFER(field, wished) ((field) = (wished) ? (wished) : (field))

@@ -17,7 +17,7 @@
 #define UTIL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_PEER | FI_AV_USER_ID)
 
 /* Whether an offer meets the hints. If not, a log line at the level given says which one failed. */
-bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints,
+bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints, uint32_t api_version,
 		     enum fi_log_level level);
 
 /* Turns a copy of an offer into the answer to hints that it meets, or to none. */

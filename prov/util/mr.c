@@ -37,6 +37,23 @@ void util_mr_unlist(struct util_mr *mr)
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
 }
 
+int util_mr_reserve(struct util_mr *mr, const struct iovec *part, bool writes)
+{
+	struct os_pages *pages = load_acquire(&mr->pages);
+
+	if (unlikely(!pages)) {
+		struct os_pages *own = os_pages_new(mr->len);
+
+		if (!own)
+			return -FI_EAGAIN;
+		if (atomic_compare_exchange_strong(&mr->pages, &pages, own))
+			pages = own;
+		else
+			free(own);
+	}
+	return os_pages_reserve(pages, part->iov_base, part->iov_len, writes);
+}
+
 static int mr_close(struct fid *fid)
 {
 	struct util_mr *mr = mr_of(fid);
@@ -51,6 +68,7 @@ static int mr_close(struct fid *fid)
 	if (mr->cntr)
 		mr->cntr->users--;
 	domain->users--;
+	free(mr->pages);
 	free(mr);
 	return 0;
 }
@@ -92,11 +110,24 @@ static int get_raw_key(const struct util_mr *mr, const struct fi_mr_raw_attr *ra
 	return 0;
 }
 
+static int refresh(struct util_mr *mr)
+{
+	if (util_inherited(mr->domain->fabric))
+		return util_refuse(FI_EOPBADSTATE, FI_LOG_MR,
+				   "a forked child must register its own memory");
+	if (mr->pages)
+		os_pages_forget(mr->pages);
+	mr->domain->mr_hooks->refresh(mr);
+	return 0;
+}
+
 static int mr_control(struct fid *fid, int command, void *arg)
 {
 	if (command == FI_GET_RAW_MR)
 		return get_raw_key(mr_of(fid), arg);
-	return command == FI_ENABLE || command == FI_REFRESH ? 0 : (int)util_not_offered();
+	if (command == FI_REFRESH)
+		return refresh(mr_of(fid));
+	return command == FI_ENABLE ? 0 : (int)util_not_offered();
 }
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(mr_close, mr_bind, mr_control);
@@ -165,7 +196,6 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		.base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)attr->mr_iov->iov_base :
 							    attr->offset,
 		.iov_count = attr->iov_count,
-		.slot = -1,
 	};
 	list_init(&mr->node.link);
 	list_init(&mr->mappable);
@@ -208,7 +238,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 }
 
 struct fi_ops_mr util_mr_ops = {
-	.size = sizeof(util_mr_ops),
+	.size = ABI_OPS_SIZE(fi_ops_mr, regattr),
 	.reg = mr_reg,
 	.regv = mr_regv,
 	.regattr = mr_regattr,

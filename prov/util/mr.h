@@ -3,6 +3,7 @@
 #ifndef UTIL_MR_H
 #define UTIL_MR_H
 
+#include "shm/os/pages.h"
 #include "util/cntr.h"
 
 #define UTIL_IOV_MAX 4
@@ -18,11 +19,13 @@ struct util_mr {
 	size_t iov_count;
 	struct iovec iov[UTIL_IOV_MAX];
 	struct util_cntr *_Atomic cntr;
+	struct os_pages *_Atomic pages;
 
 	/* The provider's: transfers that take more than one poll, and where it is published. */
 	_Atomic size_t transfers;
-	int slot;
-	bool published;
+	struct wire_region *slot;
+	/* The bits of the slots that it has had. */
+	uint64_t slot_bits;
 	struct list mappable;
 };
 
@@ -33,6 +36,9 @@ struct util_mr *util_mr_find(struct util_domain *domain, uint64_t key);
 
 /* For the revoke hook: the region is not found any more. */
 void util_mr_unlist(struct util_mr *mr);
+
+/* Makes a part of the region safe to touch, or gives a negative code. */
+int util_mr_reserve(struct util_mr *mr, const struct iovec *part, bool writes);
 
 static inline bool util_mr_is_remote(const struct util_mr *mr)
 {

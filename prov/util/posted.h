@@ -13,6 +13,8 @@
 
 struct util_recv {
 	struct util_node node;
+	/* While it is posted: among those that are directed at its source, or nowhere. */
+	struct list directed;
 	struct util_pattern pattern;
 	/* FI_MSG or FI_TAGGED, FI_RECV, and the flags of the call. */
 	uint64_t flags;
@@ -45,14 +47,22 @@ struct util_posted {
 
 void util_posted_init(struct util_posted *posted);
 
-static inline void util_posted_add(struct util_posted *posted, struct util_recv *recv)
+/* The caller keeps the list of receives that are directed at a source. It is NULL for any source.
+ */
+static inline void util_posted_add(struct util_posted *posted, struct util_recv *recv,
+				   struct list *directed)
 {
 	recv->shape = -1;
 	list_append(&posted->queue, &recv->node.link);
+	if (directed)
+		list_append(directed, &recv->directed);
+	else
+		list_init(&recv->directed);
 }
 
 static inline void util_posted_remove(struct util_posted *posted, struct util_recv *recv)
 {
+	list_cut(&recv->directed);
 	if (recv->shape < 0) {
 		list_remove(&recv->node.link);
 		return;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/wait.h"
 
-#include "shm/os/clock.h"
+#include "shm/os/signals.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -110,6 +110,7 @@ int util_wait_add(struct util_wait *wait, struct util_source *source)
 	err = wait->kind == FI_WAIT_FD ? watch_source(wait, source) : 0;
 	if (err)
 		util_set_remove(&wait->sources, source);
+	wait->next_tick = 0;
 	/* Those who wait have not armed it. */
 	util_wait_notify(wait);
 	return err;
@@ -122,6 +123,16 @@ void util_wait_remove(struct util_wait *wait, struct util_source *source)
 		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->ops->descriptor(source), NULL);
 	/* Somebody may sleep on its alarm. */
 	util_wait_notify(wait);
+}
+
+void util_wait_run_timers(struct util_wait *wait, uint64_t now)
+{
+	wait->next_tick = NEVER;
+	for (size_t i = 0; i < wait->sources.count; i++) {
+		struct util_source *source = wait->sources.members[i];
+
+		wait->next_tick = min_u64(wait->next_tick, source->ops->tick(source, now));
+	}
 }
 
 void util_wait_wake(struct util_wait *wait)
@@ -174,8 +185,45 @@ static void set_asleep(struct util_wait *wait, struct sleeper *sleeper, bool asl
 	pthread_mutex_unlock(&wait->watch_mutex);
 }
 
+/* One blocking call. */
+struct waiter {
+	util_wait_check *check;
+	void *arg;
+	uint64_t deadline;
+	bool ends_at_signal;
+	uint64_t next_look_for_signals;
+	struct os_signals signals;
+};
+
+static bool is_interrupted(struct waiter *waiter, uint64_t now)
+{
+	if (!waiter->ends_at_signal)
+		return false;
+	if (!waiter->signals.held) {
+		os_signals_hold(&waiter->signals);
+	} else if (now < waiter->next_look_for_signals) {
+		return false;
+	} else if (os_signals_came(&waiter->signals)) {
+		return true;
+	}
+	waiter->next_look_for_signals = now + MILLISECOND;
+	return false;
+}
+
+/* False if a signal handler has run. */
+static bool sleep_until(struct waiter *waiter, const struct os_alarm *alarms, size_t count,
+			uint64_t until)
+{
+	if (os_signals_came(&waiter->signals))
+		return false;
+	os_signals_release(&waiter->signals);
+	if (!os_sleep(alarms, count, until))
+		return !waiter->ends_at_signal;
+	return !is_interrupted(waiter, 0);
+}
+
 /* Sleeps once, unless the sources or the check object. */
-static ssize_t doze(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t deadline)
+static ssize_t doze(struct util_wait *wait, struct waiter *waiter)
 {
 	struct util_lock *lock = util_enter(&wait->guard);
 	const size_t count = clamp_u64(wait->sources.count, 1, OS_ALARM_MAX);
@@ -188,50 +236,75 @@ static ssize_t doze(struct util_wait *wait, util_wait_check *check, void *arg, u
 	until = arm_sources(wait, alarms);
 	sleeper.word = alarms[0].word;
 	set_asleep(wait, &sleeper, true);
-	result = check(arg);
+	result = waiter->check(waiter->arg);
 	util_leave(lock);
-	if (result == -FI_EAGAIN && until)
-		os_sleep(alarms, count, min_u64(until, deadline));
+	if (result == -FI_EAGAIN && until &&
+	    !sleep_until(waiter, alarms, count, min_u64(until, waiter->deadline)))
+		result = -FI_ETIMEDOUT;
 	set_asleep(wait, &sleeper, false);
 	return result;
 }
 
-ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms)
+static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int timeout_ms)
 {
-	uint64_t deadline = 0;
+	uint64_t start = 0;
 	uint64_t last_work = 0;
 	bool worked = true;
 	bool spinning = timeout_ms && !load_relaxed(&wait->crowded);
 
-	for (unsigned int polls = 1;; polls++) {
+	for (unsigned int polls = 0;; polls++) {
 		struct util_lock *lock = util_enter(&wait->guard);
 		ssize_t result;
 		uint64_t now;
 
+		if (!spinning || polls % POLLS_PER_CLOCK_READ == 0)
+			util_wait_tick(wait);
 		worked |= util_wait_poll(wait);
-		result = check(arg);
+		result = waiter->check(waiter->arg);
 		util_leave(lock);
 		if (result != -FI_EAGAIN)
 			return result;
-		if (spinning && polls % POLLS_PER_CLOCK_READ)
+		/* An answer that is not prompt can wait while the core's other thread runs. */
+		if (start && !worked)
+			cpu_relax();
+		if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ)
 			continue;
 
-		if (!deadline)
-			deadline = os_deadline(timeout_ms);
 		now = os_now();
-		if (now >= deadline)
-			return -FI_ETIMEDOUT;
+		if (!start) {
+			start = now;
+			waiter->deadline =
+				timeout_ms < 0 ? NEVER : now + (uint64_t)timeout_ms * MILLISECOND;
+		}
 		if (worked)
 			last_work = now;
 		spinning = now - last_work < SPIN_TIME && !load_relaxed(&wait->crowded);
+		if (now >= waiter->deadline ||
+		    ((!spinning || now - start >= SPIN_TIME) && is_interrupted(waiter, now)))
+			return -FI_ETIMEDOUT;
 		if (now - last_work >= AWAKE_TIME)
-			result = doze(wait, check, arg, deadline);
+			result = doze(wait, waiter);
 		else if (!spinning && !worked)
 			util_wait_yield(wait);
 		if (result != -FI_EAGAIN)
 			return result;
 		worked = false;
 	}
+}
+
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
+		      enum util_signals on_signal)
+{
+	struct waiter waiter;
+	ssize_t result;
+
+	waiter.check = check;
+	waiter.arg = arg;
+	waiter.ends_at_signal = on_signal == UTIL_ENDS_AT_SIGNAL;
+	waiter.signals.held = false;
+	result = keep_waiting(wait, &waiter, timeout_ms);
+	os_signals_release(&waiter.signals);
+	return result;
 }
 
 int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)

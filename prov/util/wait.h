@@ -6,6 +6,7 @@
 #ifndef UTIL_WAIT_H
 #define UTIL_WAIT_H
 
+#include "shm/os/clock.h"
 #include "shm/os/wake.h"
 #include "util/array.h"
 #include "util/domain.h"
@@ -15,6 +16,8 @@ struct util_source;
 struct util_source_ops {
 	/* Does bounded work, and says whether there was any. */
 	bool (*poll)(struct util_source *source);
+	/* Does what is due by the coarse clock, and returns when it has to be called again. */
+	uint64_t (*tick)(struct util_source *source, uint64_t now);
 	/*
 	 * Asks to be woken by the next event: through the alarm, or without one through the
 	 * descriptor. Returns when the source has to be polled anyway, or 0 if that is now.
@@ -34,6 +37,7 @@ struct util_wait {
 	/* Sleeping threads, and one more for an armed descriptor. */
 	_Atomic unsigned int watchers;
 	unsigned int idle_polls;
+	uint64_t next_tick;
 	/* Whether our last yield found another thread wanting this core. */
 	_Atomic bool crowded;
 
@@ -68,6 +72,17 @@ static ALWAYS_INLINE bool util_wait_poll(struct util_wait *wait)
 		worked |= source->ops->poll(source);
 	}
 	return worked;
+}
+
+void util_wait_run_timers(struct util_wait *wait, uint64_t now);
+
+/* Each call of the program's reads the clock, since any may be its last for a long time. */
+static ALWAYS_INLINE void util_wait_tick(struct util_wait *wait)
+{
+	const uint64_t now = os_coarse_now();
+
+	if (unlikely(now >= wait->next_tick))
+		util_wait_run_timers(wait, now);
 }
 
 /*
@@ -108,8 +123,14 @@ static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
 /* Gives -FI_EAGAIN to go on waiting. Runs inside the guard. */
 typedef ssize_t util_wait_check(void *arg);
 
-/* These are called outside the guard. This one gives what check gave, or -FI_ETIMEDOUT. */
-ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms);
+enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
+
+/*
+ * These are called outside the guard. This one gives what check gave, or -FI_ETIMEDOUT if the time
+ * or a signal handler has ended the wait.
+ */
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
+		      enum util_signals on_signal);
 
 /* fi_trywait(): 0 if the caller may sleep on the descriptor. The check takes nothing away. */
 int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg);

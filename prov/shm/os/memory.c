@@ -166,8 +166,7 @@ void *os_map_backing(const struct os_backing *backing, size_t len, struct os_map
 	close(fd);
 	if (mapping->start == MAP_FAILED)
 		return NULL;
-	if (madvise(mapping->start, mapping->len, MADV_DONTFORK) ||
-	    os_reserve(mapping->start, lead + len)) {
+	if (madvise(mapping->start, mapping->len, MADV_DONTFORK)) {
 		os_unmap(mapping);
 		return NULL;
 	}

@@ -41,7 +41,7 @@ struct os_mapping {
 	size_t len;
 };
 
-/* Maps the same bytes in another process. Returns the first of them, or NULL. */
+/* Maps the same bytes in another process, and reserves none. Returns the first of them, or NULL. */
 void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping);
 void os_unmap(const struct os_mapping *mapping);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/os/process.h"
 
+#include "base/bytes.h"
 #include "base/hash.h"
 
 #include <errno.h>
@@ -8,7 +9,9 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -50,29 +53,52 @@ void os_process_destroy(const struct os_process *self)
 	munmap((void *)(uintptr_t)self->cookie_address, sizeof(self->cookie));
 }
 
-int os_kernel_copy(const struct os_process *other, enum os_direction direction,
-		   const struct iovec *here, size_t here_count, const struct iovec *there,
-		   size_t there_count, size_t len)
+static int outcome(ssize_t moved, size_t len)
 {
-	const pid_t pid = (pid_t)other->pid;
-	const ssize_t moved =
-		direction == OS_PULL ?
-			process_vm_readv(pid, here, here_count, there, there_count, 0) :
-			process_vm_writev(pid, here, here_count, there, there_count, 0);
-
 	if (moved < 0)
 		return -errno;
 	return (size_t)moved == len ? 0 : -EFAULT;
 }
 
-bool os_process_reachable(const struct os_process *other)
+/* The cookie is read in the same call, and so from the same process. */
+static int pull(const struct os_process *other, const struct iovec *here, size_t here_count,
+		const struct iovec *there, size_t there_count, size_t len)
 {
 	uint64_t cookie = 0;
-	const struct iovec here = { &cookie, sizeof(cookie) };
-	const struct iovec there = { (void *)(uintptr_t)other->cookie_address, sizeof(cookie) };
+	struct iovec to[1 + OS_COPY_PARTS_MAX];
+	struct iovec from[1 + OS_COPY_PARTS_MAX];
+	int err;
 
-	return !os_kernel_copy(other, OS_PULL, &here, 1, &there, 1, sizeof(cookie)) && cookie &&
-	       cookie == other->cookie;
+	to[0] = (struct iovec){ &cookie, sizeof(cookie) };
+	from[0] = (struct iovec){ (void *)(uintptr_t)other->cookie_address, sizeof(cookie) };
+	copy_bytes(to + 1, here, here_count * sizeof(*here));
+	copy_bytes(from + 1, there, there_count * sizeof(*there));
+	err = outcome(
+		process_vm_readv((pid_t)other->pid, to, 1 + here_count, from, 1 + there_count, 0),
+		sizeof(cookie) + len);
+	return err == -ENOMEM || (cookie && cookie == other->cookie) ? err : -ESRCH;
+}
+
+bool os_process_reachable(const struct os_process *other)
+{
+	return !pull(other, NULL, 0, NULL, 0, 0);
+}
+
+int os_kernel_copy(const struct os_process *other, enum os_direction direction,
+		   const struct iovec *here, size_t here_count, const struct iovec *there,
+		   size_t there_count, size_t len)
+{
+	if (direction == OS_PULL)
+		return pull(other, here, here_count, there, there_count, len);
+	if (!os_process_reachable(other))
+		return -ESRCH;
+	return outcome(
+		process_vm_writev((pid_t)other->pid, here, here_count, there, there_count, 0), len);
+}
+
+void os_allow_kernel_copies(void)
+{
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
 }
 
 enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other)

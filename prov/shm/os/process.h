@@ -35,10 +35,18 @@ enum os_fate os_process_fate(const struct os_process *self, const struct os_proc
 
 enum os_direction { OS_PULL, OS_PUSH };
 
-/* Moves all of len bytes, or gives a negative errno. -EFAULT concerns these buffers alone. */
+#define OS_COPY_PARTS_MAX 16
+
+/*
+ * Moves all of len bytes to or from that very process, or gives a negative errno. -EFAULT concerns
+ * these buffers alone.
+ */
 int os_kernel_copy(const struct os_process *other, enum os_direction direction,
 		   const struct iovec *here, size_t here_count, const struct iovec *there,
 		   size_t there_count, size_t len);
+
+/* Under Yama's ptrace_scope=1, only a process's ancestors may copy with it unless it says this. */
+void os_allow_kernel_copies(void);
 
 /* Valgrind does not see what another process writes into this one. */
 bool os_under_valgrind(void);

@@ -22,15 +22,16 @@ struct waitv_entry {
 	uint32_t reserved;
 };
 
-static void sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
+static bool sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
 {
 	const struct timespec end = os_timespec(deadline);
 
-	syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
-		FUTEX_BITSET_MATCH_ANY);
+	return !syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
+			FUTEX_BITSET_MATCH_ANY) ||
+	       errno != EINTR;
 }
 
-static bool sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 {
 	const struct timespec end = os_timespec(deadline);
 	struct waitv_entry entries[OS_ALARM_MAX];
@@ -38,16 +39,19 @@ static bool sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t 
 	for (size_t i = 0; i < count; i++)
 		entries[i] = (struct waitv_entry){ alarms[i].value, (uintptr_t)alarms[i].word,
 						   WAITV_32_BITS, 0 };
-	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) >= 0 ||
-	       (errno != ENOSYS && errno != EPERM);
+	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) < 0 ? errno : 0;
 }
 
-void os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 {
+	int err;
+
 	if (count == 1)
-		sleep_on_one(alarms, deadline);
-	else if (!sleep_on_many(alarms, count, deadline))
-		sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
+		return sleep_on_one(alarms, deadline);
+	err = sleep_on_many(alarms, count, deadline);
+	if (err == ENOSYS || err == EPERM)
+		return sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
+	return err != EINTR;
 }
 
 void os_ring(_Atomic uint32_t *word)

@@ -14,8 +14,8 @@ struct os_alarm {
 	uint32_t value;
 };
 
-/* Returns when an alarm rings, at the deadline, or earlier for no reason. */
-void os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
+/* Returns when an alarm rings, at the deadline, or earlier. False if a signal handler ended it. */
+bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
 void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */

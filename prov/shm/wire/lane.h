@@ -120,7 +120,7 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 
 	store_relaxed(&record->tag, fields->tag);
 	store_relaxed(&record->data, fields->data);
-	store_relaxed(&record->op, fields->op);
+	store_relaxed(&record->op, fields->op | (uint64_t)fields->ticket << WIRE_OP_BITS);
 	/* Pairs with the acquire in lane_peek(): the record is visible once its stamp is. */
 	store_release(&record->head, lane_head(writer->at.stamp, fields));
 	writer->at.stamp += LANE_STAMP_STEP;
@@ -198,19 +198,22 @@ static ALWAYS_INLINE bool lane_holds(const struct lane_cursor *at, const struct 
 	return (ptrdiff_t)wire_record_size(fields->len, fields->flags) < at->end - at->next;
 }
 
-/* Reads the fields, once. False if the record does not fit the ring. */
+/* Reads the fields, once. False if they are out of bounds. */
 static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 				    struct wire_fields *fields)
 {
 	const struct wire_record *record = lane_record(at);
+	const uint64_t op = load_relaxed(&record->op);
 
 	fields->kind = (uint8_t)(head >> 32);
 	fields->flags = lane_flags_of(head);
 	fields->len = lane_len_of(head);
 	fields->tag = load_relaxed(&record->tag);
 	fields->data = load_relaxed(&record->data);
-	fields->op = load_relaxed(&record->op);
-	return lane_holds(at, fields) || fields->kind == WIRE_JUMP;
+	fields->op = op & WIRE_OP_MASK;
+	fields->ticket = (uint16_t)(op >> WIRE_OP_BITS);
+	return (lane_holds(at, fields) || fields->kind == WIRE_JUMP) &&
+	       fields->ticket <= WIRE_TICKETS;
 }
 
 static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, const struct wire_fields *fields)

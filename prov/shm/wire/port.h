@@ -14,6 +14,7 @@
 
 #include "shm/os/process.h"
 #include "shm/wire/record.h"
+#include "shm/wire/ticket.h"
 
 #define WIRE_LANE_COUNT 16384
 #define WIRE_LANE_SIZE (8 * KIB)
@@ -60,6 +61,8 @@ struct wire_identity {
 	uint64_t incarnation;
 	/* The id of its address. A scalable endpoint's contexts share one, on separate ports. */
 	uint64_t source;
+	/* A random number that the contexts of a scalable endpoint share, or 0. */
+	uint64_t family;
 	struct os_process process;
 	char name[WIRE_NAME_MAX];
 };
@@ -103,7 +106,7 @@ struct wire_port {
 };
 static_assert(sizeof(struct wire_port) <= 4 * KIB, "an idle port takes one page");
 
-#define WIRE_RING_SIZE (7 * KIB)
+#define WIRE_RING_SIZE (7 * KIB - LINE_PAIR)
 
 enum wire_signal {
 	/* The reader looks at the lane with every poll, so the bell need not be rung. */
@@ -125,6 +128,12 @@ struct wire_lane {
 	_Atomic uint32_t advice;
 	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
 	_Atomic uint32_t wants_room;
+	/*
+	 * A reader that gets no lane back to the writer drops the requests that it cannot answer.
+	 * These are its reason, and its position at that time.
+	 */
+	_Atomic uint32_t dropped_err;
+	_Atomic uint64_t dropped_until;
 
 	/* The reader's position. */
 	alignas(LINE_PAIR) _Atomic uint64_t tail;
@@ -139,7 +148,9 @@ struct wire_lane {
 	/* Both sides': the chunks of the writer's current kernel copy (board.h). */
 	alignas(LINE_PAIR) _Atomic uint64_t board;
 
-	alignas(KIB) unsigned char ring[WIRE_RING_SIZE];
+	struct wire_tickets tickets;
+
+	alignas(LINE_PAIR) unsigned char ring[WIRE_RING_SIZE];
 };
 static_assert(sizeof(struct wire_lane) == WIRE_LANE_SIZE, "a pair at rest takes two pages");
 

@@ -28,7 +28,11 @@
  * CONNECT  wire_greeting -             -            connection data
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
+ * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
  */
+#define WIRE_OP_BITS 52
+#define WIRE_OP_MASK ((UINT64_C(1) << WIRE_OP_BITS) - 1)
+
 enum wire_kind {
 	WIRE_JUMP = 1,
 	WIRE_MESSAGE,
@@ -70,6 +74,7 @@ struct wire_fields {
 	uint64_t tag;
 	uint64_t data;
 	uint64_t op;
+	uint16_t ticket;
 };
 
 /* One cache line. The sender fills it, then publishes by storing the head. */

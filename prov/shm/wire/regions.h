@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A domain's table of registered regions, from which peers learn what they may touch without
- * asking. It is a cache: a region that finds no slot is served by its owner.
+ * asking. It is a chain of files, each four times the size of the last, made as they are needed.
  *
  * To touch a region, a peer sets the slot's bit in its lane's inside word and then checks the
  * slot's generation. To close it, the owner changes the generation and then waits for those bits
@@ -13,9 +13,9 @@
 #include "base/hash.h"
 #include "shm/wire/header.h"
 
-#define WIRE_REGION_SLOTS 512
+#define WIRE_REGION_LEVELS 5
 /* A key lives in one of this many slots, from its hash on. */
-#define WIRE_REGION_PROBES 8
+#define WIRE_REGION_PROBES 16
 #define WIRE_PATH_MAX 184
 
 enum wire_access {
@@ -46,12 +46,14 @@ struct wire_region {
 
 struct wire_regions {
 	struct wire_header header;
-	struct wire_region slots[WIRE_REGION_SLOTS];
+	_Atomic uint32_t has_next;
+	struct wire_region slots[];
 };
-static_assert(sizeof(struct wire_region) == 256, "a table takes 128 KiB");
+static_assert(sizeof(struct wire_region) == 256, "the first level takes 128 KiB");
 
 /* What a peer has read of a slot. It holds only if the generation still does. */
 struct wire_sighting {
+	const struct wire_region *region;
 	uint32_t slot;
 	uint32_t generation;
 	uint32_t access;
@@ -61,9 +63,26 @@ struct wire_sighting {
 	uint64_t len;
 };
 
-static inline uint32_t wire_region_slot(uint64_t key, uint32_t probe)
+static inline uint32_t wire_regions_slots(uint32_t level)
 {
-	return (uint32_t)(hash_mix(key, 0) + probe) % WIRE_REGION_SLOTS;
+	return 512U << 2 * level;
+}
+
+static inline size_t wire_regions_size(uint32_t level)
+{
+	return sizeof(struct wire_regions) + wire_regions_slots(level) * sizeof(struct wire_region);
+}
+
+/* The id of a level's file. */
+static inline uint64_t wire_regions_id(uint64_t first, uint32_t level)
+{
+	return first + level;
+}
+
+static inline uint32_t wire_region_slot(uint64_t key, uint32_t level, uint32_t probe)
+{
+	return (uint32_t)(hash_mix(hash_mix(key, level), 0) + probe) &
+	       (wire_regions_slots(level) - 1);
 }
 
 /* Slots share bits, which at worst makes a closing owner wait for an unrelated access. */
@@ -77,17 +96,18 @@ static inline bool wire_region_is_open(const struct wire_region *region)
 	return load_relaxed(&region->generation) & 1;
 }
 
-static inline bool wire_region_find(const struct wire_regions *table, uint64_t key,
+static inline bool wire_region_find(const struct wire_regions *table, uint32_t level, uint64_t key,
 				    struct wire_sighting *seen)
 {
 	for (uint32_t probe = 0; probe < WIRE_REGION_PROBES; probe++) {
-		const uint32_t slot = wire_region_slot(key, probe);
+		const uint32_t slot = wire_region_slot(key, level, probe);
 		const struct wire_region *region = &table->slots[slot];
 
 		seen->generation = load_acquire(&region->generation);
 		if (!(seen->generation & 1) || load_acquire(&region->key) != key)
 			continue;
 		/* Each acquire keeps the second look at the generation behind it. */
+		seen->region = region;
 		seen->slot = slot;
 		seen->key = key;
 		seen->access = load_acquire(&region->access);
@@ -99,10 +119,9 @@ static inline bool wire_region_find(const struct wire_regions *table, uint64_t k
 	return false;
 }
 
-static inline bool wire_region_still_open(const struct wire_regions *table,
-					  const struct wire_sighting *seen)
+static inline bool wire_region_still_open(const struct wire_sighting *seen)
 {
-	return atomic_load(&table->slots[seen->slot].generation) == seen->generation;
+	return atomic_load(&seen->region->generation) == seen->generation;
 }
 
 #endif

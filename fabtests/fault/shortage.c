@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A lack of room or descriptors in one direction leaves the other alone. */
+#include "node.h"
+
+/* Ranks 1 and 2 have lanes to rank 0, which cannot get any back. */
+static void outlast_shortage(void (*make_short)(bool), bool after_first_messages, int err)
+{
+	char *buf = test_buffer(MIB);
+	struct node node;
+
+	if (!team_start(&node, 3, PLAIN) && !after_first_messages)
+		make_short(true);
+	team_meet(NULL);
+	if (node.rank)
+		node_send(&node, 0, 8, 1);
+	team_meet(NULL);
+	if (!node.rank) {
+		if (after_first_messages)
+			make_short(true);
+		OK(fi_tsend(node.ep, buf, 8, NULL, 1, 1, buf));
+		node_expect_error(&node, err, buf);
+	}
+	team_meet(&node);
+	if (node.rank) {
+		node_send(&node, 0, 20000, 2);
+		/* What needs an answer fails, and does not wait for ever. */
+		OK(fi_tsend(node.ep, buf, MIB, NULL, 0, 3, buf));
+		node_expect_error(&node, err == FI_ENOSPC ? err : FI_EREMOTEIO, buf);
+	} else {
+		for (fi_addr_t from = 1; from <= 2; from++) {
+			node_receive(&node, from, 8, 1);
+			node_receive(&node, from, 20000, 2);
+			OK(fi_trecv(node.ep, buf, MIB, NULL, from, 3, 0, buf));
+			node_expect_error(&node, err, buf);
+		}
+	}
+	team_meet(&node);
+	if (!node.rank)
+		make_short(false);
+	team_meet(&node);
+	for (fi_addr_t other = 1; other <= 2 && !node.rank; other++) {
+		node_send(&node, other, MIB, 4);
+		node_receive(&node, other, MIB, 5);
+	}
+	if (node.rank) {
+		node_receive(&node, 0, MIB, 4);
+		node_send(&node, 0, MIB, 5);
+	}
+	team_end(&node);
+}
+
+TEST(a_full_directory_fails_one_direction_only)
+{
+	test_mount("size=4m");
+	outlast_shortage(test_fill_directory, true, FI_ENOSPC);
+}
+
+TEST(a_lack_of_descriptors_fails_one_direction_only)
+{
+	outlast_shortage(test_deny_descriptors, false, FI_EMFILE);
+}
+
+TEST(a_death_shows_without_descriptors)
+{
+	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);
+	struct node node;
+
+	node_open(&node, PLAIN);
+	OK(fi_recv(node.ep, NULL, 0, NULL, node_insert(&node, "victim"), NULL));
+	test_deny_descriptors(true);
+	test_kill(victim);
+	node_expect_error(&node, FI_ECONNRESET, NULL);
+	test_deny_descriptors(false);
+	node_close(&node);
+}

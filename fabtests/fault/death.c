@@ -254,7 +254,7 @@ TEST(children_neither_harm_nor_hide_their_parent)
 {
 	struct sigaction action;
 	struct node node;
-	const int rank = team_fork(2);
+	const int rank = team_fork(3);
 
 	fi_freeinfo(node_info(PLAIN));
 	for (int signal = 1; signal < SIGSYS; signal++)
@@ -262,7 +262,8 @@ TEST(children_neither_harm_nor_hide_their_parent)
 	const size_t descriptors = test_count_files("/proc/self/fd");
 
 	team_connect(&node, PLAIN);
-	(rank ? node_receive : node_send)(&node, node.peer, MIB, 1);
+	for (fi_addr_t other = 1; other <= (rank ? 1 : 2); other++)
+		(rank ? node_receive : node_send)(&node, rank ? 0 : other, MIB, 1);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
 	for (int signal = 1; signal < SIGSYS; signal++)
 		CHECK(!sigaction(signal, NULL, &action) && action.sa_handler == SIG_DFL);
@@ -274,14 +275,16 @@ TEST(children_neither_harm_nor_hide_their_parent)
 		exit(0);
 	}
 	test_join(child);
-	(rank ? node_send : node_receive)(&node, node.peer, MIB, 2);
-	if (rank && !fork())
-		team_wait_to_die(NULL);
-	team_meet(NULL);
-	if (rank)
+	for (fi_addr_t other = 1; other <= (rank ? 1 : 2); other++)
+		(rank ? node_send : node_receive)(&node, rank ? 0 : other, MIB, 2);
+	if (rank == 1 && !fork())
 		team_wait_to_die(NULL);
 	OK(fi_recv(node.ep, NULL, 0, NULL, 1, NULL));
-	team_kill(1);
-	EQUAL(cq_next(node.cq).err, FI_ECONNRESET);
+	team_meet(NULL);
+	if (rank == 1)
+		team_wait_to_die(NULL);
+	if (!rank)
+		team_kill(1);
+	node_expect_error(&node, FI_ECONNRESET, NULL);
 	team_end(&node);
 }

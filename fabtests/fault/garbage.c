@@ -6,25 +6,23 @@
 
 TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 {
-	struct node victims[2];
 	struct node node;
+	const int rank = team_start(&node, 4, PLAIN);
 
-	node_open_alone(&node, PLAIN);
-	for (int i = 0; i < 2; i++) {
-		node_open(&victims[i], PLAIN);
-		struct wire_port *port = forger_map(victims[i].name);
-
-		if (i)
-			port->header.version++;
-		else
-			port->header.magic = 0;
-		OK(fi_send(node.ep, NULL, 0, NULL, node_insert(&node, victims[i].name), NULL));
-		EQUAL(cq_next(node.cq).err, EPROTO);
-		node_close(&victims[i]);
+	if (rank == 2)
+		forger_map(node.name)->header.version++;
+	if (rank == 3)
+		forger_map(node.name)->header.magic = 0;
+	team_meet(NULL);
+	for (fi_addr_t damaged = 2; rank < 2 && damaged <= 3; damaged++) {
+		OK(fi_send(node.ep, NULL, 0, NULL, damaged, NULL));
+		node_expect_error(&node, EPROTO, NULL);
 	}
-	node_send(&node, node.peer, 100, 1);
-	node_receive(&node, node.peer, 100, 1);
-	node_close(&node);
+	if (rank < 2) {
+		node_send(&node, node.peer, 100, 1);
+		node_receive(&node, node.peer, 100, 1);
+	}
+	team_end(&node);
 }
 
 TEST(an_answer_with_any_code_is_read_safely)

@@ -97,15 +97,16 @@ static void write_file(const char *path, const char *text)
 	CHECK(write(fd, text, strlen(text)) > 0 && !close(fd));
 }
 
-/* Both are pid 1, with their buffers at one address: a copy by pid would read its own. */
+/* All are pid 1, with their buffers at one address: a copy by pid would read its own. */
 TEST(containers_with_equal_pids_talk)
 {
 	struct node node;
+	static const char *const names[] = { "one", "two", "three" };
 	char map[32];
 
 	if (geteuid())
 		test_skip("it needs root");
-	const int rank = team_fork(3);
+	const int rank = team_fork(4);
 
 	if (!rank) {
 		for (int meeting = 0; meeting < 3; meeting++)
@@ -125,13 +126,16 @@ TEST(containers_with_equal_pids_talk)
 		_exit(0);
 	}
 	EQUAL(getpid(), 1);
-	node_open(&node, SETUP(.name = rank == 1 ? "one" : "two", .wait = FI_WAIT_FD));
-	node.peer = node_insert(&node, rank == 1 ? "two" : "one");
+	node_open(&node, SETUP(.name = names[rank - 1], .wait = FI_WAIT_FD));
+	node.peer = node_insert(&node, names[rank % 3]);
 	for (int turn = 1; turn <= 3; turn++) {
 		team_meet(NULL);
-		for_each_size (size)
-			(rank == turn % 2 + 1 ? node_send : node_receive)(&node, node.peer, size,
-									  size);
+		for_each_size (size) {
+			if (rank == turn)
+				node_send(&node, node.peer, size, size);
+			else if (rank == turn % 3 + 1)
+				node_receive(&node, FI_ADDR_UNSPEC, size, size);
+		}
 	}
 	team_meet(&node);
 	node_close(&node);

@@ -232,7 +232,8 @@ static void run_episodes(size_t few, enum traffic traffic, unsigned int always,
 
 TEST(random_dense_traffic_never_hangs)
 {
-	run_episodes(5, DENSE, 0, STOPS | KILLS);
+	run_episodes(4, DENSE, 0, STOPS);
+	run_episodes(2, DENSE, KILLS, STOPS);
 }
 
 TEST(random_bursts_wake_their_sleepers)

@@ -85,7 +85,7 @@ static int which_shm(const void *arg)
 
 static void check_provider(struct checkup *checkup)
 {
-	const char *reason = shm_reason_to_stand_aside(fi_version());
+	const char *reason = shm_reason_not_to_register(fi_version());
 	const int provider = ask_child(which_shm, NULL);
 	Dl_info core = { .dli_fname = "an unknown place" };
 
@@ -146,7 +146,7 @@ static bool kernel_copy_works(void)
 		return false;
 	child = fork();
 	if (!child) {
-		os_allow_kernel_copies();
+		os_allow_cma();
 		if (!os_process_init(&sibling) && write(ends[1], &sibling, sizeof(sibling)) > 0)
 			sleep(10);
 		_exit(0);

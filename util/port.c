@@ -19,9 +19,9 @@ const char *kind_of_entry(const struct seg_entry *entry)
 {
 	if (is_of(entry, WIRE_PORT_MAGIC))
 		return "endpoint";
-	if (is_of(entry, WIRE_REGIONS_MAGIC))
+	if (is_of(entry, WIRE_MR_MAGIC))
 		return "regions";
-	return is_of(entry, WIRE_BOOK_MAGIC) ? "av" : "segment";
+	return is_of(entry, WIRE_AV_MAGIC) ? "av" : "segment";
 }
 
 bool port_open(struct port_file *file, const struct seg_entry *entry)

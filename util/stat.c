@@ -8,14 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const route_names[WIRE_ROUTE_COUNT] = { "cache", "memory", "kernel", "window" };
+static const char *const route_names[WIRE_MODE_COUNT] = { "cache", "memory", "kernel", "window" };
 
 struct report {
 	const struct options *options;
 	size_t count;
 };
 
-static void show_tally(bool json, const char *name, const struct wire_tally *tally)
+static void show_tally(bool json, const char *name, const struct wire_counter *tally)
 {
 	if (json)
 		printf(", \"%s\": {\"transfers\": %" PRIu64 ", \"bytes\": %" PRIu64 "}", name,
@@ -66,7 +66,7 @@ static void show_senders(bool json, const struct port_file *file)
 		if (!port_read_lane(file, i, &lane))
 			continue;
 		const uint64_t unread = lane.head > lane.tail ? lane.head - lane.tail : 0;
-		const bool held = lane.signals & WIRE_HOLD;
+		const bool held = lane.signals & WIRE_XOFF;
 
 		if (json) {
 			fputs(shown++ ? ", {" : "{", stdout);
@@ -105,8 +105,8 @@ static void show(const struct seg_entry *entry, void *arg)
 		       stats->unexpected);
 	}
 	show_tally(json, "sent", &stats->sent);
-	for (size_t i = 0; i < WIRE_ROUTE_COUNT; i++)
-		show_tally(json, route_names[i], &stats->routes[i]);
+	for (size_t i = 0; i < WIRE_MODE_COUNT; i++)
+		show_tally(json, route_names[i], &stats->modes[i]);
 	fputs(json ? ", \"waits_for\": [" : "", stdout);
 	show_awaited(report->options, stats);
 	fputs(json ? "], \"senders\": [" : "", stdout);

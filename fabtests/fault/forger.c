@@ -67,7 +67,7 @@ static uint64_t next_word(struct script *script)
 static void forge_record(struct lane_writer *writer, struct script *script)
 {
 	static const uint16_t lengths[] = {
-		0, 16, 24, 32, 40, 1000, sizeof(struct wire_offer), sizeof(struct wire_help)
+		0, 16, 24, 32, 40, 1000, sizeof(struct wire_rts), sizeof(struct wire_assist)
 	};
 	struct wire_fields fields = { .kind = next_byte(script) };
 	struct wire_record *record;
@@ -115,7 +115,7 @@ void forger_play(struct forger *forger, const uint8_t *bytes, size_t len)
 	while (script.left)
 		forge_record(&writer, &script);
 	writer.at.lane->state = WIRE_LANE_CLOSED;
-	wire_ring_bell(forger->port, (uint32_t)lane);
+	wire_ring_doorbell(forger->port, (uint32_t)lane);
 	drain(victim);
 	OK(fi_cancel(&victim->ep->fid, forger));
 	drain(victim);

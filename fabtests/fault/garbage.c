@@ -31,7 +31,7 @@ TEST(an_answer_with_any_code_is_read_safely)
 
 	forger_open(&forger);
 	for (unsigned int code = 0; code < 128; code++)
-		forger_play(&forger, (const uint8_t[]){ WIRE_DONE, 0, 0, (uint8_t)code }, 4);
+		forger_play(&forger, (const uint8_t[]){ WIRE_ACK, 0, 0, (uint8_t)code }, 4);
 	forger_close(&forger);
 }
 

@@ -26,7 +26,7 @@ static void *write_records(void *arg)
 	for (size_t i = 0; i < RECORDS; i++) {
 		const size_t len = length_of(i);
 		const size_t gap = len > WIRE_INLINE_MAX && i % 3 ? WIRE_GAP : 0;
-		const struct wire_fields fields = { WIRE_MESSAGE, gap ? WIRE_SPACED : 0,
+		const struct wire_fields fields = { WIRE_EAGER, gap ? WIRE_SPACED : 0,
 						    (uint16_t)len, i };
 		struct wire_record *record;
 
@@ -79,7 +79,7 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 			OK(lane_follow(&at, fields.tag));
 			continue;
 		}
-		CHECK(fields.kind == WIRE_MESSAGE && fields.tag == i && fields.len == length_of(i));
+		CHECK(fields.kind == WIRE_EAGER && fields.tag == i && fields.len == length_of(i));
 		if (fields.len >= sizeof(uint32_t))
 			EQUAL(*(const uint32_t *)wire_record_body(lane_record(&at), fields.len),
 			      (uint32_t)(at.stamp + i % 8 * LANE_STAMP_STEP));
@@ -97,11 +97,11 @@ static void *help(void *board)
 {
 	uint32_t chunk;
 
-	CHECK(!board_take_back(board, 8, &chunk));
-	for (unsigned int turn = 0; board_take_back(board, 9, &chunk); turn++) {
+	CHECK(!chunks_take_back(board, 8, &chunk));
+	for (unsigned int turn = 0; chunks_take_back(board, 9, &chunk); turn++) {
 		if (turn % 7)
 			copies[chunk]++;
-		board_finish_back(board, turn % 7);
+		chunks_finish_back(board, turn % 7);
 	}
 	return NULL;
 }
@@ -112,10 +112,10 @@ TEST(a_board_gives_each_chunk_to_one_side)
 	pthread_t helper;
 	uint32_t chunk;
 
-	board_post(&board, 9, CHUNKS);
+	chunks_post(&board, 9, CHUNKS);
 	OK(pthread_create(&helper, NULL, help, &board));
-	for (; !board_settled(&board); sched_yield())
-		if (board_take_front(&board, &chunk))
+	for (; !chunks_settled(&board); sched_yield())
+		if (chunks_take_front(&board, &chunk))
 			copies[chunk]++;
 	CHECK(test_all(copies, CHUNKS, 1));
 	OK(pthread_join(helper, NULL));

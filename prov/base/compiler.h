@@ -28,7 +28,10 @@
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
-#define owner_of(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+/* libfabric's headers have it before 2.0 only. */
+#undef container_of
+#define container_of(pointer, type, member) \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 #define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
 #define load_acquire(object) atomic_load_explicit(object, memory_order_acquire)

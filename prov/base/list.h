@@ -10,7 +10,7 @@ struct list {
 	struct list *prev;
 };
 
-#define list_first(head, type, member) owner_of((head)->next, type, member)
+#define list_first(head, type, member) container_of((head)->next, type, member)
 
 /* The body may unlink the current node, and no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares the name. */

@@ -25,7 +25,7 @@ static const char *remedy_for(int err)
 	return "check the address, the length and the region's access rights";
 }
 
-int shm_access_refused(const struct shm_peer *peer, int err)
+int shm_rma_refused(const struct shm_peer *peer, int err)
 {
 	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s",
 		  text_printable(peer->name).chars, fi_strerror(err), remedy_for(err));
@@ -45,9 +45,9 @@ static uint32_t rights_for(uint64_t flags, unsigned int atomic_op)
 								 WIRE_MAY_READ | WIRE_MAY_WRITE;
 }
 
-static size_t spans_size(const struct shm_request *request)
+static size_t rma_iovs_size(const struct shm_request *request)
 {
-	return request->shape.span_count * sizeof(struct wire_span);
+	return request->rma.rma_iov_count * sizeof(struct wire_rma_iov);
 }
 
 static struct wire_fields fields_of(const struct shm_request *request, size_t payload)
@@ -59,8 +59,8 @@ static struct wire_fields fields_of(const struct shm_request *request, size_t pa
 		.kind = (uint8_t)(atomic ? WIRE_ATOMIC : rma_kind),
 		.flags = shm_wire_flags(request->flags) |
 			 (atomic && (request->flags & FI_READ) ? WIRE_FETCH : 0),
-		.len = (uint16_t)(spans_size(request) + payload),
-		.tag = request->shape.tag,
+		.len = (uint16_t)(rma_iovs_size(request) + payload),
+		.tag = request->rma.tag,
 		.data = request->data,
 	};
 }
@@ -68,7 +68,7 @@ static struct wire_fields fields_of(const struct shm_request *request, size_t pa
 static size_t operands_size(const struct shm_request *request)
 {
 	const bool has_none = is_read(request) ||
-			      ((request->flags & FI_ATOMIC) && request->shape.op == FI_ATOMIC_READ);
+			      ((request->flags & FI_ATOMIC) && request->rma.op == FI_ATOMIC_READ);
 
 	return has_none || request->len > WIRE_EAGER_MAX ? 0 : request->len;
 }
@@ -95,24 +95,24 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 			      shm_awaits_delivery(peer->ep, request->flags);
 	const bool ordered = !is_read(request) || (peer->ep->order & ORDERS_AFTER_READS);
 	struct wire_fields fields = fields_of(request, payload_size(request));
-	struct wire_record *record = shm_link_reserve(peer, fields.len);
+	struct wire_record *record = shm_lane_reserve(peer, fields.len);
 	char *body;
 
 	if (!record)
 		return false;
 	if (is_large && !is_read(request))
-		op->route = shm_advised_route(load_relaxed(&peer->out.at.lane->advice), op->size);
-	if (op->route != WIRE_ROUTE_MEMORY)
-		op->route = WIRE_ROUTE_CACHE;
+		op->mode = shm_hinted_mode(load_relaxed(&peer->out.at.lane->mode_hints), op->size);
+	if (op->mode != WIRE_MODE_MEMORY)
+		op->mode = WIRE_MODE_CACHE;
 	body = wire_record_body(record, fields.len);
-	copy_bytes(body, request->spans, spans_size(request));
-	gather_payload(body + spans_size(request), request);
+	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
+	gather_payload(body + rma_iovs_size(request), request);
 	if (answered) {
 		fields.op = op->id;
 		fields.ticket = shm_op_issue(op);
 	}
-	shm_link_publish(peer, &fields);
-	wire_count(&peer->ep->port->stats.routes[op->route], op->size);
+	shm_lane_publish(peer, &fields);
+	wire_count(&peer->ep->port->stats.modes[op->mode], op->size);
 	if (ordered)
 		peer->ordered_until = lane_position(&peer->out.at);
 
@@ -130,17 +130,17 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 		if (is_large && ordered)
 			peer->barrier = op;
 		if (!ordered && is_allowed && !op->overdue && !is_large && op->size)
-			shm_op_grow_impatient(op);
+			shm_op_start_timeout(op);
 	}
 	return true;
 }
 
-static bool is_lock_free(const struct shm_request *request, const struct shm_reach *reach)
+static bool is_lock_free(const struct shm_request *request, const struct shm_remote_iov *remote)
 {
-	const size_t size = util_atomic_size(request->shape.datatype, request->shape.op);
+	const size_t size = util_atomic_size(request->rma.datatype, request->rma.op);
 
-	for (size_t i = 0; i < reach->far.count; i++)
-		if (!util_atomic_is_lock_free(size, (uintptr_t)reach->far.iov[i].iov_base))
+	for (size_t i = 0; i < remote->far.count; i++)
+		if (!util_atomic_is_lock_free(size, (uintptr_t)remote->far.iov[i].iov_base))
 			return false;
 	return true;
 }
@@ -149,7 +149,7 @@ static void apply_atomic(const struct shm_request *request, const struct shm_buf
 {
 	char payload[WIRE_EAGER_MAX];
 	char results[WIRE_EAGER_MAX];
-	struct util_atomic atomic = { request->shape.datatype, request->shape.op, payload,
+	struct util_atomic atomic = { request->rma.datatype, request->rma.op, payload,
 				      payload + operands_size(request), results };
 
 	gather_payload(payload, request);
@@ -159,22 +159,22 @@ static void apply_atomic(const struct shm_request *request, const struct shm_buf
 }
 
 /* Gives -FI_ENOENT if this is no way for it. */
-static int access_window(struct shm_peer *peer, const struct shm_request *request,
-			 struct shm_reach *reach)
+static int rma_in_window(struct shm_peer *peer, const struct shm_request *request,
+			 struct shm_remote_iov *remote)
 {
 	const struct shm_buffer *own = &request->buffer;
 	const bool atomic = request->flags & FI_ATOMIC;
-	const bool writes = rights_for(request->flags, request->shape.op) & WIRE_MAY_WRITE;
-	const int err = atomic && !is_lock_free(request, reach) ?
+	const bool writes = rights_for(request->flags, request->rma.op) & WIRE_MAY_WRITE;
+	const int err = atomic && !is_lock_free(request, remote) ?
 				-FI_ENOENT :
-				shm_window_enter_mapped(peer, reach, writes);
+				shm_window_acquire(peer, remote, writes);
 
 	if (err)
 		return err;
 	if (atomic)
-		apply_atomic(request, &reach->mapped);
-	for (size_t i = 0, offset = 0; !atomic && i < reach->mapped.count; i++) {
-		const struct iovec *part = &reach->mapped.iov[i];
+		apply_atomic(request, &remote->mapped);
+	for (size_t i = 0, offset = 0; !atomic && i < remote->mapped.count; i++) {
+		const struct iovec *part = &remote->mapped.iov[i];
 
 		if (is_read(request))
 			iov_scatter(own->iov, own->count, offset, part->iov_base, part->iov_len);
@@ -182,7 +182,7 @@ static int access_window(struct shm_peer *peer, const struct shm_request *reques
 			iov_gather(part->iov_base, own->iov, own->count, offset, part->iov_len);
 		offset += part->iov_len;
 	}
-	shm_window_leave(peer);
+	shm_mr_release(peer);
 	return 0;
 }
 
@@ -194,28 +194,28 @@ static bool may_bypass_lane(struct shm_peer *peer)
 			       after_all ? lane_position(&peer->out.at) : peer->ordered_until);
 }
 
-static bool target_must_hear(const struct shm_peer *peer, const struct shm_request *request,
-			     const struct shm_reach *reach)
+static bool must_notify_target(const struct shm_peer *peer, const struct shm_request *request,
+			       const struct shm_remote_iov *remote)
 {
-	return reach->counted || (request->flags & FI_REMOTE_CQ_DATA) ||
-	       shm_peer_has(peer, WIRE_COUNTS_ACCESS);
+	return remote->counted || (request->flags & FI_REMOTE_CQ_DATA) ||
+	       shm_peer_has(peer, WIRE_COUNTS_RMA);
 }
 
-bool shm_access_at_once(struct fid_ep *fid, const struct shm_simple_access *access)
+bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_lock *lock = util_enter(&handle->guard);
+	struct util_biased_lock *lock = util_lock(&handle->group);
 	struct shm_ep *ep = handle->ep;
 	struct shm_peer *peer = shm_peer_if_known(ep, access->addr);
 	const uint64_t flags = access->flags;
-	const size_t len = access->span.len;
+	const size_t len = access->rma_iov.len;
 	void *target = NULL;
 
-	if (peer && !list_empty(&peer->windows) && shm_ep_is_live(ep) && load_relaxed(peer->gate) &&
-	    !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) && len <= WIRE_EAGER_MAX &&
-	    may_bypass_lane(peer))
-		target = shm_window_enter_known(
-			peer, &access->span,
+	if (peer && !list_empty(&peer->windows) && shm_iface_is_live(ep) &&
+	    load_relaxed(peer->gate) && !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) &&
+	    len <= WIRE_EAGER_MAX && may_bypass_lane(peer))
+		target = shm_window_acquire_fast(
+			peer, &access->rma_iov,
 			rights_for(flags, access->atomic ? access->atomic->op : 0),
 			access->atomic ? len : 1);
 	if (target) {
@@ -225,18 +225,18 @@ bool shm_access_at_once(struct fid_ep *fid, const struct shm_simple_access *acce
 			copy_bytes(access->buf, target, len);
 		else
 			copy_bytes(target, access->buf, len);
-		shm_window_leave(peer);
-		wire_count(&ep->port->stats.routes[WIRE_ROUTE_WINDOW], len);
+		shm_mr_release(peer);
+		wire_count(&ep->port->stats.modes[WIRE_MODE_WINDOW], len);
 		shm_succeed_tx(ep, shm_with_implied(ep, flags), access->context);
 	}
-	util_leave(lock);
+	util_unlock(lock);
 	return target;
 }
 
-static bool suits_kernel(const struct shm_op *op)
+static bool suits_cma(const struct shm_op *op)
 {
-	return (op->size > WIRE_EAGER_MAX || op->overdue) && !op->kernel_failed &&
-	       shm_copy_may_work(op->peer);
+	return (op->size > WIRE_EAGER_MAX || op->overdue) && !op->cma_failed &&
+	       shm_cma_may_work(op->peer);
 }
 
 /* Leaves the step as it is if the operation has to wait. */
@@ -244,40 +244,40 @@ static bool start(struct shm_op *op)
 {
 	const struct shm_request *request = &op->request;
 	struct shm_peer *peer = op->peer;
-	struct shm_reach reach;
-	const int err = shm_window_survey(peer, request->spans, request->shape.span_count,
-					  rights_for(request->flags, request->shape.op), &reach);
+	struct shm_remote_iov remote;
+	const int err = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
+				       rights_for(request->flags, request->rma.op), &remote);
 
 	if (err == -FI_EACCES) {
-		shm_op_finish(op, shm_access_refused(peer, FI_EACCES));
+		shm_op_finish(op, shm_rma_refused(peer, FI_EACCES));
 		return true;
 	}
-	if (!err && (reach.mappable || suits_kernel(op)) && may_bypass_lane(peer)) {
-		op->must_notify = target_must_hear(peer, request, &reach);
+	if (!err && (remote.mappable || suits_cma(op)) && may_bypass_lane(peer)) {
+		op->must_notify = must_notify_target(peer, request, &remote);
 		/* An inject is all or nothing. */
-		if (op->must_notify && !shm_link_reserve(peer, spans_size(request)))
+		if (op->must_notify && !shm_lane_reserve(peer, rma_iovs_size(request)))
 			return false;
-		const int window_err = access_window(peer, request, &reach);
+		const int window_err = rma_in_window(peer, request, &remote);
 
 		if (window_err == -FI_ENOSPC) {
-			shm_op_finish(op, shm_access_refused(peer, FI_ENOSPC));
+			shm_op_finish(op, shm_rma_refused(peer, FI_ENOSPC));
 			return true;
 		}
 		if (!window_err) {
-			op->route = WIRE_ROUTE_WINDOW;
+			op->mode = WIRE_MODE_WINDOW;
 			op->step = SHM_NOTIFYING;
 			return false;
 		}
-		if (suits_kernel(op) && peer->copy.op)
+		if (suits_cma(op) && peer->copy.op)
 			return false;
-		if (suits_kernel(op) && shm_window_enter(peer, &reach)) {
-			shm_copy_start(op, is_read(request) ? OS_PULL : OS_PUSH, &reach.far,
-				       reach.bits);
+		if (suits_cma(op) && shm_mr_acquire(peer, &remote)) {
+			shm_cma_start(op, is_read(request) ? OS_PULL : OS_PUSH, &remote.far,
+				      remote.bits);
 			op->step = SHM_COPYING;
 			return false;
 		}
 	}
-	return peer->unanswered[SHM_ACCESS] < shm_env.tx_size && write_request(op, !err);
+	return peer->unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
 }
 
 static bool notify(struct shm_op *op)
@@ -285,40 +285,40 @@ static bool notify(struct shm_op *op)
 	struct wire_fields fields = fields_of(&op->request, 0);
 
 	fields.flags |= WIRE_PLACED;
-	if (op->must_notify && !shm_link_write(op->peer, &fields, op->request.spans))
+	if (op->must_notify && !shm_lane_write(op->peer, &fields, op->request.rma_iovs))
 		return false;
-	wire_count(&op->peer->ep->port->stats.routes[op->route], op->size);
+	wire_count(&op->peer->ep->port->stats.modes[op->mode], op->size);
 	shm_op_finish(op, 0);
 	return true;
 }
 
-bool shm_access_issue(struct shm_op *op)
+bool shm_rma_issue(struct shm_op *op)
 {
 	if (op->step == SHM_NEW && start(op))
 		return true;
 	if (op->step == SHM_COPYING) {
 		const enum shm_copy_state state = shm_copy_step(op->peer);
 
-		op->kernel_failed = state == SHM_COPY_FAILED;
+		op->cma_failed = state == SHM_COPY_FAILED;
 		if (state == SHM_COPY_DONE || state == SHM_COPY_FAILED)
-			op->step = op->kernel_failed ? SHM_NEW : SHM_NOTIFYING;
+			op->step = op->cma_failed ? SHM_NEW : SHM_NOTIFYING;
 	}
 	if (op->step == SHM_NOTIFYING)
 		return notify(op);
-	if (op->step != SHM_STREAMING || !shm_link_stream(op))
+	if (op->step != SHM_STREAMING || !shm_lane_write_data(op))
 		return false;
 	op->peer->ordered_until = lane_position(&op->peer->out.at);
 	shm_op_await(op);
 	return true;
 }
 
-void shm_access_hurry(struct shm_op *op)
+void shm_rma_on_timeout(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
 	/* The target may still serve the first request, and must not count the read twice. */
-	if (peer->backlog_len || shm_peer_has(peer, WIRE_COUNTS_ACCESS) || !may_bypass_lane(peer) ||
-	    !shm_copy_works(peer))
+	if (peer->backlog_len || shm_peer_has(peer, WIRE_COUNTS_RMA) || !may_bypass_lane(peer) ||
+	    !shm_cma_works(peer))
 		return;
 	op->overdue = true;
 	shm_op_restart(op);

@@ -5,86 +5,85 @@
 
 #include <stdlib.h>
 
-static const size_t pooled_bytes[SHM_ARRIVAL_POOLS] = { WIRE_INLINE_MAX, 512, WIRE_EAGER_MAX };
+static const size_t pooled_bytes[SHM_UNEXP_POOLS] = { WIRE_INLINE_MAX, 512, WIRE_EAGER_MAX };
 
-void shm_arrivals_init(struct shm_ep *ep)
+void shm_unexps_init(struct shm_ep *ep)
 {
-	for (size_t i = 0; i < SHM_ARRIVAL_POOLS; i++)
-		util_pool_init(&ep->arrivals[i],
-			       offsetof(struct shm_arrival, room) + pooled_bytes[i]);
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		util_pool_init(&ep->unexps[i], offsetof(struct shm_unexp, room) + pooled_bytes[i]);
 }
 
-static void set_footprint(struct shm_arrival *arrival, size_t footprint)
+static void set_footprint(struct shm_unexp *unexp, size_t footprint)
 {
-	struct shm_peer *peer = arrival->peer;
+	struct shm_peer *peer = unexp->peer;
 
-	peer->buffered += footprint - arrival->footprint;
-	arrival->footprint = footprint;
+	peer->buffered += footprint - unexp->footprint;
+	unexp->footprint = footprint;
 	if (!peer->in.lane ||
-	    (peer->buffered > shm_env.unexpected_limit) == !!(peer->signals & WIRE_HOLD))
+	    (peer->buffered > shm_env.unexpected_limit) == !!(peer->signals & WIRE_XOFF))
 		return;
-	shm_link_signal(peer, peer->signals ^ WIRE_HOLD);
-	if (!(peer->signals & WIRE_HOLD))
-		shm_link_nudge(peer);
+	shm_lane_signal(peer, peer->signals ^ WIRE_XOFF);
+	if (!(peer->signals & WIRE_XOFF))
+		shm_doorbell_room(peer);
 }
 
-bool shm_arrival_make_room(struct shm_arrival *arrival, size_t bytes)
+bool shm_unexp_make_room(struct shm_unexp *unexp, size_t bytes)
 {
 	char *room = malloc(bytes);
 
 	if (!room)
 		return false;
-	arrival->bytes = room;
-	set_footprint(arrival, arrival->footprint + bytes);
+	unexp->bytes = room;
+	set_footprint(unexp, unexp->footprint + bytes);
 	return true;
 }
 
-struct shm_arrival *shm_arrival_new(struct shm_peer *peer, const struct util_message *message,
-				    size_t bytes)
+struct shm_unexp *shm_unexp_new(struct shm_peer *peer, const struct util_message *message,
+				size_t bytes)
 {
-	struct shm_arrival *arrival;
+	struct shm_unexp *unexp;
 	uint8_t pool = 0;
 
 	while (bytes <= WIRE_EAGER_MAX && bytes > pooled_bytes[pool])
 		pool++;
-	arrival = util_pool_take(&peer->ep->arrivals[pool]);
-	if (!arrival)
+	unexp = util_pool_take(&peer->ep->unexps[pool]);
+	if (!unexp)
 		return NULL;
-	*arrival = (struct shm_arrival){ .base.message = *message, .peer = peer, .pool = pool };
-	arrival->bytes = arrival->room;
-	list_append(&peer->arrivals, &arrival->member);
-	set_footprint(arrival, peer->ep->arrivals[pool].object_size);
-	if (bytes > WIRE_EAGER_MAX && !shm_arrival_make_room(arrival, bytes)) {
-		shm_arrival_free(arrival);
+	*unexp = (struct shm_unexp){ .base.message = *message, .peer = peer, .pool = pool };
+	unexp->bytes = unexp->room;
+	list_append(&peer->unexps, &unexp->member);
+	set_footprint(unexp, peer->ep->unexps[pool].object_size);
+	if (bytes > WIRE_EAGER_MAX && !shm_unexp_make_room(unexp, bytes)) {
+		shm_unexp_free(unexp);
 		return NULL;
 	}
-	return arrival;
+	return unexp;
 }
 
-void shm_arrival_free(struct shm_arrival *arrival)
+void shm_unexp_free(struct shm_unexp *unexp)
 {
-	struct shm_ep *ep = arrival->peer->ep;
+	struct shm_ep *ep = unexp->peer->ep;
 
-	set_footprint(arrival, 0);
-	list_remove(&arrival->member);
-	if (arrival->bytes != arrival->room)
-		free(arrival->bytes);
-	if (arrival->spare)
-		util_pool_give(&ep->inbox->recvs, arrival->spare);
-	util_pool_give(&ep->arrivals[arrival->pool], arrival);
+	set_footprint(unexp, 0);
+	list_remove(&unexp->member);
+	if (unexp->bytes != unexp->room)
+		free(unexp->bytes);
+	if (unexp->spare)
+		util_pool_give(&ep->queues->recvs, unexp->spare);
+	util_pool_give(&ep->unexps[unexp->pool], unexp);
 }
 
-void shm_arrivals_drop(struct shm_peer *peer)
+void shm_unexps_drop(struct shm_peer *peer)
 {
 	struct shm_ep *ep = peer->ep;
 
-	list_for_each (at, &peer->arrivals) {
-		struct shm_arrival *arrival = owner_of(at, struct shm_arrival, member);
+	list_for_each (at, &peer->unexps) {
+		struct shm_unexp *unexp = container_of(at, struct shm_unexp, member);
 
 		if (ep->owner)
-			ep->owner->owner_ops->free_entry(arrival->owners_entry);
+			ep->owner->owner_ops->free_entry(unexp->owners_entry);
 		else
-			util_inbox_dequeue(ep->inbox, &arrival->base);
-		shm_arrival_free(arrival);
+			util_match_dequeue(ep->queues, &unexp->base);
+		shm_unexp_free(unexp);
 	}
 }

@@ -38,14 +38,14 @@ static size_t most_bytes(uint64_t kind)
 int shm_query_atomic(struct fid_domain *fid, enum fi_datatype datatype, enum fi_op op,
 		     struct fi_atomic_attr *attr, uint64_t flags)
 {
-	const uint32_t api = owner_of(fid, struct util_domain, fid)->fabric->fid.api_version;
+	const uint32_t api = container_of(fid, struct util_domain, fid)->fabric->fid.api_version;
 	const size_t size = element_size(datatype, op, flags);
 
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
 	if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
-		return util_refuse(FI_EBADFLAGS, FI_LOG_DOMAIN,
-				   "ask for FI_FETCH_ATOMIC, FI_COMPARE_ATOMIC or neither");
+		return util_err(FI_EBADFLAGS, FI_LOG_DOMAIN,
+				"ask for FI_FETCH_ATOMIC, FI_COMPARE_ATOMIC or neither");
 	if (!size || !util_atomic_known(datatype, op, api))
 		return -FI_EOPNOTSUPP;
 	if (attr)
@@ -89,13 +89,13 @@ static int take_buffers(struct shm_request *request, const struct fi_msg_atomic 
 	if (is_read)
 		request->len = results;
 	if (request->len > most_bytes(family->kind))
-		return util_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
-				   "this atomic takes at most %zu elements: split it",
-				   most_bytes(family->kind) / size);
+		return util_err(FI_EMSGSIZE, FI_LOG_EP_DATA,
+				"this atomic takes at most %zu elements: split it",
+				most_bytes(family->kind) / size);
 	if ((family->kind && results < request->len) ||
 	    (family->kind == FI_COMPARE_ATOMIC && comparands < request->len))
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "give as many results and comparands as operands");
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"give as many results and comparands as operands");
 	return 0;
 }
 
@@ -104,8 +104,8 @@ static void *only_element(const struct fi_ioc *list, size_t count)
 	return count == 1 && list && list->count == 1 ? list->addr : NULL;
 }
 
-static bool done_at_once(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			 const struct family *family, uint64_t flags, size_t size)
+static bool done_fast(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+		      const struct family *family, uint64_t flags, size_t size)
 {
 	const struct fi_rma_ioc *range = msg->rma_iov;
 	struct util_atomic atomic = { msg->datatype, msg->op,
@@ -117,13 +117,12 @@ static bool done_at_once(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	       (atomic.operands || msg->op == FI_ATOMIC_READ) &&
 	       (atomic.results || !family->kind) &&
 	       (atomic.comparands || family->kind != FI_COMPARE_ATOMIC) &&
-	       shm_access_at_once(fid,
-				  &(struct shm_simple_access){ flags,
-							       msg->addr,
-							       msg->context,
-							       { range->addr, size, range->key },
-							       NULL,
-							       &atomic });
+	       shm_rma_fast(fid, &(struct shm_simple_rma){ flags,
+							   msg->addr,
+							   msg->context,
+							   { range->addr, size, range->key },
+							   NULL,
+							   &atomic });
 }
 
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -138,31 +137,31 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		return shm_refuse_null_message();
 	size = element_size(msg->datatype, msg->op, family->kind);
 	if (!size)
-		return util_refuse(
+		return util_err(
 			FI_EOPNOTSUPP, FI_LOG_EP_DATA,
 			"this verb cannot do operation %d on datatype %d: ask fi_query_atomic",
 			(int)msg->op, (int)msg->datatype);
 	flags |= FI_ATOMIC | (family->kind ? FI_READ : FI_WRITE);
-	if (done_at_once(fid, msg, family, flags, size))
+	if (done_fast(fid, msg, family, flags, size))
 		return 0;
 	shm_request_init(&request, flags, msg->addr, msg->context,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
 	err = take_buffers(&request, msg, family, size);
 	if (err)
 		return err;
-	request.shape.datatype = (uint8_t)msg->datatype;
-	request.shape.op = (uint8_t)msg->op;
+	request.rma.datatype = (uint8_t)msg->datatype;
+	request.rma.op = (uint8_t)msg->op;
 	left = request.len;
 	for (size_t i = 0; msg->rma_iov && i < min_u64(msg->rma_iov_count, WIRE_IOV_MAX); i++)
-		left = shm_request_add_span(&request, left, msg->rma_iov[i].addr,
-					    bytes_of(msg->rma_iov[i].count, size),
-					    msg->rma_iov[i].key);
+		left = shm_request_add_rma_iov(&request, left, msg->rma_iov[i].addr,
+					       bytes_of(msg->rma_iov[i].count, size),
+					       msg->rma_iov[i].key);
 	if (msg->op == FI_ATOMIC_READ)
 		request.len -= left;
-	if (request.shape.span_count != msg->rma_iov_count || (left && msg->op != FI_ATOMIC_READ))
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "give at most %d remote ranges, with room for all operands",
-				   WIRE_IOV_MAX);
+	if (request.rma.rma_iov_count != msg->rma_iov_count || (left && msg->op != FI_ATOMIC_READ))
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"give at most %d remote ranges, with room for all operands",
+				WIRE_IOV_MAX);
 	return shm_submit(fid, &request);
 }
 

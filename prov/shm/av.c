@@ -14,21 +14,20 @@
 
 static struct shm_av *av_of(struct fid_av *fid)
 {
-	return owner_of(fid, struct shm_av, fid);
+	return container_of(fid, struct shm_av, fid);
 }
 
 static void lock_entries(struct shm_av *av)
 {
 	pthread_mutex_lock(&av->mutex);
 	if (shm_av_is_named(av))
-		shm_book_read(av);
+		shm_av_shared_read(av);
 }
 
 static int refuse_address(fi_addr_t addr)
 {
-	return util_refuse(FI_EINVAL, FI_LOG_AV,
-			   "address %#" PRIx64 " is not in the AV: use one from fi_av_insert",
-			   addr);
+	return util_err(FI_EINVAL, FI_LOG_AV,
+			"address %#" PRIx64 " is not in the AV: use one from fi_av_insert", addr);
 }
 
 int shm_av_get(struct shm_av *av, fi_addr_t addr, struct shm_address *address)
@@ -64,28 +63,27 @@ bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported)
 static void tell_endpoints(struct shm_av *av, size_t removed_index, uint64_t removed_id)
 {
 	list_for_each (at, &av->domain->endpoints) {
-		struct shm_ep *ep = owner_of(at, struct shm_ep, link);
-		struct util_lock *lock;
+		struct shm_ep *ep = container_of(at, struct shm_ep, link);
+		struct util_biased_lock *lock;
 
 		if (ep->av != av || (!removed_id && !ep->owner))
 			continue;
-		lock = util_enter(&ep->handle.guard);
+		lock = util_lock(&ep->handle.group);
 		if (removed_id)
 			shm_peers_forget(ep, removed_index, removed_id);
 		else
-			shm_owner_resolve_strangers(ep);
-		util_leave(lock);
+			shm_peer_srx_resolve_sources(ep);
+		util_unlock(lock);
 	}
 }
 
 int shm_av_check_writable(const struct shm_av *av)
 {
 	if (util_inherited(av->domain->util.fabric))
-		return util_refuse(FI_EOPBADSTATE, FI_LOG_AV,
-				   "a forked child must open its own AV");
+		return util_err(FI_EOPBADSTATE, FI_LOG_AV, "a forked child must open its own AV");
 	if (av->flags & FI_READ)
-		return util_refuse(FI_EACCES, FI_LOG_AV,
-				   "the AV is read-only: open it without FI_READ");
+		return util_err(FI_EACCES, FI_LOG_AV,
+				"the AV is read-only: open it without FI_READ");
 	return 0;
 }
 
@@ -97,7 +95,7 @@ static int add_entry(struct shm_av *av, const struct shm_address *address, fi_ad
 	int err = 0;
 
 	if (shm_av_is_named(av))
-		err = shm_book_add(av, address->name, &index);
+		err = shm_av_shared_add(av, address->name, &index);
 	else if (!util_av_add(&av->table, index, address->id, address->name))
 		err = util_no_memory(FI_LOG_AV);
 	if (err)
@@ -144,7 +142,7 @@ static int remove_one(struct shm_av *av, fi_addr_t addr)
 	if (entry) {
 		id = entry->node.hash;
 		if (shm_av_is_named(av))
-			shm_book_remove(av, index);
+			shm_av_shared_remove(av, index);
 		else
 			util_av_remove(&av->table, entry);
 		av->epoch++;
@@ -163,7 +161,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 	if (err)
 		return err;
 	if (flags || (count && !addrs))
-		return util_refuse(FI_EINVAL, FI_LOG_AV, "a removal takes addresses and no flags");
+		return util_err(FI_EINVAL, FI_LOG_AV, "a removal takes addresses and no flags");
 	pthread_mutex_lock(&av_of(fid)->domain->mutex);
 	for (size_t i = 0; i < count; i++)
 		if (remove_one(av_of(fid), addrs[i]))
@@ -210,14 +208,14 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 
 static int av_close(struct fid *fid)
 {
-	struct shm_av *av = owner_of(fid, struct shm_av, fid.fid);
+	struct shm_av *av = container_of(fid, struct shm_av, fid.fid);
 
 	if (util_inherited(av->domain->util.fabric))
 		return 0;
 	if (util_check_unused(&av->users, FI_LOG_AV, "AV"))
 		return -FI_EBUSY;
 	if (shm_av_is_named(av))
-		shm_file_close(&av->book);
+		shm_file_close(&av->shared_av);
 	util_av_destroy(&av->table);
 	pthread_mutex_destroy(&av->mutex);
 	av->domain->util.users--;
@@ -245,16 +243,15 @@ static int check_attr(const struct fi_av_attr *attr)
 {
 	if (attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 ||
 	    attr->rx_ctx_bits > CONTEXT_BITS_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "an AV is a table or a map, with at most %d rx_ctx_bits",
-				   CONTEXT_BITS_MAX);
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"an AV is a table or a map, with at most %d rx_ctx_bits",
+				CONTEXT_BITS_MAX);
 	if (attr->flags & FI_EVENT)
-		return util_refuse(FI_ENOSYS, FI_LOG_AV, "insertion is synchronous: drop FI_EVENT");
+		return util_err(FI_ENOSYS, FI_LOG_AV, "insertion is synchronous: drop FI_EVENT");
 	if ((attr->flags & ~(FI_READ | FI_SYMMETRIC | FI_AV_USER_ID | FI_PEER)) ||
 	    ((attr->flags & FI_READ) && !attr->name))
-		return util_refuse(
-			FI_EINVAL, FI_LOG_AV,
-			"an AV takes FI_SYMMETRIC, FI_AV_USER_ID, and FI_READ with a name");
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"an AV takes FI_SYMMETRIC, FI_AV_USER_ID, and FI_READ with a name");
 	return 0;
 }
 
@@ -265,8 +262,7 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	int err;
 
 	if (!attr || !fid)
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "fi_av_open needs attributes and a result");
+		return util_err(FI_EINVAL, FI_LOG_AV, "fi_av_open needs attributes and a result");
 	err = check_attr(attr);
 	if (err)
 		return err;
@@ -275,14 +271,14 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		return util_no_memory(FI_LOG_AV);
 	*av = (struct shm_av){
 		.fid = { { FI_CLASS_AV, context, &fid_ops }, (struct fi_ops_av *)(void *)&av_ops },
-		.domain = owner_of(domain, struct shm_domain, util.fid),
+		.domain = container_of(domain, struct shm_domain, util.fid),
 		.context_bits = (unsigned int)attr->rx_ctx_bits,
 		.flags = attr->flags,
 		.epoch = 1,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	util_av_init(&av->table);
-	err = attr->name ? shm_book_open(av, attr) : 0;
+	err = attr->name ? shm_av_shared_open(av, attr) : 0;
 	if (err) {
 		free(av);
 		return err;

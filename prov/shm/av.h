@@ -20,8 +20,8 @@ struct shm_av {
 	struct util_av table;
 
 	/* A named AV's entries are kept in a book, which other processes change too. */
-	struct shm_file book;
-	uint64_t edition;
+	struct shm_file shared_av;
+	uint64_t generation;
 };
 
 int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
@@ -29,7 +29,7 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 
 static inline bool shm_av_is_named(const struct shm_av *av)
 {
-	return av->book.seg.mem;
+	return av->shared_av.seg.mem;
 }
 
 static inline size_t shm_av_index(const struct shm_av *av, fi_addr_t addr)

@@ -5,13 +5,13 @@
 
 #include "shm/av.h"
 
-int shm_book_open(struct shm_av *av, struct fi_av_attr *attr);
+int shm_av_shared_open(struct shm_av *av, struct fi_av_attr *attr);
 
 /* In the calls below, the caller holds the AV's mutex. This one brings the table up to date. */
-void shm_book_read(struct shm_av *av);
+void shm_av_shared_read(struct shm_av *av);
 
 /* These change both book and table. An addition takes the first free entry from index on. */
-int shm_book_add(struct shm_av *av, const char *name, size_t *index);
-void shm_book_remove(struct shm_av *av, size_t index);
+int shm_av_shared_add(struct shm_av *av, const char *name, size_t *index);
+void shm_av_shared_remove(struct shm_av *av, size_t index);
 
 #endif

@@ -9,13 +9,13 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum shm_choice shm_choice_in(const char *providers)
+enum shm_selection shm_selection_in(const char *providers)
 {
 	bool named = false;
 	bool others = false;
 
 	if (!providers || providers[strspn(providers, " ")] == '^')
-		return SHM_NOT_CHOSEN;
+		return SHM_NOT_SELECTED;
 	for (const char *at = providers; *at; at += *at == ',') {
 		const char *name = at;
 		size_t len = strcspn(at, ",");
@@ -28,8 +28,8 @@ enum shm_choice shm_choice_in(const char *providers)
 			others |= len > 0;
 	}
 	if (!named)
-		return SHM_NOT_CHOSEN;
-	return others ? SHM_CHOSEN : SHM_CHOSEN_ALONE;
+		return SHM_NOT_SELECTED;
+	return others ? SHM_SELECTED : SHM_SELECTED_ALONE;
 }
 
 static bool node_has_accelerator(void)
@@ -52,14 +52,14 @@ static bool core_has_older_peer_api(uint32_t core_version)
 	       (core_version >= ABI_2_0 || !access("/sys/module/efa", F_OK));
 }
 
-const char *shm_reason_to_stand_aside(uint32_t core_version)
+const char *shm_reason_not_to_register(uint32_t core_version)
 {
-	const char *wish = getenv("FI_SHM_USE_BUILTIN");
+	const char *want = getenv("FI_SHM_USE_BUILTIN");
 	bool use_builtin;
 
-	if (wish && text_to_bool(wish, &use_builtin))
+	if (want && text_to_bool(want, &use_builtin))
 		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
-	if (shm_choice_in(getenv("FI_PROVIDER")) != SHM_NOT_CHOSEN)
+	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
 		return NULL;
 	if (node_has_accelerator())
 		return "FI_PROVIDER does not name shm, and this node has an accelerator, whose "

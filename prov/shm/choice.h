@@ -12,12 +12,12 @@
 /* Of two providers with one name the higher version wins. The built-in's are in the hundreds. */
 #define SHM_VERSION_BASE 1000
 
-enum shm_choice { SHM_NOT_CHOSEN, SHM_CHOSEN, SHM_CHOSEN_ALONE };
+enum shm_selection { SHM_NOT_SELECTED, SHM_SELECTED, SHM_SELECTED_ALONE };
 
 /* What a list of providers, such as FI_PROVIDER, says of us. It may be NULL. */
-enum shm_choice shm_choice_in(const char *providers);
+enum shm_selection shm_selection_in(const char *providers);
 
 /* Why the plugin does not register under a core of this version, or NULL if it does. */
-const char *shm_reason_to_stand_aside(uint32_t core_version);
+const char *shm_reason_not_to_register(uint32_t core_version);
 
 #endif

@@ -21,8 +21,8 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 	if (!err && (ep->caps & FI_SOURCE_ERR) && completion.source == FI_ADDR_NOTAVAIL && ep->av &&
 	    !shm_av_reverse(ep->av, peer->source, &completion.source)) {
 		completion.err = FI_EADDRNOTAVAIL;
-		completion.has_stranger = 1;
-		completion.stranger = strdup(peer->name);
+		completion.has_unknown_src = 1;
+		completion.unknown_src = strdup(peer->name);
 	}
 	util_cq_write(ep->rx_cq, &completion);
 }
@@ -53,7 +53,7 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 
 	*entry = shm_rx_entry(recv, message, len);
-	entry->flags |= util_inbox_release(ep->inbox, recv);
+	entry->flags |= util_match_release(ep->queues, recv);
 	if (place)
 		return;
 	if (olen)

@@ -21,11 +21,11 @@ extern struct fi_ops_cm shm_cm_ops;
 int shm_connection_take(struct shm_ep *ep, struct fid *request);
 
 /* The rest is called inside the guard. This writes a greeting to the endpoint of a name. */
-int shm_greet(struct shm_ep *ep, const char *name, enum wire_greeting greeting, const void *data,
-	      size_t len, struct shm_peer **peer);
-int shm_take_greeting(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_cm_send(struct shm_ep *ep, const char *name, enum wire_cm_msg cm_msg, const void *data,
+		size_t len, struct shm_peer **peer);
+int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Tells the program if the partner has gone. */
-void shm_connection_review(struct shm_ep *ep);
+void shm_cm_check(struct shm_ep *ep);
 
 #endif

@@ -7,7 +7,7 @@
 
 static int stx_close(struct fid *fid)
 {
-	struct shm_stx *stx = owner_of(fid, struct shm_stx, fid.fid);
+	struct shm_stx *stx = container_of(fid, struct shm_stx, fid.fid);
 
 	if (util_inherited(stx->domain->util.fabric))
 		return 0;
@@ -26,13 +26,13 @@ int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_
 	struct shm_stx *stx;
 
 	if (!fid)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "fi_stx_context needs a result");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "fi_stx_context needs a result");
 	stx = malloc(sizeof(*stx));
 	if (!stx)
 		return util_no_memory(FI_LOG_EP_CTRL);
 	*stx = (struct shm_stx){
 		.fid = { { FI_CLASS_STX_CTX, context, &stx_fid_ops }, &shm_plain_ep_ops },
-		.domain = owner_of(domain, struct shm_domain, util.fid),
+		.domain = container_of(domain, struct shm_domain, util.fid),
 	};
 	stx->domain->util.users++;
 	*fid = &stx->fid;
@@ -41,7 +41,7 @@ int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_
 
 static int srx_close(struct fid *fid)
 {
-	return shm_ep_close(owner_of(fid, struct shm_ep, handle.fid.fid));
+	return shm_ep_close(container_of(fid, struct shm_ep, handle.fid.fid));
 }
 
 static struct fi_ops srx_fid_ops = UTIL_FID_OPS(srx_close, UTIL_NOT_OFFERED, shm_handle_control);
@@ -54,25 +54,25 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 	int err;
 
 	if (!attr || !fid || ((attr->op_flags & FI_PEER) && (!peer || !peer->object)))
-		return util_refuse(
+		return util_err(
 			FI_EINVAL, FI_LOG_EP_CTRL,
 			"fi_srx_context needs attributes, a result, and with FI_PEER a context");
 	if (peer && fi_version() < ABI_PEER_SINCE)
-		return util_refuse(
+		return util_err(
 			FI_ENOSYS, FI_LOG_EP_CTRL,
 			"the peer API needs libfabric 2.3 or later: or set FI_SHM_USE_BUILTIN=1");
-	err = shm_ep_create(owner_of(domain, struct shm_domain, util.fid), NULL, FI_CLASS_SRX_CTX,
-			    context, &srx);
+	err = shm_ep_create(container_of(domain, struct shm_domain, util.fid), NULL,
+			    FI_CLASS_SRX_CTX, context, &srx);
 	if (err)
 		return err;
 	srx->handle.fid.fid.ops = &srx_fid_ops;
 	srx->handle.rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
 	srx->caps = attr->caps;
 	srx->rx_implied = FI_COMPLETION;
-	srx->live = srx->domain->util.fabric->witness;
+	srx->live = srx->domain->util.fabric->fork_guard;
 	if (peer) {
 		srx->owner = peer->object;
-		srx->owner->peer_ops = &shm_owner_callbacks;
+		srx->owner->peer_ops = &shm_peer_srx_ops;
 	}
 	*fid = &srx->handle.fid;
 	return 0;

@@ -41,9 +41,9 @@ static void note_refusal(struct shm_peer *peer)
 		  text_printable(peer->name).chars);
 }
 
-bool shm_copy_works(struct shm_peer *peer)
+bool shm_cma_works(struct shm_peer *peer)
 {
-	if (!shm_copy_may_work(peer))
+	if (!shm_cma_may_work(peer))
 		return false;
 	if (!peer->kernel_tried && !os_process_reachable(&peer->process))
 		note_refusal(peer);
@@ -60,81 +60,82 @@ static int copy_range(struct shm_peer *peer, enum os_direction direction, const 
 	const size_t there_count = iov_slice(there, far->iov, far->count, offset, len);
 	int err;
 
-	if (!shm_copy_works(peer))
+	if (!shm_cma_works(peer))
 		return -EPERM;
-	err = os_kernel_copy(&peer->process, direction, here, here_count, there, there_count, len);
+	err = os_cma_copy(&peer->process, direction, here, here_count, there, there_count, len);
 	if (err && err != -EFAULT && err != -ENOMEM)
 		note_refusal(peer);
 	return err;
 }
 
 /* A peer that we have sent offers to has copies of its own to do. */
-static bool wants_help(struct shm_peer *peer)
+static bool wants_assist(struct shm_peer *peer)
 {
 	return peer->copy.size > SHARED_ABOVE && !peer->unanswered[SHM_SEND] &&
-	       lane_has_passed(&peer->out, peer->invited_at) &&
-	       shm_link_reserve(peer, sizeof(struct wire_help));
+	       lane_has_passed(&peer->out, peer->assist_requested_at) &&
+	       shm_lane_reserve(peer, sizeof(struct wire_assist));
 }
 
 /* At most one invitation is unread at a time, so a ticket cannot be mistaken for an old one. */
-static void invite(struct shm_peer *peer)
+static void request_assist(struct shm_peer *peer)
 {
 	struct shm_copy *copy = &peer->copy;
 	const struct shm_op *op = copy->op;
-	const bool is_offer = op->role == SHM_RECEIVE;
-	const struct wire_fields fields = { .kind = WIRE_HELP,
-					    .len = sizeof(struct wire_help),
-					    .op = is_offer ? op->remote : 0 };
-	struct wire_help help = {
+	const bool is_rndv = op->role == SHM_RECEIVE;
+	const struct wire_fields fields = { .kind = WIRE_ASSIST,
+					    .len = sizeof(struct wire_assist),
+					    .op = is_rndv ? op->remote : 0 };
+	struct wire_assist assist = {
 		.size = copy->size,
 		.chunk = copy->chunk,
-		.ticket = copy->ticket = (copy->ticket - 1) & BOARD_TICKET_MASK,
+		.ticket = copy->ticket = (copy->ticket - 1) & CHUNKS_TICKET_MASK,
 		.inbound = copy->direction == OS_PULL,
-		.span_count = is_offer ? 0 : op->request.shape.span_count,
+		.rma_iov_count = is_rndv ? 0 : op->request.rma.rma_iov_count,
 	};
 
-	shm_buffer_describe(&help.buffer, op->iov, op->iov_count);
-	if (!is_offer)
-		memcpy(help.spans, op->request.spans, help.span_count * sizeof(*help.spans));
-	board_post(&peer->out.at.lane->board, copy->ticket, copy->chunks);
-	shm_link_write(peer, &fields, &help);
-	peer->invited_at = lane_position(&peer->out.at);
+	shm_buffer_describe(&assist.buffer, op->iov, op->iov_count);
+	if (!is_rndv)
+		memcpy(assist.rma_iovs, op->request.rma_iovs,
+		       assist.rma_iov_count * sizeof(*assist.rma_iovs));
+	chunks_post(&peer->out.at.lane->chunk_queue, copy->ticket, copy->chunks);
+	shm_lane_write(peer, &fields, &assist);
+	peer->assist_requested_at = lane_position(&peer->out.at);
 }
 
-static void begin(struct shm_op *op, enum wire_route route, const struct shm_buffer *far,
-		  uint64_t inside)
+static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_buffer *far,
+		  uint64_t mr_refs)
 {
 	struct shm_copy *copy = &op->peer->copy;
 
-	op->route = route;
+	op->mode = mode;
 	*copy = (struct shm_copy){
-		.op = op, .far = *far, .size = op->size, .ticket = copy->ticket, .inside = inside
+		.op = op, .far = *far, .size = op->size, .ticket = copy->ticket, .mr_refs = mr_refs
 	};
-	copy->shared = route == WIRE_ROUTE_KERNEL && wants_help(op->peer);
+	copy->shared = mode == WIRE_MODE_CMA && wants_assist(op->peer);
 	copy->chunk =
 		min_u64(copy->shared ? round_up(op->size / 2, PAGE) : op->size, LARGEST_CHUNK);
-	copy->chunk = max_u64(copy->chunk, op->size / BOARD_CHUNKS_MAX + 1);
+	copy->chunk = max_u64(copy->chunk, op->size / CHUNKS_CHUNKS_MAX + 1);
 	copy->chunks = (uint32_t)((op->size - 1) / copy->chunk + 1);
 }
 
-void shm_copy_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
-		    uint64_t inside)
+void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
+		   uint64_t mr_refs)
 {
-	begin(op, WIRE_ROUTE_KERNEL, far, inside);
+	begin(op, WIRE_MODE_CMA, far, mr_refs);
 	op->peer->copy.direction = direction;
 	if (op->peer->copy.shared)
-		invite(op->peer);
+		request_assist(op->peer);
 }
 
-bool shm_copy_start_from_window(struct shm_op *op, const struct wire_span *window)
+bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *window)
 {
-	struct shm_reach reach;
+	struct shm_remote_iov remote;
 
 	op->peer->has_no_regions = false;
-	if (window->len < op->size || shm_window_survey(op->peer, window, 1, 0, &reach) ||
-	    shm_window_enter_mapped(op->peer, &reach, false))
+	if (window->len < op->size || shm_mr_look_up(op->peer, window, 1, 0, &remote) ||
+	    shm_window_acquire(op->peer, &remote, false))
 		return false;
-	begin(op, WIRE_ROUTE_WINDOW, &reach.mapped, reach.bits);
+	begin(op, WIRE_MODE_WINDOW, &remote.mapped, remote.bits);
 	return true;
 }
 
@@ -145,7 +146,7 @@ static int copy_chunk(struct shm_peer *peer, uint32_t chunk)
 	const size_t offset = chunk * copy->chunk;
 	const size_t len = min_u64(copy->chunk, copy->size - offset);
 
-	if (op->route == WIRE_ROUTE_KERNEL)
+	if (op->mode == WIRE_MODE_CMA)
 		return copy_range(peer, copy->direction, op->iov, op->iov_count, &copy->far, offset,
 				  len);
 	iov_scatter(op->iov, op->iov_count, offset, (const char *)copy->far.iov->iov_base + offset,
@@ -158,7 +159,7 @@ static bool take_chunk(struct shm_peer *peer, uint32_t *chunk)
 	struct shm_copy *copy = &peer->copy;
 
 	*chunk = copy->next++;
-	if (copy->shared && *chunk && !board_take_front(&peer->out.at.lane->board, chunk))
+	if (copy->shared && *chunk && !chunks_take_front(&peer->out.at.lane->chunk_queue, chunk))
 		return false;
 	return *chunk < copy->chunks;
 }
@@ -170,16 +171,16 @@ static bool is_settled(struct shm_peer *peer)
 	if (!copy->shared)
 		return copy->err || copy->next >= copy->chunks;
 	if (copy->err)
-		board_withdraw(&peer->out.at.lane->board);
-	return board_settled(&peer->out.at.lane->board);
+		chunks_withdraw(&peer->out.at.lane->chunk_queue);
+	return chunks_settled(&peer->out.at.lane->chunk_queue);
 }
 
 static void end(struct shm_peer *peer)
 {
 	peer->copy.op = NULL;
-	if (peer->copy.inside) {
-		peer->copy.inside = 0;
-		shm_window_leave(peer);
+	if (peer->copy.mr_refs) {
+		peer->copy.mr_refs = 0;
+		shm_mr_release(peer);
 	}
 }
 
@@ -187,13 +188,13 @@ static void end(struct shm_peer *peer)
  * A sender that has given up on its offer may have reused the buffer while we read it. And a file
  * outlives its sender, whose successor may have written there, so a window needs proof of life.
  */
-static bool source_held_still(struct shm_peer *peer, enum wire_route route)
+static bool source_stayed_valid(struct shm_peer *peer, enum wire_copy_mode mode)
 {
 	/* Our reads of the buffer come before these looks. */
 	atomic_thread_fence(memory_order_acquire);
-	if (route == WIRE_ROUTE_WINDOW &&
-	    !(shm_copy_may_work(peer) && os_process_reachable(&peer->process)) &&
-	    seg_probe(peer->view->seg.path, &peer->view->seg.id) != SEG_ALIVE)
+	if (mode == WIRE_MODE_WINDOW &&
+	    !(shm_cma_may_work(peer) && os_process_reachable(&peer->process)) &&
+	    seg_probe(peer->map->seg.path, &peer->map->seg.id) != SEG_ALIVE)
 		return false;
 	return !peer->in.lane || load_acquire(&peer->in.lane->state) == WIRE_LANE_OPEN;
 }
@@ -201,7 +202,7 @@ static bool source_held_still(struct shm_peer *peer, enum wire_route route)
 enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 {
 	struct shm_copy *copy = &peer->copy;
-	const enum wire_route route = copy->op->route;
+	const enum wire_copy_mode mode = copy->op->mode;
 	uint32_t chunk;
 	const bool moved = !copy->err && take_chunk(peer, &chunk);
 
@@ -212,7 +213,7 @@ enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 	if (!is_settled(peer))
 		return moved ? SHM_COPY_MOVED : SHM_COPY_WAITING;
 	end(peer);
-	return copy->err || !source_held_still(peer, route) ? SHM_COPY_FAILED : SHM_COPY_DONE;
+	return copy->err || !source_stayed_valid(peer, mode) ? SHM_COPY_FAILED : SHM_COPY_DONE;
 }
 
 bool shm_copy_cancel(struct shm_peer *peer)
@@ -226,58 +227,59 @@ bool shm_copy_cancel(struct shm_peer *peer)
 	return true;
 }
 
-int shm_take_help(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	struct wire_help help;
+	struct wire_assist assist;
 
-	if (fields->len != sizeof(help))
+	if (fields->len != sizeof(assist))
 		return -EPROTO;
-	memcpy(&help, body, sizeof(help));
-	if (!help.chunk || help.chunk > help.size || help.size / help.chunk > BOARD_CHUNKS_MAX ||
-	    help.span_count > WIRE_IOV_MAX || help.buffer.count > WIRE_IOV_MAX)
+	memcpy(&assist, body, sizeof(assist));
+	if (!assist.chunk || assist.chunk > assist.size ||
+	    assist.size / assist.chunk > CHUNKS_CHUNKS_MAX || assist.rma_iov_count > WIRE_IOV_MAX ||
+	    assist.buffer.count > WIRE_IOV_MAX)
 		return -EPROTO;
-	peer->help = help;
-	peer->help_op = fields->op;
-	shm_copy_help(peer);
-	if (peer->help.size)
-		shm_peer_attend(peer);
+	peer->assist = assist;
+	peer->assist_op = fields->op;
+	shm_copy_assist(peer);
+	if (peer->assist.size)
+		shm_peer_schedule(peer);
 	return 0;
 }
 
 /* Our side of the peer's copy. It is looked up for each chunk, as it may have gone since. */
-static bool find_own_side(struct shm_peer *peer, struct shm_target *own)
+static bool find_own_side(struct shm_peer *peer, struct shm_rma_target *own)
 {
-	const struct wire_help *help = &peer->help;
-	const struct shm_op *offer = shm_op_find(peer, peer->help_op);
+	const struct wire_assist *assist = &peer->assist;
+	const struct shm_op *rts = shm_op_find(peer, peer->assist_op);
 
-	if (!peer->help_op)
-		return !shm_target_resolve(peer->ep, own, help->spans, help->span_count,
-					   help->inbound ? FI_REMOTE_READ : FI_REMOTE_WRITE);
-	if (!offer || offer->role != SHM_SEND || offer->step != SHM_AWAITING || !help->inbound)
+	if (!peer->assist_op)
+		return !shm_mr_resolve(peer->ep, own, assist->rma_iovs, assist->rma_iov_count,
+				       assist->inbound ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+	if (!rts || rts->role != SHM_SEND || rts->step != SHM_AWAITING_ACK || !assist->inbound)
 		return false;
-	own->iov_count = iov_slice(own->iov, offer->iov, offer->iov_count, 0, offer->size);
+	own->iov_count = iov_slice(own->iov, rts->iov, rts->iov_count, 0, rts->size);
 	return true;
 }
 
-void shm_copy_help(struct shm_peer *peer)
+void shm_copy_assist(struct shm_peer *peer)
 {
-	struct wire_help *help = &peer->help;
-	_Atomic uint64_t *board = &peer->in.lane->board;
-	struct shm_target own;
+	struct wire_assist *assist = &peer->assist;
+	_Atomic uint64_t *chunk_queue = &peer->in.lane->chunk_queue;
+	struct shm_rma_target own;
 	struct shm_buffer far;
 	bool copied = false;
 	uint32_t chunk = 0;
 
 	if (peer->session.state == SHM_SESSION_OPEN && find_own_side(peer, &own) &&
-	    shm_copy_works(peer) && board_take_back(board, help->ticket, &chunk)) {
-		const size_t offset = min_u64(chunk * help->chunk, help->size);
+	    shm_cma_works(peer) && chunks_take_back(chunk_queue, assist->ticket, &chunk)) {
+		const size_t offset = min_u64(chunk * assist->chunk, assist->size);
 
-		shm_buffer_read(&far, &help->buffer);
-		copied =
-			!copy_range(peer, help->inbound ? OS_PUSH : OS_PULL, own.iov, own.iov_count,
-				    &far, offset, min_u64(help->chunk, help->size - offset));
-		board_finish_back(board, copied);
+		shm_buffer_read(&far, &assist->buffer);
+		copied = !copy_range(peer, assist->inbound ? OS_PUSH : OS_PULL, own.iov,
+				     own.iov_count, &far, offset,
+				     min_u64(assist->chunk, assist->size - offset));
+		chunks_finish_back(chunk_queue, copied);
 	}
 	if (!copied || chunk <= 1)
-		help->size = 0;
+		assist->size = 0;
 }

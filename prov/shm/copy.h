@@ -10,19 +10,19 @@ void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, si
 /* False if it has too many parts. */
 bool shm_buffer_read(struct shm_buffer *buffer, const struct wire_buffer *described);
 
-static inline bool shm_copy_may_work(const struct shm_peer *peer)
+static inline bool shm_cma_may_work(const struct shm_peer *peer)
 {
-	return (peer->ep->domain->fabric->features & WIRE_KERNEL_COPY) &&
-	       shm_peer_has(peer, WIRE_KERNEL_COPY) && !peer->kernel_refused;
+	return (peer->ep->domain->fabric->features & WIRE_CMA) && shm_peer_has(peer, WIRE_CMA) &&
+	       !peer->kernel_refused;
 }
 
 /* Also tries one, the first time. */
-bool shm_copy_works(struct shm_peer *peer);
+bool shm_cma_works(struct shm_peer *peer);
 
 /* Makes an operation the peer's current copy. It leaves these regions (inside) when it ends. */
-void shm_copy_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
-		    uint64_t inside);
-bool shm_copy_start_from_window(struct shm_op *op, const struct wire_span *window);
+void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
+		   uint64_t mr_refs);
+bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *window);
 
 enum shm_copy_state { SHM_COPY_MOVED, SHM_COPY_WAITING, SHM_COPY_DONE, SHM_COPY_FAILED };
 
@@ -32,9 +32,9 @@ enum shm_copy_state shm_copy_step(struct shm_peer *peer);
 /* Ends the current copy. False while a living helper is in the middle of a chunk. */
 bool shm_copy_cancel(struct shm_peer *peer);
 
-int shm_take_help(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Copies a chunk of the peer's copy, or else stops helping. */
-void shm_copy_help(struct shm_peer *peer);
+void shm_copy_assist(struct shm_peer *peer);
 
 #endif

@@ -17,7 +17,7 @@ int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
 	list_for_each (at, &domain->endpoints)
 		if (!err)
-			err = shm_ep_add_domain_wait(owner_of(at, struct shm_ep, link), wait);
+			err = shm_ep_add_domain_wait(container_of(at, struct shm_ep, link), wait);
 	pthread_mutex_unlock(&domain->mutex);
 	return err;
 }
@@ -26,29 +26,30 @@ void shm_domain_forget_counter(struct util_cntr *cntr)
 {
 	struct shm_domain *domain = shm_domain_of(cntr->domain);
 	struct util_wait *wait = &cntr->wait;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
 	pthread_mutex_lock(&domain->mutex);
 	util_set_remove(&domain->waits, wait);
-	lock = util_enter(&wait->guard);
+	lock = util_lock(&wait->group);
 	while (wait->sources.count)
-		shm_ep_remove_wait(owner_of(wait->sources.members[0], struct shm_ep, source), wait);
-	util_leave(lock);
+		shm_ep_remove_wait(container_of(wait->sources.members[0], struct shm_ep, source),
+				   wait);
+	util_unlock(lock);
 	pthread_mutex_unlock(&domain->mutex);
 }
 
 static int domain_close(struct fid *fid)
 {
-	struct shm_domain *domain = owner_of(fid, struct shm_domain, util.fid.fid);
+	struct shm_domain *domain = container_of(fid, struct shm_domain, util.fid.fid);
 
 	if (util_inherited(domain->util.fabric))
 		return 0;
 	if (util_check_unused(&domain->util.users, FI_LOG_DOMAIN, "domain"))
 		return -FI_EBUSY;
 	shm_unregister(&domain->registration);
-	if (domain->autopilot)
-		shm_autopilot_stop(domain->autopilot);
-	shm_regions_destroy(&domain->regions);
+	if (domain->progress)
+		shm_progress_thread_stop(domain->progress);
+	shm_mr_table_destroy(&domain->mr_table);
 	util_table_clear(&domain->util.mrs);
 	pthread_mutex_destroy(&domain->util.mr_mutex);
 	pthread_mutex_destroy(&domain->mutex);
@@ -63,8 +64,8 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	if (other && other->fclass == FI_CLASS_EQ && !flags)
 		return 0;
-	return util_refuse(FI_EINVAL, FI_LOG_DOMAIN,
-			   "a domain takes an EQ without flags: registration is synchronous");
+	return util_err(FI_EINVAL, FI_LOG_DOMAIN,
+			"a domain takes an EQ without flags: registration is synchronous");
 }
 
 static int domain_control(struct fid *fid, int command, void *arg)
@@ -76,7 +77,7 @@ static int domain_control(struct fid *fid, int command, void *arg)
 	if (command != FI_MAP_RAW_MR)
 		return (int)util_not_offered();
 	if (raw->key_size != sizeof(*raw->key))
-		return util_refuse(FI_EINVAL, FI_LOG_MR, "a raw key has 8 bytes");
+		return util_err(FI_EINVAL, FI_LOG_MR, "a raw key has 8 bytes");
 	memcpy(raw->key, raw->raw_key, sizeof(*raw->key));
 	return 0;
 }
@@ -85,7 +86,7 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 			    uint64_t flags, void *context)
 {
 	if (flags)
-		return util_refuse(FI_EBADFLAGS, FI_LOG_EP_CTRL, "an endpoint takes no flags");
+		return util_err(FI_EBADFLAGS, FI_LOG_EP_CTRL, "an endpoint takes no flags");
 	return shm_endpoint_open(fid, info, ep, context);
 }
 
@@ -109,16 +110,15 @@ static struct fi_ops_domain domain_ops = {
 int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
 		    void *context)
 {
-	struct shm_fabric *fabric = owner_of(fabric_fid, struct shm_fabric, util.fid);
+	struct shm_fabric *fabric = container_of(fabric_fid, struct shm_fabric, util.fid);
 	struct shm_domain *domain;
 	int err = shm_info_check(info);
 
 	if (err)
 		return err;
 	if (!fid || util_inherited(&fabric->util))
-		return util_refuse(
-			FI_EINVAL, FI_LOG_DOMAIN,
-			"a domain needs a result, and a fabric that this process opened");
+		return util_err(FI_EINVAL, FI_LOG_DOMAIN,
+				"a domain needs a result, and a fabric that this process opened");
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return util_no_memory(FI_LOG_DOMAIN);
@@ -133,7 +133,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
 				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
 				   attr->mr_mode,
-		.mr_hooks = &shm_region_hooks,
+		.mr_hooks = &shm_mr_hooks,
 		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	util_table_init(&domain->util.mrs);
@@ -142,9 +142,9 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	list_init(&domain->endpoints);
 	fabric->util.users++;
 
-	err = shm_regions_init(&domain->regions);
+	err = shm_mr_table_init(&domain->mr_table);
 	if (!err && automatic)
-		err = shm_autopilot_start(domain);
+		err = shm_progress_thread_start(domain);
 	if (err) {
 		domain_close(&domain->util.fid.fid);
 		return err;

@@ -9,24 +9,24 @@
 #include "shm/fabric.h"
 #include "shm/region.h"
 
-struct shm_autopilot;
+struct shm_progress_thread;
 
 struct shm_domain {
 	struct util_domain util;
 	struct shm_fabric *fabric;
 	struct shm_registration registration;
-	struct shm_regions regions;
+	struct shm_mr_table mr_table;
 
 	pthread_mutex_t mutex;
 	struct list endpoints;
 	/* Those that drive every endpoint: regions' counters, and the progress thread. */
 	struct util_set waits;
-	struct shm_autopilot *autopilot;
+	struct shm_progress_thread *progress;
 };
 
 static inline struct shm_domain *shm_domain_of(struct util_domain *util)
 {
-	return owner_of(util, struct shm_domain, util);
+	return container_of(util, struct shm_domain, util);
 }
 
 int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
@@ -39,7 +39,7 @@ int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait);
 void shm_domain_forget_counter(struct util_cntr *cntr);
 
 /* FI_PROGRESS_AUTO: a thread that waits for the domain's endpoints, as a program's would. */
-int shm_autopilot_start(struct shm_domain *domain);
-void shm_autopilot_stop(struct shm_autopilot *autopilot);
+int shm_progress_thread_start(struct shm_domain *domain);
+void shm_progress_thread_stop(struct shm_progress_thread *progress);
 
 #endif

@@ -128,7 +128,7 @@ void shm_env_init(void)
 	shm_env.disable_cma =
 		read_flag("disable_cma", false, "Do not use cross-memory attach (default: no)");
 	shm_env.remote_comm = read_flag(
-		"remote_comm", shm_choice_in(getenv("FI_PROVIDER")) == SHM_CHOSEN_ALONE,
+		"remote_comm", shm_selection_in(getenv("FI_PROVIDER")) == SHM_SELECTED_ALONE,
 		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
 		"FI_PROVIDER is shm alone)");
 	read_windows();

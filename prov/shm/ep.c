@@ -56,14 +56,15 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, size_t 
 		.handle.ep = ep,
 		.live = &not_live,
 		.addr_mask = UINT64_MAX,
-		.inbox = &ep->own_inbox,
+		.queues = &ep->own_inbox,
 		.source.ops = &shm_source_ops,
 		.domain = domain,
 		.identity.process = domain->fabric->self,
 		.fifo = -1,
 		.event_fid = &ep->handle.fid.fid,
 	};
-	err = util_guard_init(&ep->handle.guard, &domain->util.fabric->locks, domain->util.locked);
+	err = util_lock_group_init(&ep->handle.group, &domain->util.fabric->locks,
+				   domain->util.locked);
 	if (err) {
 		free(ep);
 		return err;
@@ -76,8 +77,8 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, size_t 
 		list_init(lists[i]);
 	shm_handle_init(&ep->handle, fclass, &fid_ops, context);
 	util_table_init(&ep->peers_by_id);
-	util_inbox_init(&ep->own_inbox);
-	shm_arrivals_init(ep);
+	util_match_init(&ep->own_inbox);
+	shm_unexps_init(ep);
 	if (info)
 		take_attributes(ep, info);
 	domain->util.users++;
@@ -94,7 +95,7 @@ int shm_ep_choose_name(const struct shm_fabric *fabric, const struct fi_info *in
 		if (err || shm_name_is_unique(name))
 			return err;
 	}
-	return shm_name_make_up(name, fabric->place);
+	return shm_name_make_up(name, fabric->dir_id);
 }
 
 static void unpublish(struct shm_ep *ep)
@@ -109,8 +110,8 @@ static void unpublish(struct shm_ep *ep)
 
 int shm_ep_set_name(struct shm_ep *ep, const char *name)
 {
-	if (shm_ep_is_live(ep) || ep->peer_count)
-		return util_refuse(FI_EBUSY, FI_LOG_EP_CTRL, "set the name before fi_enable");
+	if (shm_iface_is_live(ep) || ep->peer_count)
+		return util_err(FI_EBUSY, FI_LOG_EP_CTRL, "set the name before fi_enable");
 	unpublish(ep);
 	memcpy(ep->identity.name, name, strlen(name) + 1);
 	ep->identity.source = shm_name_id(name);
@@ -121,7 +122,7 @@ int shm_ep_set_name(struct shm_ep *ep, const char *name)
 int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **fid,
 		      void *context)
 {
-	struct shm_domain *domain = owner_of(domain_fid, struct shm_domain, util.fid);
+	struct shm_domain *domain = container_of(domain_fid, struct shm_domain, util.fid);
 	char name[WIRE_NAME_MAX];
 	struct shm_ep *ep;
 	int err = shm_info_check(info);
@@ -129,7 +130,7 @@ int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struc
 	if (err)
 		return err;
 	if (!fid || util_inherited(domain->util.fabric))
-		return util_refuse(
+		return util_err(
 			FI_EINVAL, FI_LOG_EP_CTRL,
 			"an endpoint needs a result, and a domain that this process opened");
 
@@ -161,7 +162,7 @@ static int init_port(void *mem, size_t size, void *arg)
 	wire_header_init(&port->header, WIRE_PORT_MAGIC, size);
 	store_relaxed(&port->features,
 		      ep->domain->fabric->features | (ep->listener ? WIRE_LISTENS : 0));
-	port->regions_id = ep->domain->regions.id;
+	port->mr_table_id = ep->domain->mr_table.id;
 	port->owner = ep->identity;
 	return 0;
 }
@@ -172,7 +173,7 @@ int shm_ep_publish(struct shm_ep *ep)
 		.size = WIRE_PORT_SIZE,
 		.reserve = sizeof(struct wire_port),
 		.intent = SEG_CREATE_ONLY,
-		.life = SEG_BEACON,
+		.life = SEG_WITH_LIVENESS,
 		.init = init_port,
 		.arg = ep,
 	};
@@ -182,12 +183,12 @@ int shm_ep_publish(struct shm_ep *ep)
 	if (ep->port)
 		return 0;
 	if (os_random(&ep->identity.incarnation))
-		return util_refuse(FI_EIO, FI_LOG_EP_CTRL, "no random numbers: allow getrandom(2)");
+		return util_err(FI_EIO, FI_LOG_EP_CTRL, "no random numbers: allow getrandom(2)");
 	err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->id, request, &fault);
 	if (err == -EEXIST)
-		return util_refuse(FI_EADDRINUSE, FI_LOG_EP_CTRL,
-				   "a living endpoint is called \"%s\": choose another name",
-				   text_printable(ep->identity.name).chars);
+		return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL,
+				"a living endpoint is called \"%s\": choose another name",
+				text_printable(ep->identity.name).chars);
 	if (err)
 		return shm_file_failed(err, &fault);
 	ep->port = ep->file.seg.mem;
@@ -201,12 +202,12 @@ static int check_bindings(const struct shm_ep *ep)
 	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++)
 		reports |= !!ep->counters[i];
 	if (ep->type == FI_EP_MSG && !ep->eq)
-		return util_refuse(FI_ENOEQ, FI_LOG_EP_CTRL, "bind an EQ before fi_enable");
+		return util_err(FI_ENOEQ, FI_LOG_EP_CTRL, "bind an EQ before fi_enable");
 	if (ep->type != FI_EP_MSG && !ep->av)
-		return util_refuse(FI_ENOAV, FI_LOG_EP_CTRL, "bind an AV before fi_enable");
+		return util_err(FI_ENOAV, FI_LOG_EP_CTRL, "bind an AV before fi_enable");
 	if (!reports && !ep->scalable && (ep->caps & (FI_MSG | FI_TAGGED)))
-		return util_refuse(FI_ENOCQ, FI_LOG_EP_CTRL,
-				   "bind a CQ or a counter before fi_enable");
+		return util_err(FI_ENOCQ, FI_LOG_EP_CTRL,
+				"bind a CQ or a counter before fi_enable");
 	return 0;
 }
 
@@ -226,14 +227,14 @@ static int add_waits(struct shm_ep *ep)
 int shm_ep_enable(struct shm_ep *ep)
 {
 	struct shm_domain *domain = ep->domain;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	int err;
 
-	if (shm_ep_is_live(ep))
+	if (shm_iface_is_live(ep))
 		return 0;
 	if (util_inherited(domain->util.fabric))
-		return util_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
-				   "a forked child must open its own endpoint");
+		return util_err(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				"a forked child must open its own endpoint");
 	err = ep->scalable ? shm_scalable_prepare(ep) : 0;
 	if (!err)
 		err = check_bindings(ep);
@@ -246,35 +247,35 @@ int shm_ep_enable(struct shm_ep *ep)
 	ep->plain_rx = ep->rx_cq && !(ep->caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
 		       !ep->counters[SHM_COUNT_RECV];
 	if (ep->counters[SHM_COUNT_REMOTE_WRITE] || ep->counters[SHM_COUNT_REMOTE_READ])
-		atomic_fetch_or(&ep->port->features, WIRE_COUNTS_ACCESS);
+		atomic_fetch_or(&ep->port->features, WIRE_COUNTS_RMA);
 
 	pthread_mutex_lock(&domain->mutex);
 	for (size_t i = 0; !err && i < domain->waits.count; i++)
 		err = shm_ep_add_domain_wait(ep, domain->waits.members[i]);
 	if (!err) {
 		list_append(&domain->endpoints, &ep->link);
-		lock = util_enter(&ep->handle.guard);
-		ep->live = domain->util.fabric->witness;
+		lock = util_lock(&ep->handle.group);
+		ep->live = domain->util.fabric->fork_guard;
 		if (ep->srx)
 			shm_ep_lead_srx(ep->srx);
-		shm_ep_rouse(ep);
-		util_leave(lock);
+		shm_iface_wake(ep);
+		util_unlock(lock);
 	}
 	pthread_mutex_unlock(&domain->mutex);
 	return !err && ep->scalable ? shm_scalable_pair_up(ep) : err;
 }
 
 /* Keeps peers from starting on our memory, and says whether none is still at it. */
-static bool shut_out_peers(struct shm_ep *ep)
+static bool exclude_peers(struct shm_ep *ep)
 {
 	bool alone;
 
 	if (!ep->port)
 		return true;
 	atomic_fetch_or(&ep->port->features, WIRE_CLOSED);
-	alone = !shm_region_has_visitors(ep, UINT64_MAX);
+	alone = !shm_mr_is_in_use(ep, UINT64_MAX);
 	list_for_each (at, &ep->peers)
-		alone &= shm_copy_cancel(owner_of(at, struct shm_peer, link));
+		alone &= shm_copy_cancel(container_of(at, struct shm_peer, link));
 	return alone;
 }
 
@@ -283,14 +284,14 @@ static void drop_work(struct shm_ep *ep)
 {
 	/* Answers are owed, and are of use to their peers even now. */
 	list_for_each (at, &ep->busy)
-		shm_link_flush_replies(owner_of(at, struct shm_peer, busy));
+		shm_replies_flush(container_of(at, struct shm_peer, busy));
 	ep->live = &not_live;
 	while (ep->waits.count)
 		shm_ep_remove_wait(ep, ep->waits.members[0]);
 	shm_scalable_part(ep);
 	shm_triggers_drop(ep);
 	list_for_each (at, &ep->peers) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, link);
+		struct shm_peer *peer = container_of(at, struct shm_peer, link);
 
 		shm_session_drop(peer);
 		shm_peer_free(peer);
@@ -299,21 +300,21 @@ static void drop_work(struct shm_ep *ep)
 
 static bool try_to_stop(struct shm_ep *ep)
 {
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	bool stopped;
 
 	pthread_mutex_lock(&ep->domain->mutex);
-	lock = util_enter(&ep->handle.guard);
-	stopped = shut_out_peers(ep);
+	lock = util_lock(&ep->handle.group);
+	stopped = exclude_peers(ep);
 	if (stopped) {
 		shm_ep_unbind(ep);
 		list_remove(&ep->link);
 		drop_work(ep);
-		util_leave(lock);
-		util_guard_destroy(&ep->handle.guard);
+		util_unlock(lock);
+		util_lock_group_destroy(&ep->handle.group);
 		shm_ep_release_bindings(ep);
 	} else {
-		util_leave(lock);
+		util_unlock(lock);
 	}
 	pthread_mutex_unlock(&ep->domain->mutex);
 	return stopped;
@@ -321,7 +322,7 @@ static bool try_to_stop(struct shm_ep *ep)
 
 int shm_ep_close(struct shm_ep *ep)
 {
-	const uint64_t deadline = os_now() + SHM_CLOSE_PATIENCE;
+	const uint64_t deadline = os_now() + SHM_CLOSE_TIMEOUT;
 
 	if (util_inherited(ep->domain->util.fabric))
 		return 0;
@@ -329,7 +330,7 @@ int shm_ep_close(struct shm_ep *ep)
 		return -FI_EBUSY;
 	while (!try_to_stop(ep)) {
 		if (os_now() > deadline)
-			return util_refuse(
+			return util_err(
 				FI_EBUSY, FI_LOG_EP_CTRL,
 				"a peer is stopped in the middle of a copy with our memory: "
 				"keep the buffers, and close again later");
@@ -342,9 +343,9 @@ int shm_ep_close(struct shm_ep *ep)
 	if (ep->scalable)
 		shm_scalable_forget(ep);
 	shm_ops_clear(ep);
-	for (size_t i = 0; i < SHM_ARRIVAL_POOLS; i++)
-		util_pool_clear(&ep->arrivals[i]);
-	util_inbox_destroy(&ep->own_inbox);
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		util_pool_clear(&ep->unexps[i]);
+	util_match_destroy(&ep->own_inbox);
 	util_table_clear(&ep->peers_by_id);
 	ep->domain->util.users--;
 	util_set_destroy(&ep->waits);

@@ -12,16 +12,16 @@
 #include "util/inbox.h"
 
 /* How long a close waits for a peer that is in the middle of touching our memory. */
-#define SHM_CLOSE_PATIENCE SECOND
+#define SHM_CLOSE_TIMEOUT SECOND
 #define SHM_CLOSE_NAP (100 * MICROSECOND)
 
-#define SHM_RECENT_REGIONS 8
-#define SHM_ARRIVAL_POOLS 3
+#define SHM_RECENT_MRS 8
+#define SHM_UNEXP_POOLS 3
 
 /* What a program holds: an endpoint's own fid, an alias of it, or a shared receive context. */
 struct shm_handle {
 	struct fid_ep fid;
-	struct util_guard guard;
+	struct util_lock_group group;
 	/* Read inside the guard: a shared context acts through one of its endpoints. */
 	struct shm_ep *ep;
 	/* For the verbs that take no flags. */
@@ -69,7 +69,7 @@ struct shm_ep {
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
 	/* Whether a receive's success is an entry in rx_cq, without a source or a counter. */
 	bool plain_rx;
-	struct util_inbox *inbox;
+	struct util_match_queues *queues;
 	/* With FI_PEER: the provider that does the matching instead of the inbox. */
 	struct abi_peer_srx *owner;
 	uint64_t caps;
@@ -111,9 +111,9 @@ struct shm_ep {
 	size_t op_capacity;
 	struct list spare_ops;
 
-	struct util_pool arrivals[SHM_ARRIVAL_POOLS];
-	struct util_inbox own_inbox;
-	struct util_mr *recent_regions[SHM_RECENT_REGIONS];
+	struct util_pool unexps[SHM_UNEXP_POOLS];
+	struct util_match_queues own_inbox;
+	struct util_mr *recent_regions[SHM_RECENT_MRS];
 	struct list triggers;
 
 	struct shm_domain *domain;
@@ -145,20 +145,20 @@ struct shm_ep {
 	struct util_wait *borrowed_wait;
 	struct shm_listener *listener;
 	enum shm_connection_state connection;
-	struct shm_peer *partner;
+	struct shm_peer *conn_peer;
 };
 
 static inline struct shm_handle *shm_handle_of(struct fid_ep *fid)
 {
-	return owner_of(fid, struct shm_handle, fid);
+	return container_of(fid, struct shm_handle, fid);
 }
 
 static inline struct shm_ep *shm_ep_of(struct fid *fid)
 {
-	return owner_of(fid, struct shm_handle, fid.fid)->ep;
+	return container_of(fid, struct shm_handle, fid.fid)->ep;
 }
 
-static inline bool shm_ep_is_live(const struct shm_ep *ep)
+static inline bool shm_iface_is_live(const struct shm_ep *ep)
 {
 	return *ep->live;
 }

@@ -14,14 +14,13 @@ static int try_one(struct fid *fid)
 {
 	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_CQ:
-		return util_cq_trywait(owner_of(fid, struct util_cq, fid.fid));
+		return util_cq_trywait(container_of(fid, struct util_cq, fid.fid));
 	case FI_CLASS_CNTR:
-		return util_cntr_trywait(owner_of(fid, struct util_cntr, fid.fid));
+		return util_cntr_trywait(container_of(fid, struct util_cntr, fid.fid));
 	case FI_CLASS_EQ:
-		return util_eq_trywait(owner_of(fid, struct util_eq, fid.fid));
+		return util_eq_trywait(container_of(fid, struct util_eq, fid.fid));
 	default:
-		return util_refuse(FI_EINVAL, FI_LOG_FABRIC,
-				   "fi_trywait takes CQs, counters and EQs");
+		return util_err(FI_EINVAL, FI_LOG_FABRIC, "fi_trywait takes CQs, counters and EQs");
 	}
 }
 
@@ -39,14 +38,13 @@ static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct f
 			  uint64_t flags, void *context)
 {
 	if (flags & ~FI_PEER)
-		return util_refuse(FI_EBADFLAGS, FI_LOG_DOMAIN,
-				   "a domain takes no flag but FI_PEER");
+		return util_err(FI_EBADFLAGS, FI_LOG_DOMAIN, "a domain takes no flag but FI_PEER");
 	return shm_domain_open(fid, info, domain, context);
 }
 
 static int fabric_close(struct fid *fid)
 {
-	struct shm_fabric *fabric = owner_of(fid, struct shm_fabric, util.fid.fid);
+	struct shm_fabric *fabric = container_of(fid, struct shm_fabric, util.fid.fid);
 
 	if (util_inherited(&fabric->util))
 		return 0;
@@ -55,7 +53,7 @@ static int fabric_close(struct fid *fid)
 	shm_unregister(&fabric->registration);
 	shm_requests_drop(fabric);
 	pthread_mutex_destroy(&fabric->requests_mutex);
-	shm_views_destroy(&fabric->views);
+	shm_seg_cache_destroy(&fabric->seg_cache);
 	util_locks_destroy(&fabric->util.locks);
 	os_process_destroy(&fabric->self);
 	free(fabric);
@@ -80,30 +78,30 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 	int err;
 
 	if (!fid || (attr->name && strcmp(attr->name, "shm") != 0))
-		return util_refuse(FI_ENODATA, FI_LOG_FABRIC, "the only fabric is called \"shm\"");
+		return util_err(FI_ENODATA, FI_LOG_FABRIC, "the only fabric is called \"shm\"");
 	fabric = calloc(1, sizeof(*fabric));
 	if (!fabric)
 		return util_no_memory(FI_LOG_FABRIC);
 	err = os_process_init(&fabric->self);
 	if (err) {
 		free(fabric);
-		return util_refuse(-err, FI_LOG_FABRIC,
-				   "cannot set up (%s): allow mmap, madvise and getrandom",
-				   fi_strerror(-err));
+		return util_err(-err, FI_LOG_FABRIC,
+				"cannot set up (%s): allow mmap, madvise and getrandom",
+				fi_strerror(-err));
 	}
 	fabric->util.fid = (struct fid_fabric){ { FI_CLASS_FABRIC, context, &fid_ops },
 						&fabric_ops,
 						attr->api_version };
-	fabric->util.witness = os_process_witness(&fabric->self);
+	fabric->util.fork_guard = os_process_fork_guard(&fabric->self);
 	util_locks_init(&fabric->util.locks);
-	fabric->place = os_directory_id(shm_env.dir);
+	fabric->dir_id = os_directory_id(shm_env.dir);
 	if (os_heavy_fence_works())
 		fabric->features |= WIRE_HEAVY_FENCE;
 	if (!shm_env.disable_cma && !os_under_valgrind()) {
-		fabric->features |= WIRE_KERNEL_COPY;
-		os_allow_kernel_copies();
+		fabric->features |= WIRE_CMA;
+		os_allow_cma();
 	}
-	shm_views_init(&fabric->views);
+	shm_seg_cache_init(&fabric->seg_cache);
 	pthread_mutex_init(&fabric->requests_mutex, NULL);
 	list_init(&fabric->requests);
 	*fid = &fabric->util.fid;

@@ -11,10 +11,10 @@ struct shm_fabric {
 	struct util_fabric util;
 	struct shm_registration registration;
 	struct os_process self;
-	uint32_t place;
+	uint32_t dir_id;
 	/* What this process can do, as wire features. */
 	uint32_t features;
-	struct shm_views views;
+	struct shm_seg_cache seg_cache;
 
 	/* Connection requests that await an answer. Nothing else is locked under the mutex. */
 	pthread_mutex_t requests_mutex;

@@ -83,7 +83,7 @@ static void withdraw(struct shm_file *file)
 	list_remove(&file->link);
 	if (header->magic == WIRE_PORT_MAGIC)
 		atomic_fetch_or(&((struct wire_port *)file->seg.mem)->features, WIRE_CLOSED);
-	if (file->seg.life == SEG_BEACON)
+	if (file->seg.life == SEG_WITH_LIVENESS)
 		atomic_store(&header->alive, 0);
 	seg_release(&file->seg);
 }
@@ -100,7 +100,7 @@ void shm_files_withdraw(void)
 {
 	pthread_mutex_lock(&held.mutex);
 	list_for_each (at, &held.files)
-		withdraw(owner_of(at, struct shm_file, link));
+		withdraw(container_of(at, struct shm_file, link));
 	pthread_mutex_unlock(&held.mutex);
 	if (last_sweep)
 		shm_files_sweep();

@@ -15,7 +15,7 @@
 	 FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |         \
 	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 /* What the built-in lacks, and a program that did not choose us gets from a network provider. */
-#define CAPS_WHEN_CHOSEN (FI_TRIGGER | FI_NAMED_RX_CTX | FI_SHARED_AV)
+#define CAPS_WHEN_SELECTED (FI_TRIGGER | FI_NAMED_RX_CTX | FI_SHARED_AV)
 #define CAPS_WITHOUT_CONNECTION                                                          \
 	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | \
 	 FI_AV_USER_ID)
@@ -32,7 +32,7 @@ struct offer {
 	struct fi_fabric_attr fabric;
 };
 
-static uint64_t offered_caps(enum fi_ep_type type, bool chosen)
+static uint64_t offered_caps(enum fi_ep_type type, bool selected)
 {
 	uint64_t caps = UTIL_DOMAIN_CAPS | UTIL_TX_CAPS;
 
@@ -40,15 +40,15 @@ static uint64_t offered_caps(enum fi_ep_type type, bool chosen)
 
 	if (!shm_env.remote_comm)
 		caps &= ~FI_REMOTE_COMM;
-	if (!chosen)
-		caps &= ~CAPS_WHEN_CHOSEN;
+	if (!selected)
+		caps &= ~CAPS_WHEN_SELECTED;
 	return type == FI_EP_MSG ? caps & ~CAPS_WITHOUT_CONNECTION : caps;
 }
 
-static void make_offer(struct offer *offer, enum fi_ep_type type, bool chosen)
+static void make_offer(struct offer *offer, enum fi_ep_type type, bool selected)
 {
 	static char name[] = "shm";
-	const uint64_t caps = offered_caps(type, chosen);
+	const uint64_t caps = offered_caps(type, selected);
 	const size_t contexts = caps & FI_NAMED_RX_CTX ? SHM_CONTEXTS_MAX : 1;
 
 	*offer = (struct offer){
@@ -102,8 +102,8 @@ static void make_offer(struct offer *offer, enum fi_ep_type type, bool chosen)
 			.rx_ctx_cnt = PLENTY,
 			.max_ep_tx_ctx = contexts,
 			.max_ep_rx_ctx = contexts,
-			.max_ep_stx_ctx = chosen ? PLENTY : 0,
-			.max_ep_srx_ctx = chosen ? PLENTY : 0,
+			.max_ep_stx_ctx = selected ? PLENTY : 0,
+			.max_ep_srx_ctx = selected ? PLENTY : 0,
 			.cntr_cnt = PLENTY,
 			.mr_iov_limit = WIRE_IOV_MAX,
 			.caps = caps & UTIL_DOMAIN_CAPS,
@@ -119,10 +119,10 @@ int shm_info_check(const struct fi_info *info)
 	struct offer offer;
 
 	if (!info || !info->ep_attr || !info->domain_attr)
-		return util_refuse(FI_EINVAL, FI_LOG_CORE, "pass an info that fi_getinfo returned");
+		return util_err(FI_EINVAL, FI_LOG_CORE, "pass an info that fi_getinfo returned");
 	if (info->ep_attr->type > FI_EP_RDM)
-		return util_refuse(FI_EINVAL, FI_LOG_CORE, "endpoint type %d is not offered",
-				   (int)info->ep_attr->type);
+		return util_err(FI_EINVAL, FI_LOG_CORE, "endpoint type %d is not offered",
+				(int)info->ep_attr->type);
 	/* Only what decides behaviour: lnx, for one, passes the limits of its other links. */
 	make_offer(&offer, FI_EP_RDM, true);
 	return util_info_meets(&offer.info,
@@ -133,12 +133,12 @@ int shm_info_check(const struct fi_info *info)
 }
 
 /* Whether the program means us. If it may not, it must not get us where it used to get tcp. */
-static bool is_chosen(const struct fi_info *hints)
+static bool is_selected(const struct fi_info *hints)
 {
-	if (shm_choice_in(getenv("FI_PROVIDER")) != SHM_NOT_CHOSEN)
+	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
 		return true;
 	return hints && hints->fabric_attr &&
-	       shm_choice_in(hints->fabric_attr->prov_name) != SHM_NOT_CHOSEN;
+	       shm_selection_in(hints->fabric_attr->prov_name) != SHM_NOT_SELECTED;
 }
 
 struct addresses {
@@ -182,7 +182,7 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 {
 	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
 	const enum fi_ep_type asked = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
-	const bool chosen = is_chosen(hints);
+	const bool selected = is_selected(hints);
 	struct addresses addresses = { 0 };
 	struct fi_info **last = info;
 	struct fid_fabric *fabric;
@@ -196,16 +196,16 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 
 		if (asked && asked <= FI_EP_RDM && asked != types[i])
 			continue;
-		if (!chosen && types[i] != FI_EP_RDM) {
+		if (!selected && types[i] != FI_EP_RDM) {
 			util_note(FI_LOG_CORE,
 				  "ep_attr->type %d needs FI_PROVIDER=shm, or prov_name",
 				  (int)types[i]);
 			continue;
 		}
-		make_offer(&offer, types[i], chosen);
+		make_offer(&offer, types[i], selected);
 		/* A program that names no provider tries them all, and most are bound to fail. */
 		if (!util_info_meets(&offer.info, hints, version,
-				     chosen && (asked || !i) ? FI_LOG_WARN : FI_LOG_INFO))
+				     selected && (asked || !i) ? FI_LOG_WARN : FI_LOG_INFO))
 			continue;
 		if (!*info && resolve(&addresses, node, service, flags, hints))
 			return -FI_ENODATA;

@@ -16,7 +16,7 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
 
 struct fi_provider *fi_prov_ini(void)
 {
-	const char *reason = shm_reason_to_stand_aside(fi_version());
+	const char *reason = shm_reason_not_to_register(fi_version());
 
 	/* The core skips a provider that is older than the API which a program asks for. */
 	util_provider.fi_version = fi_version();

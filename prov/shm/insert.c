@@ -19,7 +19,7 @@ static int insert_one(struct shm_av *av, const char *text, fi_addr_t *addr, uint
 	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, address.id, "").chars, NULL);
 	address.was_alive = state == SEG_ALIVE;
 	if (state == SEG_ABSENT)
-		err = shm_name_check_place(address.name, av->domain->fabric->place);
+		err = shm_name_check_dir(address.name, av->domain->fabric->dir_id);
 	return err ? err : shm_av_add(av, &address, addr, flags);
 }
 
@@ -36,15 +36,14 @@ struct insertion {
 static int begin(struct insertion *insertion, struct fid_av *fid, fi_addr_t *addrs, uint64_t flags,
 		 void *context)
 {
-	*insertion = (struct insertion){ owner_of(fid, struct shm_av, fid), addrs, flags,
+	*insertion = (struct insertion){ container_of(fid, struct shm_av, fid), addrs, flags,
 					 .errors = flags & FI_SYNC_ERR ? context : NULL };
 	if (flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID))
-		return util_refuse(
-			FI_EBADFLAGS, FI_LOG_AV,
-			"an insertion takes FI_MORE, FI_SYNC_ERR and FI_AV_USER_ID only");
+		return util_err(FI_EBADFLAGS, FI_LOG_AV,
+				"an insertion takes FI_MORE, FI_SYNC_ERR and FI_AV_USER_ID only");
 	if (((flags & FI_SYNC_ERR) && !context) || ((flags & FI_AV_USER_ID) && !addrs))
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "FI_SYNC_ERR needs a context, and FI_AV_USER_ID needs fi_addr");
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"FI_SYNC_ERR needs a context, and FI_AV_USER_ID needs fi_addr");
 	return shm_av_check_writable(insertion->av);
 }
 
@@ -120,7 +119,7 @@ int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t 
 	if (err || !count)
 		return err;
 	if (!addr || count > INT_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV, "the addresses are NULL, or too many");
+		return util_err(FI_EINVAL, FI_LOG_AV, "the addresses are NULL, or too many");
 	if (is_array_of_pointers(addr)) {
 		for (size_t i = 0; i < count; i++)
 			insert(&insertion, ((const char *const *)addr)[i]);
@@ -156,8 +155,7 @@ int shm_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, co
 		return err;
 	if ((!node && !service) || __builtin_mul_overflow(node_count, service_count, &count) ||
 	    count > INT_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "give a node or a service, and sane counts");
+		return util_err(FI_EINVAL, FI_LOG_AV, "give a node or a service, and sane counts");
 	for (size_t i = 0; i < count; i++) {
 		char nth_node[WIRE_NAME_MAX];
 		char nth_service[WIRE_NAME_MAX];

@@ -26,7 +26,7 @@ static struct shm_peer *reader_for(struct shm_ep *ep, uint64_t id,
 	session = &peer->session;
 	if (session->state == SHM_SESSION_LINGERING) {
 		session->linger_until = 0;
-		shm_peer_attend(peer);
+		shm_peer_schedule(peer);
 		return NULL;
 	}
 	if ((session->state != SHM_SESSION_OPEN && session->state != SHM_SESSION_CLOSING) ||
@@ -58,7 +58,7 @@ static void adopt(struct shm_ep *ep, uint32_t index)
 		peer = reader_for(ep, id, &writer);
 	}
 	if (!peer) {
-		wire_ring_bell(ep->port, index);
+		wire_ring_doorbell(ep->port, index);
 		return;
 	}
 	readers[index] = peer;
@@ -66,7 +66,7 @@ static void adopt(struct shm_ep *ep, uint32_t index)
 	peer->signals = 0;
 	peer->skips_data = false;
 	peer->ticket_taken_at = lane_position(&peer->in) - 1;
-	shm_routes_init(&peer->routes);
+	shm_modes_init(&peer->modes);
 	banned = peer->session.rx_err == EPROTO && peer->session.incarnation == writer.incarnation;
 	shm_session_open(peer, &writer);
 	if (banned)
@@ -84,11 +84,11 @@ static void make_hot(struct shm_peer *peer)
 	list_append(&peer->ep->hot, &peer->hot);
 }
 
-static void answer_word(struct shm_ep *ep, uint32_t word)
+static void poll_doorbell_word(struct shm_ep *ep, uint32_t word)
 {
-	_Atomic uint64_t *bells = &ep->port->bells[word];
+	_Atomic uint64_t *doorbells = &ep->port->doorbells[word];
 
-	for (uint64_t rung = atomic_load(bells) ? atomic_exchange(bells, 0) : 0; rung;
+	for (uint64_t rung = atomic_load(doorbells) ? atomic_exchange(doorbells, 0) : 0; rung;
 	     rung &= rung - 1) {
 		const uint32_t lane = word * 64 + (uint32_t)__builtin_ctzll(rung);
 
@@ -98,20 +98,20 @@ static void answer_word(struct shm_ep *ep, uint32_t word)
 	}
 }
 
-NOINLINE void shm_answer_bells(struct shm_ep *ep)
+NOINLINE void shm_poll_doorbells(struct shm_ep *ep)
 {
 	for (uint64_t rung = atomic_exchange(&ep->port->summary, 0); rung; rung &= rung - 1)
 		for (uint32_t i = 0; i < WIRE_WORDS_PER_SUMMARY_BIT; i++)
-			answer_word(ep,
-				    (uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT +
-					    i);
+			poll_doorbell_word(
+				ep,
+				(uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT + i);
 }
 
 void shm_read_all_lanes(struct shm_ep *ep)
 {
-	shm_answer_bells(ep);
+	shm_poll_doorbells(ep);
 	list_for_each (at, &ep->hot)
-		shm_read_all(owner_of(at, struct shm_peer, hot));
+		shm_read_all(container_of(at, struct shm_peer, hot));
 }
 
 static void release_lanes(struct shm_peer *peer)
@@ -121,16 +121,16 @@ static void release_lanes(struct shm_peer *peer)
 	if (peer->out.at.lane) {
 		/* This spares the peer the wait for its watch. We do not touch the lane again. */
 		if (lane_reserve(&peer->out, 0))
-			shm_link_publish(peer, &(struct wire_fields){ .kind = WIRE_CONNECT,
+			shm_lane_publish(peer, &(struct wire_fields){ .kind = WIRE_CM,
 								      .tag = WIRE_SHUTDOWN });
 		store_release(&peer->out.at.lane->state, WIRE_LANE_CLOSED);
 	}
 	if (peer->in.lane) {
 		/* The watch frees a refused lane when its writer has let go. */
-		if (shm_ep_is_live(ep) && !shm_lane_writer_lives(ep, peer->in.index))
+		if (shm_iface_is_live(ep) && !shm_lane_writer_lives(ep, peer->in.index))
 			wire_lane_free(ep->port, peer->in.index);
 		else
-			shm_link_signal(peer, WIRE_REFUSED);
+			shm_lane_signal(peer, WIRE_REFUSED);
 		ep->readers[peer->in.index] = NULL;
 	}
 	list_remove(&peer->hot);
@@ -143,13 +143,13 @@ static void release(struct shm_peer *peer, int err)
 	while (!list_empty(&peer->ops))
 		shm_op_abort(list_first(&peer->ops, struct shm_op, member), err);
 	release_lanes(peer);
-	shm_windows_drop(peer);
-	if (peer->view)
-		shm_view_close(&peer->ep->domain->fabric->views, peer->view);
-	peer->view = NULL;
+	shm_mr_cache_reset(peer);
+	if (peer->map)
+		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, peer->map);
+	peer->map = NULL;
 	peer->backlog_len = 0;
 	peer->refused_len = 0;
-	peer->help.size = 0;
+	peer->assist.size = 0;
 	peer->kernel_refused = false;
 	peer->kernel_tried = false;
 	os_light_fence_init(&peer->fence, false);
@@ -158,7 +158,7 @@ static void release(struct shm_peer *peer, int err)
 	peer->session.rx_err = err;
 	peer->session.tx_err = err;
 	peer->session.tx_failing_since = 0;
-	shm_peer_set_gate(peer);
+	shm_peer_update_can_send(peer);
 }
 
 static bool finish_closing(struct shm_peer *peer)
@@ -168,13 +168,13 @@ static bool finish_closing(struct shm_peer *peer)
 
 	/* Its last words may be in a lane that we have not seen yet. */
 	if (!peer->in.lane)
-		shm_answer_bells(ep);
+		shm_poll_doorbells(ep);
 	if (peer->in.lane && session->rx_err != EPROTO && !shm_read_all(peer))
 		return false;
 	if (!shm_copy_cancel(peer))
 		return false;
 	if (peer->in.lane)
-		shm_offers_drop_cancelled(peer);
+		shm_rndv_drop_cancelled(peer);
 
 	const bool closed =
 		shm_peer_has(peer, WIRE_CLOSED) || session->rx_err == FI_ESHUTDOWN ||
@@ -183,7 +183,7 @@ static bool finish_closing(struct shm_peer *peer)
 	if (session->rx_err == EPROTO)
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has sent garbage, and is cut off: restart it",
 			  text_printable(peer->name).chars);
-	else if (peer->view && !closed && !shm_session_is_alive(peer, NEVER))
+	else if (peer->map && !closed && !shm_session_is_alive(peer, NEVER))
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
 			  text_printable(peer->name).chars);
 	release(peer, session->rx_err == FI_ESHUTDOWN ? FI_ECONNRESET : session->rx_err);
@@ -192,7 +192,7 @@ static bool finish_closing(struct shm_peer *peer)
 	/* A listener's last act may have been to accept us. */
 	if (ep->connection == SHM_CONNECTING)
 		shm_read_all_lanes(ep);
-	shm_connection_review(ep);
+	shm_cm_check(ep);
 	return true;
 }
 
@@ -234,8 +234,9 @@ bool shm_session_fail_recvs(struct shm_peer *peer)
 	 */
 	shm_read_all_lanes(ep);
 	for (struct list *at = ep->sharers.next; at != &ep->sharers; at = at->next)
-		if (at != &ep->srx->sharers && shm_ep_is_live(owner_of(at, struct shm_ep, sharers)))
-			shm_read_all_lanes(owner_of(at, struct shm_ep, sharers));
+		if (at != &ep->srx->sharers &&
+		    shm_iface_is_live(container_of(at, struct shm_ep, sharers)))
+			shm_read_all_lanes(container_of(at, struct shm_ep, sharers));
 	/* That may have brought a new holder of the name. */
 	while (shm_session_has_ended(peer) && !list_empty(&peer->directed))
 		shm_recv_fail(ep, list_first(&peer->directed, struct util_recv, directed),
@@ -260,12 +261,12 @@ void shm_session_fail_tx(struct shm_peer *peer, int err)
 	struct wire_lane *lane = peer->in.lane;
 
 	list_for_each (at, &peer->ops) {
-		struct shm_op *op = owner_of(at, struct shm_op, member);
+		struct shm_op *op = container_of(at, struct shm_op, member);
 
 		/* A stream needs no lane of ours, and goes on without its answer. */
 		if (op == peer->filling)
 			op->remote = 0;
-		else if (op->step != SHM_OFFERED || shm_arrival_commit(op->in.arrival))
+		else if (op->step != SHM_AWAITING_MATCH || shm_unexp_commit(op->in.unexp))
 			shm_op_abort(op, err);
 	}
 	peer->backlog_len = 0;
@@ -279,5 +280,5 @@ void shm_session_fail_tx(struct shm_peer *peer, int err)
 void shm_session_drop(struct shm_peer *peer)
 {
 	release(peer, FI_ECANCELED);
-	shm_arrivals_drop(peer);
+	shm_unexps_drop(peer);
 }

@@ -6,7 +6,7 @@
 #include "shm/peer.h"
 
 /* Starts to poll the lanes that have rung, new ones included. */
-void shm_answer_bells(struct shm_ep *ep);
+void shm_poll_doorbells(struct shm_ep *ep);
 
 /* Reads all that peers have sent so far. */
 void shm_read_all_lanes(struct shm_ep *ep);

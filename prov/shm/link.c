@@ -27,23 +27,23 @@ void shm_wake_port(struct wire_port *port, uint64_t id)
 		os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
 }
 
-void shm_link_alert(struct shm_peer *peer)
+void shm_doorbell_ring(struct shm_peer *peer)
 {
 	const uint32_t signals = load_relaxed(&peer->out.at.lane->signals);
 
 	if (!(signals & WIRE_POLLED)) {
-		wire_ring_bell(peer->out.at.port, peer->out.at.index);
+		wire_ring_doorbell(peer->out.at.port, peer->out.at.index);
 		shm_wake_port(peer->out.at.port, peer->node.hash);
 	}
 	if (signals & WIRE_REFUSED)
 		shm_session_close(peer, FI_ECONNRESET);
-	else if (signals & WIRE_HOLD)
-		shm_peer_set_gate(peer);
+	else if (signals & WIRE_XOFF)
+		shm_peer_update_can_send(peer);
 }
 
-void shm_link_wake_writer(struct shm_peer *peer)
+void shm_doorbell_wake_writer(struct shm_peer *peer)
 {
-	if (atomic_exchange(&peer->in.lane->wants_room, 0) && peer->view)
+	if (atomic_exchange(&peer->in.lane->wants_room, 0) && peer->map)
 		shm_wake_port(shm_peer_port(peer), peer->node.hash);
 }
 
@@ -54,7 +54,7 @@ static bool grow(struct shm_peer *peer, bool large)
 		return false;
 	peer->may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->out, large);
 	if (!peer->may_not_grow[large])
-		shm_link_announce(peer);
+		shm_doorbell_ring_if_needed(peer);
 	return !peer->may_not_grow[large];
 }
 
@@ -62,7 +62,7 @@ static bool grow(struct shm_peer *peer, bool large)
 static bool is_heavily_used(const struct shm_peer *peer, size_t len)
 {
 	return len > WIRE_INLINE_MAX &&
-	       lane_position(&peer->out.at) - peer->position_at_review > WIRE_LARGE_EXTENT_SIZE;
+	       lane_position(&peer->out.at) - peer->position_at_scan > WIRE_LARGE_EXTENT_SIZE;
 }
 
 /* Progress tries again, and draws the conclusions from a failure. */
@@ -72,7 +72,7 @@ static bool connect_for_reply(struct shm_peer *peer)
 	       !shm_session_connect(peer);
 }
 
-struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)
+struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
 {
 	struct wire_record *record;
 	uint32_t stamp;
@@ -82,41 +82,41 @@ struct wire_record *shm_link_make_room(struct shm_peer *peer, size_t len)
 	stamp = peer->out.at.stamp;
 	lane_make_room(&peer->out, len);
 	if (peer->out.at.stamp != stamp)
-		shm_link_announce(peer);
+		shm_doorbell_ring_if_needed(peer);
 	if (is_heavily_used(peer, len) && !grow(peer, true))
 		grow(peer, false);
 	record = lane_reserve(&peer->out, len);
 	return !record && grow(peer, false) ? lane_reserve(&peer->out, len) : record;
 }
 
-bool shm_link_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	struct wire_record *record = shm_link_reserve(peer, fields->len);
+	struct wire_record *record = shm_lane_reserve(peer, fields->len);
 
 	if (!record)
 		return false;
 	copy_bytes(wire_record_body(record, fields->len), body, fields->len);
-	shm_link_publish(peer, fields);
+	shm_lane_publish(peer, fields);
 	return true;
 }
 
-void shm_link_fill(void *body, enum wire_route route, const struct iovec *iov, size_t count,
+void shm_lane_fill(void *body, enum wire_copy_mode mode, const struct iovec *iov, size_t count,
 		   size_t offset, size_t len)
 {
-	if (route == WIRE_ROUTE_MEMORY && count == 1 && len > WIRE_INLINE_MAX)
-		os_copy_past_cache(body, (const char *)iov->iov_base + offset, len);
+	if (mode == WIRE_MODE_MEMORY && count == 1 && len > WIRE_INLINE_MAX)
+		os_copy_non_temporal(body, (const char *)iov->iov_base + offset, len);
 	else
 		iov_gather(body, iov, count, offset, len);
 }
 
 static size_t chunk_for(const struct shm_op *op)
 {
-	const uint64_t share = (op->size + shm_link_monologue(op->peer)) / CHUNKS_PER_STREAM;
+	const uint64_t share = (op->size + shm_lane_sent_since_reply(op->peer)) / CHUNKS_PER_STREAM;
 
 	return clamp_u64(share - share % KIB, SMALLEST_CHUNK, LARGEST_CHUNK);
 }
 
-bool shm_link_stream(struct shm_op *op)
+bool shm_lane_write_data(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
@@ -128,16 +128,16 @@ bool shm_link_stream(struct shm_op *op)
 	while (op->done < end) {
 		const size_t len = min_u64(chunk, op->size - op->done);
 		const size_t gap =
-			op->done + len == op->size ? shm_link_gap(peer, len, op->route) : 0;
+			op->done + len == op->size ? shm_lane_gap(peer, len, op->mode) : 0;
 		const struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
 						    .op = op->remote };
-		struct wire_record *record = shm_link_reserve(peer, len + gap);
+		struct wire_record *record = shm_lane_reserve(peer, len + gap);
 
 		if (!record)
 			break;
-		shm_link_fill(wire_record_body(record, fields.len), op->route, op->iov,
+		shm_lane_fill(wire_record_body(record, fields.len), op->mode, op->iov,
 			      op->iov_count, op->done, fields.len);
-		shm_link_publish(peer, &fields);
+		shm_lane_publish(peer, &fields);
 		op->done += len;
 		if (gap)
 			lane_want(&peer->out, min_u64(op->size, WANTED_FOR_STREAM));
@@ -145,27 +145,27 @@ bool shm_link_stream(struct shm_op *op)
 	return op->done == op->size;
 }
 
-void shm_link_queue_reply(struct shm_op *op, enum shm_step step)
+void shm_lane_queue_reply(struct shm_op *op, enum shm_step step)
 {
 	op->step = step;
 	list_move(&op->peer->replies, &op->link);
-	shm_peer_attend(op->peer);
+	shm_peer_schedule(op->peer);
 }
 
 static bool write_answer(struct shm_peer *peer, uint64_t remote, int err, const void *bytes,
 			 size_t len)
 {
 	const struct wire_fields fields = {
-		.kind = WIRE_DONE,
+		.kind = WIRE_ACK,
 		.len = (uint16_t)len,
 		.tag = (uint64_t)err,
 		.op = remote,
 	};
 
-	return shm_link_write(peer, &fields, bytes);
+	return shm_lane_write(peer, &fields, bytes);
 }
 
-void shm_link_answer(struct shm_peer *peer, uint64_t remote, int err)
+void shm_ack(struct shm_peer *peer, uint64_t remote, int err)
 {
 	struct shm_op *op;
 
@@ -174,27 +174,27 @@ void shm_link_answer(struct shm_peer *peer, uint64_t remote, int err)
 	op = shm_op_new(peer, SHM_REPLY);
 	op->remote = remote;
 	op->err = err;
-	shm_link_queue_reply(op, SHM_NEW);
+	shm_lane_queue_reply(op, SHM_NEW);
 }
 
-void shm_link_conclude(struct shm_op *op, int err)
+void shm_ack_and_free(struct shm_op *op, int err)
 {
 	struct shm_peer *peer = op->peer;
 	const uint64_t remote = op->remote;
 
 	shm_op_free(op);
-	shm_link_answer(peer, remote, err);
+	shm_ack(peer, remote, err);
 }
 
 /* False if it has to go on waiting. */
 static bool write_reply(struct shm_op *op)
 {
-	if (op->step == SHM_PULLING) {
-		const struct wire_fields fields = { WIRE_PULL, shm_route_flag(op->route),
-						    0,	       op->id,
-						    op->size,  op->remote };
+	if (op->step == SHM_SENDING_CTS) {
+		const struct wire_fields fields = { WIRE_CTS, shm_mode_flag(op->mode),
+						    0,	      op->id,
+						    op->size, op->remote };
 
-		if (!shm_link_write(op->peer, &fields, NULL))
+		if (!shm_lane_write(op->peer, &fields, NULL))
 			return false;
 		op->step = SHM_FILLING;
 		list_remove(&op->link);
@@ -202,10 +202,10 @@ static bool write_reply(struct shm_op *op)
 		if (!write_answer(op->peer, op->remote, op->err, op->bytes, op->size))
 			return false;
 		shm_op_free(op);
-	} else if (!shm_link_stream(op)) {
+	} else if (!shm_lane_write_data(op)) {
 		return false;
-	} else if (op->role == SHM_SERVE) {
-		shm_serve_finish(op);
+	} else if (op->role == SHM_RMA_TARGET) {
+		shm_rma_target_finish(op);
 	} else {
 		list_remove(&op->link);
 		shm_op_await(op);
@@ -213,7 +213,7 @@ static bool write_reply(struct shm_op *op)
 	return true;
 }
 
-void shm_link_flush_replies(struct shm_peer *peer)
+void shm_replies_flush(struct shm_peer *peer)
 {
 	while (!list_empty(&peer->replies) &&
 	       write_reply(list_first(&peer->replies, struct shm_op, link)))

@@ -24,13 +24,13 @@ struct request {
 
 static struct shm_listener *listener_of(struct fid *fid)
 {
-	return owner_of(fid, struct shm_listener, fid.fid);
+	return container_of(fid, struct shm_listener, fid.fid);
 }
 
 static struct fi_ops request_ops =
 	UTIL_FID_OPS(UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
 
-int shm_listener_hear(struct shm_peer *client, const void *data, size_t len)
+int report_request(struct shm_peer *client, const void *data, size_t len)
 {
 	struct shm_ep *ep = client->ep;
 	struct shm_fabric *fabric = ep->domain->fabric;
@@ -64,7 +64,7 @@ int shm_request_claim(struct shm_fabric *fabric, const struct fid *handle,
 
 	pthread_mutex_lock(&fabric->requests_mutex);
 	list_for_each (at, &fabric->requests) {
-		struct request *request = owner_of(at, struct request, link);
+		struct request *request = container_of(at, struct request, link);
 
 		found = &request->fid == handle;
 		if (found) {
@@ -76,14 +76,14 @@ int shm_request_claim(struct shm_fabric *fabric, const struct fid *handle,
 	}
 	pthread_mutex_unlock(&fabric->requests_mutex);
 	return found ? 0 :
-		       util_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "the handle is not that of an unanswered FI_CONNREQ");
+		       util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"the handle is not that of an unanswered FI_CONNREQ");
 }
 
 void shm_requests_drop(struct shm_fabric *fabric)
 {
 	list_for_each (at, &fabric->requests)
-		free(owner_of(at, struct request, link));
+		free(container_of(at, struct request, link));
 }
 
 int shm_listener_lend_name(struct fid *pep, char name[WIRE_NAME_MAX])
@@ -91,7 +91,7 @@ int shm_listener_lend_name(struct fid *pep, char name[WIRE_NAME_MAX])
 	const struct shm_ep *ep = listener_of(pep)->ep;
 
 	if (ep->port)
-		return shm_name_make_up(name, ep->domain->fabric->place);
+		return shm_name_make_up(name, ep->domain->fabric->dir_id);
 	memcpy(name, ep->identity.name, WIRE_NAME_MAX);
 	return 0;
 }
@@ -101,18 +101,18 @@ static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, 
 	struct shm_ep *ep = listener_of(&fid->fid)->ep;
 	char name[WIRE_NAME_MAX];
 	struct shm_peer *client;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	int err;
 
 	if (len > UTIL_CM_DATA_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "a rejection carries at most %d bytes", UTIL_CM_DATA_MAX);
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "a rejection carries at most %d bytes",
+				UTIL_CM_DATA_MAX);
 	err = shm_request_claim(ep->domain->fabric, handle, name);
 	if (err)
 		return err;
-	lock = util_enter(&ep->handle.guard);
-	err = shm_greet(ep, name, WIRE_REJECT, data, len, &client);
-	util_leave(lock);
+	lock = util_lock(&ep->handle.group);
+	err = shm_cm_send(ep, name, WIRE_REJECT, data, len, &client);
+	util_unlock(lock);
 	return err == -FI_ECONNREFUSED ? 0 : err;
 }
 
@@ -134,7 +134,7 @@ static int listener_getname(struct fid *fid, void *addr, size_t *len)
 static int listener_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	if (!other || other->fclass != FI_CLASS_EQ)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "a passive endpoint takes an EQ");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "a passive endpoint takes an EQ");
 	return shm_ep_bind(&listener_of(fid)->ep->handle.fid.fid, other, flags);
 }
 
@@ -209,8 +209,8 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	if (err)
 		return err;
 	if (!fid || info->ep_attr->type != FI_EP_MSG)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "a passive endpoint needs FI_EP_MSG and a result");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"a passive endpoint needs FI_EP_MSG and a result");
 	listener = calloc(1, sizeof(*listener));
 	if (!listener)
 		return util_no_memory(FI_LOG_EP_CTRL);

@@ -9,7 +9,7 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 		      void *context);
 
 /* Reports a peer's request to the program. Inside the guard. */
-int shm_listener_hear(struct shm_peer *client, const void *data, size_t len);
+int report_request(struct shm_peer *client, const void *data, size_t len);
 
 /* The name for an endpoint that is opened from a passive one: that one's, unless it listens. */
 int shm_listener_lend_name(struct fid *pep, char name[WIRE_NAME_MAX]);

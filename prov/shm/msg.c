@@ -21,10 +21,9 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 	int err;
 
 	if ((flags & FI_MULTI_RECV) && count != 1)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA, "FI_MULTI_RECV takes one buffer");
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA, "FI_MULTI_RECV takes one buffer");
 	if ((flags & PROBE_FLAGS) == FI_DISCARD)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
 	/* Connected programs post NULL to await an empty message. A longer one is truncated. */
 	if ((flags & FI_RECV) && count == 1 && iov && !iov->iov_base && !(flags & FI_MULTI_RECV) &&
 	    (fid->fid.fclass == FI_CLASS_SRX_CTX || shm_handle_of(fid)->ep->type == FI_EP_MSG))
@@ -37,21 +36,21 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 }
 
 /* A send of one record still needs no request. */
-static NOINLINE ssize_t transfer_slowly(struct fid_ep *fid, const void *buf, size_t len,
-					fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
-					void *context)
+static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
+				      void *context)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
 
 	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len)) {
-		struct util_lock *lock = util_enter(&handle->guard);
+		struct util_biased_lock *lock = util_lock(&handle->group);
 		const struct shm_transfer send = {
 			unconst(buf), len, addr, tag, { data }, shm_with_implied(handle->ep, flags),
 			context
 		};
 		const bool sent = shm_send_eager(handle->ep, &send);
 
-		util_leave(lock);
+		util_unlock(lock);
 		if (sent)
 			return 0;
 	}
@@ -65,23 +64,23 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 				      uint64_t flags, void *context)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
 	flags = kind | (flags & ~SHM_KIND_FLAGS);
-	if (likely(((kind & FI_RECV) || len <= SHM_ROUTED_ABOVE) && (buf || !len) &&
-		   util_enter_at_once(&handle->guard, &lock))) {
+	if (likely(((kind & FI_RECV) || len <= SHM_SHORT_MAX) && (buf || !len) &&
+		   util_trylock_fast(&handle->group, &lock))) {
 		struct shm_ep *ep = handle->ep;
 		const struct shm_transfer call = {
 			unconst(buf), len, addr, tag, { data }, shm_with_implied(ep, flags), context
 		};
 		const bool done =
-			kind & FI_RECV ? shm_recv_at_once(ep, &call) : shm_send_short(ep, &call);
+			kind & FI_RECV ? shm_recv_fast(ep, &call) : shm_send_short(ep, &call);
 
-		util_leave_at_once(lock);
+		util_unlock_fast(lock);
 		if (likely(done))
 			return 0;
 	}
-	return transfer_slowly(fid, buf, len, addr, tag, data, flags, context);
+	return transfer_slow(fid, buf, len, addr, tag, data, flags, context);
 }
 
 static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, size_t count,

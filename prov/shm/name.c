@@ -42,17 +42,16 @@ static void padded_host(char host[HOST_DIGITS + 1])
 	host[HOST_DIGITS] = '\0';
 }
 
-int shm_name_make_up(char name[WIRE_NAME_MAX], uint32_t place)
+int shm_name_make_up(char name[WIRE_NAME_MAX], uint32_t dir_id)
 {
 	char host[HOST_DIGITS + 1];
 	uint64_t nonce;
 	const int err = os_random(&nonce);
 
 	if (err)
-		return util_refuse(-err, FI_LOG_EP_CTRL,
-				   "cannot make up a name: allow getrandom(2)");
+		return util_err(-err, FI_LOG_EP_CTRL, "cannot make up a name: allow getrandom(2)");
 	padded_host(host);
-	snprintf(name, WIRE_NAME_MAX, OWN_PREFIX "%s:%08" PRIx32 ":%016" PRIx64, host, place,
+	snprintf(name, WIRE_NAME_MAX, OWN_PREFIX "%s:%08" PRIx32 ":%016" PRIx64, host, dir_id,
 		 nonce);
 	return 0;
 }
@@ -88,12 +87,12 @@ int shm_name_copy(char name[WIRE_NAME_MAX], const char *text, size_t len)
 {
 	len = text ? strnlen(text, min_u64(len, WIRE_NAME_MAX)) : 0;
 	if (len >= WIRE_NAME_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_AV, "an address has at most %d bytes",
-				   WIRE_NAME_MAX - 1);
+		return util_err(FI_EINVAL, FI_LOG_AV, "an address has at most %d bytes",
+				WIRE_NAME_MAX - 1);
 	snprintf(name, WIRE_NAME_MAX, "%.*s", (int)len, len ? text : "");
 	if (!*without_prefix(name))
-		return util_refuse(FI_EINVAL, FI_LOG_AV,
-				   "the address is empty: pass a string from fi_getname");
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"the address is empty: pass a string from fi_getname");
 	return 0;
 }
 
@@ -122,7 +121,7 @@ int shm_name_report(const char *name, void *buf, size_t *len)
 	size_t room;
 
 	if (!len)
-		return util_refuse(FI_EINVAL, FI_LOG_AV, "the address's length has nowhere to go");
+		return util_err(FI_EINVAL, FI_LOG_AV, "the address's length has nowhere to go");
 	room = buf ? *len : 0;
 	*len = size;
 	if (room)
@@ -130,13 +129,13 @@ int shm_name_report(const char *name, void *buf, size_t *len)
 	return room < size ? -FI_ETOOSMALL : 0;
 }
 
-int shm_name_check_place(const char *name, uint32_t place)
+int shm_name_check_dir(const char *name, uint32_t dir_id)
 {
 	const char *body = without_prefix(name);
 	char own_host[HOST_DIGITS + 1];
 	char host[HOST_DIGITS + 1];
 
-	if (!shm_name_is_made_up(name) || strtoul(body + PLACE_AT, NULL, 16) == place)
+	if (!shm_name_is_made_up(name) || strtoul(body + PLACE_AT, NULL, 16) == dir_id)
 		return 0;
 	padded_host(own_host);
 	snprintf(host, sizeof(host), "%.*s", HOST_DIGITS, body);

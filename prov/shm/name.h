@@ -9,7 +9,7 @@
 
 #include "shm/wire/header.h"
 
-int shm_name_make_up(char name[WIRE_NAME_MAX], uint32_t place);
+int shm_name_make_up(char name[WIRE_NAME_MAX], uint32_t dir_id);
 bool shm_name_is_made_up(const char *name);
 
 /* Whether an endpoint with this source address takes it as its name, or gets one made up. */
@@ -31,6 +31,6 @@ int shm_name_of_service(char name[WIRE_NAME_MAX], const char *node, const char *
 int shm_name_report(const char *name, void *buf, size_t *len);
 
 /* For an address that has no file here: tells the user and fails, if it was made elsewhere. */
-int shm_name_check_place(const char *name, uint32_t place);
+int shm_name_check_dir(const char *name, uint32_t dir_id);
 
 #endif

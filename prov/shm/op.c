@@ -42,7 +42,7 @@ struct shm_op *shm_op_new(struct shm_peer *peer, enum shm_role role)
 
 	if (!shm_op_ready(ep))
 		return NULL;
-	op = owner_of(ep->spare_ops.prev, struct shm_op, link);
+	op = container_of(ep->spare_ops.prev, struct shm_op, link);
 	list_remove(&op->link);
 	list_append(&peer->ops, &op->member);
 	op->peer = peer;
@@ -101,13 +101,13 @@ void shm_op_await(struct shm_op *op)
 	if (!op->awaited)
 		op->peer->unanswered[op->role]++;
 	op->awaited = true;
-	op->step = SHM_AWAITING;
+	op->step = SHM_AWAITING_ACK;
 }
 
-void shm_op_grow_impatient(struct shm_op *op)
+void shm_op_start_timeout(struct shm_op *op)
 {
 	if (list_empty(&op->peer->ep->impatient))
-		shm_ep_rouse(op->peer->ep);
+		shm_iface_wake(op->peer->ep);
 	list_append(&op->peer->ep->impatient, &op->link);
 }
 
@@ -119,7 +119,7 @@ void shm_op_restart(struct shm_op *op)
 	op->step = SHM_NEW;
 	list_move(&peer->backlog, &op->link);
 	peer->backlog_len++;
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 }
 
 void shm_op_finish(struct shm_op *op, int err)
@@ -137,7 +137,7 @@ void shm_op_abort(struct shm_op *op, int err)
 		shm_complete_tx(op->peer->ep, op->request.flags, op->request.context, err);
 	else if (op->role == SHM_RECEIVE)
 		shm_receive_abort(op, err);
-	else if (op->role == SHM_SERVE)
-		shm_serve_release(op);
+	else if (op->role == SHM_RMA_TARGET)
+		shm_rma_target_release(op);
 	shm_op_free(op);
 }

@@ -12,10 +12,10 @@
 enum shm_role {
 	/* Started here, from a request. */
 	SHM_SEND,
-	SHM_ACCESS,
+	SHM_RMA,
 	/* Started by the peer. */
 	SHM_RECEIVE,
-	SHM_SERVE,
+	SHM_RMA_TARGET,
 	/* Nothing is left but to answer. */
 	SHM_REPLY,
 };
@@ -25,15 +25,15 @@ enum shm_step {
 	SHM_STREAMING, /* writing DATA records */
 	SHM_COPYING, /* the peer's current copy, or queued to be */
 	SHM_NOTIFYING, /* the bytes are placed, and the target has to be told */
-	SHM_AWAITING, /* the answer */
-	SHM_OFFERED, /* an offer that no receive has matched */
-	SHM_PULLING, /* a PULL has to be written */
+	SHM_AWAITING_ACK, /* the answer */
+	SHM_AWAITING_MATCH, /* an offer that no receive has matched */
+	SHM_SENDING_CTS, /* a PULL has to be written */
 	SHM_FILLING, /* taking DATA records */
-	SHM_UNMATCHED, /* buffered whole, and its sender waits for the match */
+	SHM_BUFFERED, /* buffered whole, and its sender waits for the match */
 };
 
 /* Where in our regions a peer's one-sided operation goes. */
-struct shm_target {
+struct shm_rma_target {
 	/* FI_RMA or FI_ATOMIC, FI_REMOTE_READ or FI_REMOTE_WRITE, and perhaps FI_REMOTE_CQ_DATA. */
 	uint64_t flags;
 	bool modifies;
@@ -51,10 +51,10 @@ struct shm_inbound {
 	struct util_message message;
 	/* It has a receive, or is unexpected, or has been discarded and has neither. */
 	struct util_recv *recv;
-	struct shm_arrival *arrival;
+	struct shm_unexp *unexp;
 	bool answer_at_match;
 	struct iovec bounce;
-	struct wire_offer offer;
+	struct wire_rts rts;
 };
 
 struct shm_op {
@@ -71,13 +71,13 @@ struct shm_op {
 	uint16_t ticket;
 	enum shm_role role;
 	enum shm_step step;
-	enum wire_route route;
+	enum wire_copy_mode mode;
 	/* Whether it is counted among its peer's unanswered. */
 	bool awaited;
 	bool ticked;
 	/* A read that its target was slow to serve. */
 	bool overdue;
-	bool kernel_failed;
+	bool cma_failed;
 	bool must_notify;
 	/* Positive. */
 	int err;
@@ -93,7 +93,7 @@ struct shm_op {
 	union {
 		struct shm_request request;
 		struct shm_inbound in;
-		struct shm_target target;
+		struct shm_rma_target target;
 	};
 };
 
@@ -101,7 +101,7 @@ bool shm_ops_grow(struct shm_ep *ep);
 
 static inline bool shm_op_is_request(const struct shm_op *op)
 {
-	return op->role == SHM_SEND || op->role == SHM_ACCESS;
+	return op->role == SHM_SEND || op->role == SHM_RMA;
 }
 
 /* After true, the next shm_op_new() cannot fail. */
@@ -124,7 +124,7 @@ uint16_t shm_op_issue(struct shm_op *op);
 void shm_op_await(struct shm_op *op);
 
 /* Has the watch take it up, unless it is over within a tick or two. */
-void shm_op_grow_impatient(struct shm_op *op);
+void shm_op_start_timeout(struct shm_op *op);
 
 /* Gives up on a request's answer, and queues it to be issued again. */
 void shm_op_restart(struct shm_op *op);

@@ -10,18 +10,18 @@
 
 static struct shm_handle *handle_of(struct fid *fid)
 {
-	return owner_of(fid, struct shm_handle, fid.fid);
+	return container_of(fid, struct shm_handle, fid.fid);
 }
 
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
-	struct util_lock *lock = util_enter(&handle_of(fid)->guard);
+	struct util_biased_lock *lock = util_lock(&handle_of(fid)->group);
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	/* An operation that is too far along completes as it would have. */
 	if (!shm_recv_cancel(ep, context) && !shm_request_cancel(ep, context))
 		shm_trigger_cancel(ep, context);
-	util_leave(lock);
+	util_unlock(lock);
 	return 0;
 }
 
@@ -30,12 +30,11 @@ static int give_size(size_t size, void *value, size_t *len)
 	size_t room;
 
 	if (!value || !len)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "the option's value has nowhere to go");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "the option's value has nowhere to go");
 	room = *len;
 	*len = sizeof(size);
 	if (room < sizeof(size))
-		return util_refuse(FI_ETOOSMALL, FI_LOG_EP_CTRL, "this option is a size_t");
+		return util_err(FI_ETOOSMALL, FI_LOG_EP_CTRL, "this option is a size_t");
 	memcpy(value, &size, sizeof(size));
 	return 0;
 }
@@ -70,7 +69,7 @@ int shm_get_constant_option(struct fid *fid, int level, int name, void *value, s
 static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
 {
 	if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV)
-		return give_size(shm_ep_of(fid)->inbox->min_multi_recv, value, len);
+		return give_size(shm_ep_of(fid)->queues->min_multi_recv, value, len);
 	return shm_get_constant_option(fid, level, name, value, len);
 }
 
@@ -78,22 +77,22 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 {
 	const bool is_switch =
 		name == ABI_OPT_CUDA_API_PERMITTED || name == ABI_OPT_SHARED_MEMORY_PERMITTED;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
 	if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !is_switch))
 		return refuse_option(level, name);
 	if (!value || len != (is_switch ? sizeof(bool) : sizeof(size_t)))
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "this option is a %s",
-				   is_switch ? "bool" : "size_t");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "this option is a %s",
+				is_switch ? "bool" : "size_t");
 	if (name == ABI_OPT_SHARED_MEMORY_PERMITTED && !*(const unsigned char *)value)
-		return util_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
-				   "without shared memory, use another provider");
+		return util_err(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				"without shared memory, use another provider");
 	/* We never call CUDA, so either answer is kept. */
 	if (is_switch)
 		return 0;
-	lock = util_enter(&handle_of(fid)->guard);
-	memcpy(&shm_ep_of(fid)->inbox->min_multi_recv, value, len);
-	util_leave(lock);
+	lock = util_lock(&handle_of(fid)->group);
+	memcpy(&shm_ep_of(fid)->queues->min_multi_recv, value, len);
+	util_unlock(lock);
 	return 0;
 }
 
@@ -126,7 +125,7 @@ static int default_flags(struct shm_handle *handle, uint64_t *flags, bool set)
 	uint64_t *own = direction == FI_RECV ? &handle->rx_flags : &handle->tx_flags;
 
 	if (direction != FI_TRANSMIT && direction != FI_RECV)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "name either FI_TRANSMIT or FI_RECV");
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "name either FI_TRANSMIT or FI_RECV");
 	if (set)
 		*own = *flags & (direction == FI_RECV ? SHM_RX_OP_FLAGS : SHM_TX_OP_FLAGS);
 	else
@@ -140,7 +139,7 @@ static int close_alias(struct fid *fid)
 
 	if (util_inherited(ep->domain->util.fabric))
 		return 0;
-	util_guard_destroy(&handle_of(fid)->guard);
+	util_lock_group_destroy(&handle_of(fid)->group);
 	ep->users--;
 	free(handle_of(fid));
 	return 0;
@@ -163,12 +162,12 @@ static int open_alias(struct shm_handle *original, const struct fi_alias *reques
 	shm_handle_init(alias, original->fid.fid.fclass, &alias_ops, original->fid.fid.context);
 	err = default_flags(alias, &flags, true);
 	if (!err)
-		err = util_guard_init(&alias->guard, original->guard.locks, false);
+		err = util_lock_group_init(&alias->group, original->group.locks, false);
 	if (err) {
 		free(alias);
 		return err;
 	}
-	util_guard_join(&original->guard, &alias->guard);
+	util_lock_group_join(&original->group, &alias->group);
 	ep->users++;
 	*request->fid = &alias->fid.fid;
 	return 0;

@@ -5,13 +5,13 @@
 
 #include "shm/receive.h"
 
-extern const struct abi_srx_peer_ops shm_owner_callbacks;
+extern const struct abi_srx_peer_ops shm_peer_srx_ops;
 
 /* Gets a receive from the owner, or else queues with it an arrival that has room for the bytes. */
 int shm_owner_meet(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		   struct util_recv **recv, struct shm_arrival **arrival);
+		   struct util_recv **recv, struct shm_unexp **unexp);
 
 /* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
-void shm_owner_resolve_strangers(struct shm_ep *ep);
+void shm_peer_srx_resolve_sources(struct shm_ep *ep);
 
 #endif

@@ -4,13 +4,13 @@
 
 #include <stdlib.h>
 
-static const _Atomic uint32_t closed_gate;
+static const _Atomic uint32_t zero_word;
 
 struct shm_peer *shm_peer_find(const struct shm_ep *ep, uint64_t id)
 {
 	struct util_node *node = util_table_find(&ep->peers_by_id, id, NULL);
 
-	return node ? owner_of(node, struct shm_peer, node) : NULL;
+	return node ? container_of(node, struct shm_peer, node) : NULL;
 }
 
 static struct shm_session session_for(const char *name)
@@ -26,17 +26,17 @@ struct shm_peer *shm_peer_new(struct shm_ep *ep, uint64_t id, uint64_t source, c
 	if (!peer)
 		return NULL;
 	*peer = (struct shm_peer){
-		.gate = &closed_gate,
-		.alive = &closed_gate,
+		.gate = &zero_word,
+		.alive = &zero_word,
 		.source = source,
 		.ep = ep,
 		.address = FI_ADDR_NOTAVAIL,
 		.session = session_for(name),
 		.node.hash = id,
 	};
-	struct list *const lists[] = { &peer->hot,	&peer->busy,	&peer->backlog,
-				       &peer->replies,	&peer->pulls,	&peer->ops,
-				       &peer->arrivals, &peer->windows, &peer->node.link,
+	struct list *const lists[] = { &peer->hot,     &peer->busy,    &peer->backlog,
+				       &peer->replies, &peer->pulls,   &peer->ops,
+				       &peer->unexps,  &peer->windows, &peer->node.link,
 				       &peer->directed };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
@@ -112,10 +112,9 @@ int shm_peer_resolve(struct shm_ep *ep, fi_addr_t addr, struct shm_peer **peer)
 	if (*peer)
 		return 0;
 	if (ep->type == FI_EP_MSG)
-		return util_refuse(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
+		return util_err(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
 	if (!ep->av)
-		return util_refuse(FI_ENOAV, FI_LOG_EP_DATA,
-				   "bind the context to an endpoint first");
+		return util_err(FI_ENOAV, FI_LOG_EP_DATA, "bind the context to an endpoint first");
 	*peer = shm_peer_if_known(ep, shm_av_index(ep->av, addr));
 	err = *peer ? 0 : resolve_entry(ep, shm_av_index(ep->av, addr), peer);
 	if (err || !shm_av_context(ep->av, addr))
@@ -164,32 +163,32 @@ void shm_peer_look_up_address(struct shm_peer *peer)
 	shm_av_reverse(peer->ep->av, peer->source, &peer->address);
 }
 
-void shm_peer_set_gate(struct shm_peer *peer)
+void shm_peer_update_can_send(struct shm_peer *peer)
 {
-	const bool attached = peer->view && peer->session.state == SHM_SESSION_OPEN;
+	const bool attached = peer->map && peer->session.state == SHM_SESSION_OPEN;
 
-	peer->alive = attached ? &shm_peer_port(peer)->header.alive : &closed_gate;
+	peer->alive = attached ? &shm_peer_port(peer)->header.alive : &zero_word;
 	/* The count includes a request that is being issued, which the list does not. */
 	peer->gate = peer->out.at.lane && !peer->backlog_len && !peer->barrier &&
-				     !shm_link_is_held(peer) ?
+				     !shm_peer_has_xoff(peer) ?
 			     peer->alive :
-			     &closed_gate;
+			     &zero_word;
 }
 
-void shm_ep_rouse(struct shm_ep *ep)
+void shm_iface_wake(struct shm_ep *ep)
 {
 	if (unlikely(load_relaxed(&ep->port->asleep)))
 		shm_wake_port(ep->port, ep->id);
 }
 
-void shm_peer_attend(struct shm_peer *peer)
+void shm_peer_schedule(struct shm_peer *peer)
 {
 	struct shm_ep *ep = peer->ep;
 
-	shm_peer_set_gate(peer);
+	shm_peer_update_can_send(peer);
 	if (!list_linked(&peer->busy)) {
 		list_append(&ep->busy, &peer->busy);
 		ep->busy_count++;
 	}
-	shm_ep_rouse(ep);
+	shm_iface_wake(ep);
 }

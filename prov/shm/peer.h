@@ -30,7 +30,7 @@ struct shm_copy {
 	bool shared;
 	int err;
 	/* The regions that we stay inside meanwhile. */
-	uint64_t inside;
+	uint64_t mr_refs;
 };
 
 enum shm_session_state {
@@ -82,7 +82,7 @@ struct shm_peer {
 	uint32_t batches;
 	uint32_t batches_at_tick;
 	/* The position of our own lane when the last batch came. */
-	uint64_t heard_at;
+	uint64_t position_at_reply;
 	/* How much of its lane the peer's next answer is likely to take, if that is little. */
 	size_t expected;
 
@@ -96,7 +96,7 @@ struct shm_peer {
 	struct list replies;
 	struct list pulls;
 	size_t backlog_len;
-	size_t unanswered[SHM_ACCESS + 1];
+	size_t unanswered[SHM_RMA + 1];
 	struct list ops;
 	/* A read that later requests must not overtake. */
 	struct shm_op *barrier;
@@ -111,23 +111,23 @@ struct shm_peer {
 	size_t refused_len;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
-	uint64_t position_at_review;
+	uint64_t position_at_scan;
 
 	/* Its unexpected messages, and the memory that they take. */
-	struct list arrivals;
+	struct list unexps;
 	size_t buffered;
 
 	struct shm_copy copy;
-	uint64_t invited_at;
+	uint64_t assist_requested_at;
 	/* The peer's copy that we help with, if its size is not 0, and the offer that it is for. */
-	struct wire_help help;
-	uint64_t help_op;
+	struct wire_assist assist;
+	uint64_t assist_op;
 	struct os_process process;
 	bool kernel_tried;
 	bool kernel_refused;
 
-	struct shm_view *view;
-	struct shm_view *regions[WIRE_REGION_LEVELS];
+	struct shm_seg_map *map;
+	struct shm_seg_map *regions[WIRE_MR_LEVELS];
 	bool has_no_regions;
 	struct list windows;
 	struct util_table windows_by_key;
@@ -141,23 +141,23 @@ struct shm_peer {
 	size_t slot_count;
 	struct util_node node;
 	struct list link;
-	struct shm_routes routes;
+	struct shm_modes modes;
 	char name[WIRE_NAME_MAX];
 };
 
 static inline struct wire_port *shm_peer_port(const struct shm_peer *peer)
 {
-	return peer->view->seg.mem;
+	return peer->map->seg.mem;
 }
 
 static inline bool shm_peer_has(const struct shm_peer *peer, enum wire_feature feature)
 {
-	return peer->view && (load_relaxed(&shm_peer_port(peer)->features) & feature);
+	return peer->map && (load_relaxed(&shm_peer_port(peer)->features) & feature);
 }
 
 static inline size_t shm_peer_unanswered(const struct shm_peer *peer)
 {
-	return peer->unanswered[SHM_SEND] + peer->unanswered[SHM_ACCESS];
+	return peer->unanswered[SHM_SEND] + peer->unanswered[SHM_RMA];
 }
 
 static inline struct shm_peer *shm_lane_reader(const struct shm_ep *ep, uint32_t lane)
@@ -201,11 +201,11 @@ static inline fi_addr_t shm_peer_address(struct shm_peer *peer)
 }
 
 /* Has progress look after the peer until nothing is left to do for it. */
-void shm_peer_attend(struct shm_peer *peer);
-void shm_peer_set_gate(struct shm_peer *peer);
+void shm_peer_schedule(struct shm_peer *peer);
+void shm_peer_update_can_send(struct shm_peer *peer);
 
 /* Wakes threads that sleep on this endpoint, since they did not know of some new work. */
-void shm_ep_rouse(struct shm_ep *ep);
+void shm_iface_wake(struct shm_ep *ep);
 
 /* Sessions (session.c). */
 

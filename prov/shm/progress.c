@@ -8,14 +8,14 @@
 #include "shm/send.h"
 #include "shm/trigger.h"
 
-bool shm_progress_settle(struct shm_ep *ep)
+bool shm_progress_end_sessions(struct shm_ep *ep)
 {
 	bool ended = false;
 
 	if (ep->owner)
 		return false;
 	list_for_each (at, &ep->busy) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, busy);
+		struct shm_peer *peer = container_of(at, struct shm_peer, busy);
 
 		ended |= shm_session_is_ending(peer) && shm_session_end(peer);
 	}
@@ -40,38 +40,38 @@ static bool retry_connect(struct shm_peer *peer)
 	return err != -FI_EAGAIN;
 }
 
-static bool has_chores(struct shm_peer *peer)
+static bool has_pending_work(struct shm_peer *peer)
 {
 	if (peer->refused_len && !peer->backlog_len &&
 	    (!peer->out.at.lane ||
-	     (!shm_link_is_held(peer) && shm_link_reserve(peer, peer->refused_len - 1))))
+	     (!shm_peer_has_xoff(peer) && shm_lane_reserve(peer, peer->refused_len - 1))))
 		peer->refused_len = 0;
 	return shm_session_is_ending(peer) || needs_lane(peer) || peer->refused_len ||
-	       peer->help.size;
+	       peer->assist.size;
 }
 
-static bool do_chores(struct shm_peer *peer)
+static bool do_pending_work(struct shm_peer *peer)
 {
 	const uint32_t stamp = peer->out.at.stamp;
 	const uint32_t chunk = peer->copy.next;
 	const size_t backlog = peer->backlog_len;
-	bool worked = peer->help.size;
+	bool worked = peer->assist.size;
 
 	if (shm_session_is_ending(peer))
 		return shm_session_end(peer);
-	if (peer->help.size)
-		shm_copy_help(peer);
+	if (peer->assist.size)
+		shm_copy_assist(peer);
 	if (!peer->out.at.lane)
 		return retry_connect(peer) || worked;
 	if (!list_empty(&peer->pulls))
-		worked |= shm_pulls_advance(peer);
-	shm_link_flush_replies(peer);
+		worked |= shm_rndv_progress(peer);
+	shm_replies_flush(peer);
 	shm_backlog_flush(peer);
 	return worked || stamp != peer->out.at.stamp || chunk < peer->copy.next ||
 	       backlog != peer->backlog_len;
 }
 
-NOINLINE bool shm_progress_attend(struct shm_ep *ep)
+NOINLINE bool shm_progress_pending(struct shm_ep *ep)
 {
 	bool worked = shm_triggers_run(ep);
 
@@ -79,12 +79,12 @@ NOINLINE bool shm_progress_attend(struct shm_ep *ep)
 		struct shm_peer *peer = list_first(&ep->busy, struct shm_peer, busy);
 
 		list_move(&ep->busy, &peer->busy);
-		worked |= do_chores(peer);
-		if (has_chores(peer))
+		worked |= do_pending_work(peer);
+		if (has_pending_work(peer))
 			continue;
 		list_remove(&peer->busy);
 		ep->busy_count--;
-		shm_peer_set_gate(peer);
+		shm_peer_update_can_send(peer);
 		worked = true;
 	}
 	return worked;
@@ -92,22 +92,22 @@ NOINLINE bool shm_progress_attend(struct shm_ep *ep)
 
 bool shm_progress(struct util_source *source)
 {
-	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
+	struct shm_ep *ep = container_of(source, struct shm_ep, source);
 	unsigned int left = SHM_LANES_PER_POLL;
 	bool worked = false;
 
-	if (unlikely(!shm_ep_is_live(ep)))
+	if (unlikely(!shm_iface_is_live(ep)))
 		return false;
 	if (unlikely(load_relaxed(&ep->port->summary)))
-		shm_answer_bells(ep);
+		shm_poll_doorbells(ep);
 	for (struct list *at = ep->hot.next; at != &ep->hot; at = at->next) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
+		struct shm_peer *peer = container_of(at, struct shm_peer, hot);
 		const uint64_t head = lane_peek(&peer->in);
 
 		if (head)
 			worked |= shm_read_lane(peer, head);
 		else
-			shm_link_idle(peer);
+			shm_lane_idle(peer);
 		if (unlikely(!--left) && at->next != &ep->hot) {
 			/* The next poll starts where this one stops. */
 			list_move(at->next, &ep->hot);
@@ -115,14 +115,14 @@ bool shm_progress(struct util_source *source)
 		}
 	}
 	if (unlikely(ep->busy_count || !list_empty(&ep->fired)))
-		worked |= shm_progress_attend(ep);
+		worked |= shm_progress_pending(ep);
 	return worked;
 }
 
-void shm_progress_catch_up(struct shm_ep *ep)
+void shm_progress_drain(struct shm_ep *ep)
 {
-	if (ep->owner || !shm_ep_is_live(ep))
+	if (ep->owner || !shm_iface_is_live(ep))
 		return;
 	shm_read_all_lanes(ep);
-	shm_progress_attend(ep);
+	shm_progress_pending(ep);
 }

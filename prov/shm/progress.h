@@ -13,13 +13,13 @@
 bool shm_progress(struct util_source *source);
 
 /* Reads all that peers have sent so far, unless that is an owner's to ask for. */
-void shm_progress_catch_up(struct shm_ep *ep);
+void shm_progress_drain(struct shm_ep *ep);
 
 /* Does some of what waits for room, for a peer or for a counter. Says whether anything happened. */
-bool shm_progress_attend(struct shm_ep *ep);
+bool shm_progress_pending(struct shm_ep *ep);
 
 /* Ends the sessions that are ending, unless that is an owner's to ask for. True if any did. */
-bool shm_progress_settle(struct shm_ep *ep);
+bool shm_progress_end_sessions(struct shm_ep *ep);
 
 /* What a wait needs of an endpoint, to poll it and to sleep on it (sleep.c). */
 extern const struct util_source_ops shm_source_ops;
@@ -28,7 +28,7 @@ extern const struct util_source_ops shm_source_ops;
 void shm_cool_lanes(struct shm_ep *ep);
 
 /* The watch (watch.c): what is done by the clock, such as finding the dead. */
-uint64_t shm_watch_tick(struct util_source *source, uint64_t now);
-void shm_watch_publish_depths(struct shm_ep *ep);
+uint64_t shm_timer_tick(struct util_source *source, uint64_t now);
+void shm_timer_publish_depths(struct shm_ep *ep);
 
 #endif

@@ -14,15 +14,16 @@
 /* More than a ring of each size can hold. */
 #define RECORDS_IN_FLIGHT (2 * WIRE_LARGE_EXTENT_SIZE / CACHE_LINE)
 
-typedef int record_taker(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+typedef int record_handler(struct shm_peer *peer, const struct wire_fields *fields,
+			   const void *body);
 
-static record_taker *const takers[WIRE_KIND_COUNT] = {
-	[WIRE_MESSAGE] = shm_take_message,  [WIRE_STREAM] = shm_take_message,
-	[WIRE_OFFER] = shm_take_message,    [WIRE_PULL] = shm_take_pull,
-	[WIRE_DATA] = shm_take_data,	    [WIRE_DONE] = shm_take_done,
-	[WIRE_WRITE] = shm_take_access,	    [WIRE_READ] = shm_take_access,
-	[WIRE_ATOMIC] = shm_take_access,    [WIRE_HELP] = shm_take_help,
-	[WIRE_CONNECT] = shm_take_greeting,
+static record_handler *const handlers[WIRE_KIND_COUNT] = {
+	[WIRE_EAGER] = shm_handle_msg,	[WIRE_SAR] = shm_handle_msg,
+	[WIRE_RTS] = shm_handle_msg,	[WIRE_CTS] = shm_handle_cts,
+	[WIRE_DATA] = shm_handle_data,	[WIRE_ACK] = shm_handle_ack,
+	[WIRE_WRITE] = shm_handle_rma,	[WIRE_READ] = shm_handle_rma,
+	[WIRE_ATOMIC] = shm_handle_rma, [WIRE_ASSIST] = shm_handle_assist,
+	[WIRE_CM] = shm_handle_cm,
 };
 
 static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
@@ -36,16 +37,16 @@ static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
 /*
  * The shortest way in: a run of short messages of like flags, each for the oldest receive, with
  * completions that go straight into the array of the read that is polling. It does what
- * take_at_once() would, but keeps its places in registers. Returns the run's length.
+ * receive_fast() would, but keeps its places in registers. Returns the run's length.
  */
-static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
+static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 {
 	struct shm_ep *ep = peer->ep;
-	struct util_inbox *inbox = ep->inbox;
+	struct util_match_queues *queues = ep->queues;
 	struct util_cq *cq = ep->rx_cq;
-	struct wire_fields like = { WIRE_MESSAGE, lane_flags_of(head) & RUN_FLAGS };
+	struct wire_fields like = { WIRE_EAGER, lane_flags_of(head) & RUN_FLAGS };
 	struct util_message message = shm_message_of(peer, &like, 0);
-	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
+	struct util_posted *posted = &util_match_kind(queues, message.flags)->posted;
 	struct lane_cursor at = { .next = peer->in.next,
 				  .stamp = peer->in.stamp,
 				  .end = peer->in.end };
@@ -60,13 +61,13 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 	const size_t most = cq->direct_room;
 
 	for (count = 0; count < most && oldest != &posted->queue; count++) {
-		struct util_recv *recv = owner_of(oldest, struct util_recv, node.link);
+		struct util_recv *recv = container_of(oldest, struct util_recv, node.link);
 		struct wire_record *record = lane_record(&at);
 
 		head = load_acquire(&record->head);
 		message.size = like.len = lane_len_of(head);
 		message.tag = load_relaxed(&record->tag);
-		if (head != lane_head(at.stamp, &like) || like.len > SHM_ROUTED_ABOVE ||
+		if (head != lane_head(at.stamp, &like) || like.len > SHM_SHORT_MAX ||
 		    !lane_holds(&at, &like) || load_relaxed(&record->op) ||
 		    !suits_run(recv, &message))
 			break;
@@ -75,7 +76,7 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 		list_cut(&recv->directed);
 		copy_bytes(recv->iov[0].iov_base, wire_record_body(record, like.len), like.len);
 		entries[count] = shm_rx_entry(recv, &message, like.len);
-		util_pool_give(&inbox->recvs, recv);
+		util_pool_give(&queues->recvs, recv);
 		lane_consume(&at, &like);
 		bytes += like.len;
 	}
@@ -86,22 +87,22 @@ static ALWAYS_INLINE size_t take_run(struct shm_peer *peer, uint64_t head)
 	cq->direct_room -= count;
 	peer->in.next = at.next;
 	peer->in.stamp = at.stamp;
-	wire_count_many(&ep->port->stats.routes[WIRE_ROUTE_CACHE], count, bytes);
+	wire_count_many(&ep->port->stats.modes[WIRE_MODE_CACHE], count, bytes);
 	return count;
 }
 
 /* Delivers a message that is not timed and needs no answer, if a plain receive awaits it. */
-static ALWAYS_INLINE bool take_at_once(struct shm_peer *peer, const struct wire_fields *fields,
+static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_fields *fields,
 				       const void *body)
 {
 	struct shm_ep *ep = peer->ep;
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
-	struct util_inbox *inbox = ep->inbox;
-	struct util_posted *posted = &util_inbox_queues(inbox, message.flags)->posted;
+	struct util_match_queues *queues = ep->queues;
+	struct util_posted *posted = &util_match_kind(queues, message.flags)->posted;
 	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
 
-	if (unlikely(fields->kind != WIRE_MESSAGE || fields->op || (fields->flags & WIRE_TIMED)))
+	if (unlikely(fields->kind != WIRE_EAGER || fields->op || (fields->flags & WIRE_TIMED)))
 		return false;
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
@@ -112,10 +113,10 @@ static ALWAYS_INLINE bool take_at_once(struct shm_peer *peer, const struct wire_
 	copy_bytes(recv->iov[0].iov_base, body, message.size);
 	*entry = shm_rx_entry(recv, &message, message.size);
 	util_posted_remove(posted, recv);
-	util_pool_give(&inbox->recvs, recv);
-	wire_count(&ep->port->stats.routes[shm_route_of_flags(fields->flags)], message.size);
-	if (message.size > SHM_ROUTED_ABOVE)
-		peer->routes.bytes_since += message.size;
+	util_pool_give(&queues->recvs, recv);
+	wire_count(&ep->port->stats.modes[shm_mode_of_flags(fields->flags)], message.size);
+	if (message.size > SHM_SHORT_MAX)
+		peer->modes.bytes_since += message.size;
 
 	return true;
 }
@@ -125,7 +126,7 @@ static bool is_cancelled(struct shm_peer *peer, struct wire_fields *fields)
 {
 	const uint16_t ticket = fields->ticket;
 
-	if (!ticket || (fields->kind == WIRE_OFFER && !peer->ep->owner))
+	if (!ticket || (fields->kind == WIRE_RTS && !peer->ep->owner))
 		return false;
 	fields->ticket = 0;
 	/* A record is read again if there was no memory for it. */
@@ -136,7 +137,7 @@ static bool is_cancelled(struct shm_peer *peer, struct wire_fields *fields)
 	return peer->skips_data;
 }
 
-static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
+static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
 {
 	struct wire_fields fields;
 	int err = 0;
@@ -149,8 +150,8 @@ static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 	} else {
 		const void *body = wire_record_body(lane_record(&peer->in), fields.len);
 
-		if (!is_cancelled(peer, &fields) && !take_at_once(peer, &fields, body))
-			err = takers[fields.kind](peer, &fields, body);
+		if (!is_cancelled(peer, &fields) && !receive_fast(peer, &fields, body))
+			err = handlers[fields.kind](peer, &fields, body);
 		if (!err)
 			lane_consume(&peer->in, &fields);
 	}
@@ -161,7 +162,7 @@ static NOINLINE int take_any(struct shm_peer *peer, uint64_t head)
 
 static bool is_awaited(const struct shm_peer *peer)
 {
-	return peer->ep->inbox->recvs.taken || shm_peer_unanswered(peer);
+	return peer->ep->queues->recvs.taken || shm_peer_unanswered(peer);
 }
 
 static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
@@ -169,7 +170,7 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 	const bool awaited = is_awaited(peer);
 
 	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->in)) {
-		if (take_any(peer, head))
+		if (dispatch(peer, head))
 			return false;
 		/* The program gets its last completion without waiting for the next line. */
 		if (!--left || (awaited && !is_awaited(peer)))
@@ -181,13 +182,13 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 NOINLINE bool shm_read_lane(struct shm_peer *peer, uint64_t head)
 {
 	const uint64_t start = lane_position(&peer->in);
-	const bool taken = take_run(peer, head) || read_batch(peer, head);
+	const bool taken = receive_run(peer, head) || read_batch(peer, head);
 
-	shm_link_hear(peer, lane_position(&peer->in) - start);
+	shm_lane_note_batch(peer, lane_position(&peer->in) - start);
 	lane_give_credit(&peer->in);
-	shm_link_nudge(peer);
+	shm_doorbell_room(peer);
 	if (unlikely(++peer->batches == SHM_BATCHES_BEFORE_POLLED))
-		shm_link_signal(peer, peer->signals | WIRE_POLLED);
+		shm_lane_signal(peer, peer->signals | WIRE_POLLED);
 	return taken;
 }
 

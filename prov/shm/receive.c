@@ -11,98 +11,98 @@
 /* No process has more address space than this. */
 #define LARGEST_MESSAGE (UINT64_C(1) << 56)
 
-static void learn(struct shm_peer *peer, size_t size, enum wire_route route, uint64_t since)
+static void learn(struct shm_peer *peer, size_t size, enum wire_copy_mode mode, uint64_t since)
 {
 	const bool follows = peer->out.at.lane && peer->ep->id > peer->node.hash;
-	const struct shm_sample sample = { size, route, since, shm_copy_may_work(peer),
-					   follows ? &peer->out.at.lane->advice : NULL };
+	const struct shm_sample sample = { size, mode, since, shm_cma_may_work(peer),
+					   follows ? &peer->out.at.lane->mode_hints : NULL };
 
-	wire_count(&peer->ep->port->stats.routes[route], size);
-	if (size > SHM_ROUTED_ABOVE && route != WIRE_ROUTE_WINDOW &&
-	    shm_routes_learn(&peer->routes, &sample))
-		store_relaxed(&peer->in.lane->advice, peer->routes.advice);
+	wire_count(&peer->ep->port->stats.modes[mode], size);
+	if (size > SHM_SHORT_MAX && mode != WIRE_MODE_WINDOW &&
+	    shm_modes_learn(&peer->modes, &sample))
+		store_relaxed(&peer->in.lane->mode_hints, peer->modes.mode_hints);
 }
 
-static void conclude(struct shm_op *op, int err)
+static void complete(struct shm_op *op, int err)
 {
 	if (op->in.recv)
 		shm_complete_rx(op->peer, op->in.recv, &op->in.message, err);
-	shm_link_conclude(op, 0);
+	shm_ack_and_free(op, 0);
 }
 
 /* All the bytes that will come have come. */
-static void has_filled(struct shm_op *op)
+static void on_filled(struct shm_op *op)
 {
-	struct shm_arrival *arrival = op->in.arrival;
+	struct shm_unexp *unexp = op->in.unexp;
 
 	if (op->size)
-		learn(op->peer, op->size, op->route, op->in.offer.notice.sent_at);
+		learn(op->peer, op->size, op->mode, op->in.rts.header.sent_at);
 	if (op->peer->filling == op)
 		op->peer->filling = NULL;
-	if (arrival && op->in.answer_at_match) {
-		op->step = SHM_UNMATCHED;
+	if (unexp && op->in.answer_at_match) {
+		op->step = SHM_BUFFERED;
 		return;
 	}
-	if (arrival)
-		arrival->op = NULL;
-	conclude(op, 0);
+	if (unexp)
+		unexp->op = NULL;
+	complete(op, 0);
 }
 
-static void aim_at_arrival(struct shm_op *op)
+static void target_unexp_buffer(struct shm_op *op)
 {
-	op->in.bounce = (struct iovec){ op->in.arrival->bytes, op->size };
+	op->in.bounce = (struct iovec){ op->in.unexp->bytes, op->size };
 	op->iov = &op->in.bounce;
 	op->iov_count = 1;
 }
 
-static void ask_for_stream(struct shm_op *op)
+static void send_cts(struct shm_op *op)
 {
-	op->route = shm_advised_route(op->peer->routes.advice, op->size);
-	if (op->route == WIRE_ROUTE_KERNEL)
-		op->route = WIRE_ROUTE_CACHE;
-	shm_link_queue_reply(op, SHM_PULLING);
+	op->mode = shm_hinted_mode(op->peer->modes.mode_hints, op->size);
+	if (op->mode == WIRE_MODE_CMA)
+		op->mode = WIRE_MODE_CACHE;
+	shm_lane_queue_reply(op, SHM_SENDING_CTS);
 }
 
 /* Gives an operation its receive, or with NULL none, and lets it go on. */
 static void match(struct shm_op *op, struct util_recv *recv)
 {
 	op->in.recv = recv;
-	op->in.arrival = NULL;
+	op->in.unexp = NULL;
 	op->iov = recv ? recv->iov : NULL;
 	op->iov_count = recv ? recv->iov_count : 0;
-	if (op->step == SHM_UNMATCHED) {
-		conclude(op, 0);
-	} else if (op->step == SHM_OFFERED) {
+	if (op->step == SHM_BUFFERED) {
+		complete(op, 0);
+	} else if (op->step == SHM_AWAITING_MATCH) {
 		op->size = min_u64(op->size, recv ? recv->len : 0);
 		op->step = SHM_COPYING;
 		list_move(&op->peer->pulls, &op->link);
-		shm_peer_attend(op->peer);
+		shm_peer_schedule(op->peer);
 	}
 }
 
-void shm_arrival_deliver(struct shm_arrival *arrival, struct util_recv *recv)
+void shm_unexp_deliver(struct shm_unexp *unexp, struct util_recv *recv)
 {
-	const struct util_message message = arrival->base.message;
-	struct shm_peer *peer = arrival->peer;
-	struct shm_op *op = arrival->op;
-	const int err = arrival->err;
+	const struct util_message message = unexp->base.message;
+	struct shm_peer *peer = unexp->peer;
+	struct shm_op *op = unexp->op;
+	const int err = unexp->err;
 
 	if (recv && !err)
-		iov_scatter(recv->iov, recv->iov_count, 0, arrival->bytes,
+		iov_scatter(recv->iov, recv->iov_count, 0, unexp->bytes,
 			    op ? op->done : message.size);
-	shm_arrival_free(arrival);
-	if (op && op->step == SHM_OFFERED)
-		op->in.offer.notice.sent_at = os_now();
+	shm_unexp_free(unexp);
+	if (op && op->step == SHM_AWAITING_MATCH)
+		op->in.rts.header.sent_at = os_now();
 	if (op)
 		match(op, recv);
 	else if (recv)
 		shm_complete_rx(peer, recv, &message, err);
 }
 
-bool shm_arrival_commit(struct shm_arrival *arrival)
+bool shm_unexp_commit(struct shm_unexp *unexp)
 {
-	struct shm_peer *peer = arrival->peer;
-	struct shm_op *op = arrival->op;
+	struct shm_peer *peer = unexp->peer;
+	struct shm_op *op = unexp->op;
 	const uint16_t ticket = op ? op->ticket : 0;
 
 	if (!ticket)
@@ -110,13 +110,13 @@ bool shm_arrival_commit(struct shm_arrival *arrival)
 	op->ticket = 0;
 	if (ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
 		return true;
-	util_inbox_dequeue(peer->ep->inbox, &arrival->base);
-	shm_arrival_free(arrival);
+	util_match_dequeue(peer->ep->queues, &unexp->base);
+	shm_unexp_free(unexp);
 	shm_op_free(op);
 	return false;
 }
 
-void shm_offers_drop_cancelled(struct shm_peer *peer)
+void shm_rndv_drop_cancelled(struct shm_peer *peer)
 {
 	const struct wire_tickets *tickets = &peer->in.lane->tickets;
 	uint64_t any = 0;
@@ -126,200 +126,197 @@ void shm_offers_drop_cancelled(struct shm_peer *peer)
 	if (!any)
 		return;
 	list_for_each (at, &peer->ops) {
-		const struct shm_op *op = owner_of(at, struct shm_op, member);
+		const struct shm_op *op = container_of(at, struct shm_op, member);
 
 		if (op->role == SHM_RECEIVE && op->ticket &&
 		    ticket_is_cancelled(tickets, op->ticket))
-			shm_arrival_commit(op->in.arrival);
+			shm_unexp_commit(op->in.unexp);
 	}
 }
 
-void shm_offer_absorb(struct shm_op *op)
+void shm_rndv_buffer(struct shm_op *op)
 {
 	if (op->peer->buffered + op->size > shm_env.unexpected_limit ||
-	    !shm_arrival_commit(op->in.arrival) || !shm_arrival_make_room(op->in.arrival, op->size))
+	    !shm_unexp_commit(op->in.unexp) || !shm_unexp_make_room(op->in.unexp, op->size))
 		return;
-	aim_at_arrival(op);
-	ask_for_stream(op);
+	target_unexp_buffer(op);
+	send_cts(op);
 }
 
 void shm_receive_abort(struct shm_op *op, int err)
 {
 	if (op->in.recv)
 		shm_complete_rx(op->peer, op->in.recv, &op->in.message, err);
-	if (op->in.arrival) {
-		op->in.arrival->op = NULL;
-		op->in.arrival->err = op->step == SHM_UNMATCHED ? 0 : err;
+	if (op->in.unexp) {
+		op->in.unexp->op = NULL;
+		op->in.unexp->err = op->step == SHM_BUFFERED ? 0 : err;
 	}
 }
 
-static bool start_pull(struct shm_op *op)
+static bool start_copy(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
-	const bool kernel_advised =
-		op->in.message.size <= SHM_OFFERED_ABOVE ||
-		shm_advised_route(peer->routes.advice, op->size) == WIRE_ROUTE_KERNEL;
+	const bool cma_hinted = op->in.message.size <= SHM_RNDV_ABOVE ||
+				shm_hinted_mode(peer->modes.mode_hints, op->size) == WIRE_MODE_CMA;
 	struct shm_buffer far;
 
-	if (op->in.offer.window.len && shm_copy_start_from_window(op, &op->in.offer.window))
+	if (op->in.rts.window.len && shm_copy_start_from_window(op, &op->in.rts.window))
 		return true;
-	if (!kernel_advised || !shm_copy_works(peer) ||
-	    !shm_buffer_read(&far, &op->in.offer.buffer))
+	if (!cma_hinted || !shm_cma_works(peer) || !shm_buffer_read(&far, &op->in.rts.buffer))
 		return false;
-	shm_copy_start(op, OS_PULL, &far, 0);
+	shm_cma_start(op, OS_PULL, &far, 0);
 	return true;
 }
 
-bool shm_pulls_advance(struct shm_peer *peer)
+bool shm_rndv_progress(struct shm_peer *peer)
 {
 	struct shm_op *op = list_first(&peer->pulls, struct shm_op, link);
 	enum shm_copy_state state = op->size ? SHM_COPY_FAILED : SHM_COPY_DONE;
 
-	if (peer->copy.op != op && (peer->copy.op || !shm_link_reserve(peer, 0)))
+	if (peer->copy.op != op && (peer->copy.op || !shm_lane_reserve(peer, 0)))
 		return false;
-	if (peer->copy.op || (op->size && start_pull(op)))
+	if (peer->copy.op || (op->size && start_copy(op)))
 		state = shm_copy_step(peer);
 	if (state == SHM_COPY_DONE)
-		has_filled(op);
+		on_filled(op);
 	else if (state == SHM_COPY_FAILED)
-		ask_for_stream(op);
+		send_cts(op);
 	return state != SHM_COPY_WAITING;
 }
 
 /* Finds a receive, or else queues an arrival with room for this many bytes. */
 static int meet(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		uint16_t ticket, struct util_recv **recv, struct shm_arrival **arrival)
+		uint16_t ticket, struct util_recv **recv, struct shm_unexp **unexp)
 {
-	struct util_inbox *inbox = peer->ep->inbox;
-	struct util_queues *queues = util_inbox_queues(inbox, message->flags);
+	struct util_match_queues *queues = peer->ep->queues;
+	struct util_match_kind *kind = util_match_kind(queues, message->flags);
 
 	if (peer->ep->owner)
-		return shm_owner_meet(peer, message, bytes, recv, arrival);
-	*recv = util_posted_find(&queues->posted, message->tag, message->source);
+		return shm_owner_meet(peer, message, bytes, recv, unexp);
+	*recv = util_posted_find(&kind->posted, message->tag, message->source);
 	if (!*recv) {
-		*arrival = shm_arrival_new(peer, message, bytes);
-		if (!*arrival)
+		*unexp = shm_unexp_new(peer, message, bytes);
+		if (!*unexp)
 			return -EAGAIN;
-		util_unexpected_add(&queues->unexpected, &(*arrival)->base);
+		util_unexpected_add(&kind->unexpected, &(*unexp)->base);
 		return 0;
 	}
-	if (((*recv)->flags & FI_MULTI_RECV) && !util_pool_ready(&inbox->recvs))
+	if (((*recv)->flags & FI_MULTI_RECV) && !util_pool_ready(&queues->recvs))
 		return -EAGAIN;
 	if (ticket && !ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
 		return -ECANCELED;
 	if ((*recv)->flags & FI_MULTI_RECV)
-		*recv = util_inbox_carve(inbox, *recv, message->size);
+		*recv = util_match_carve(queues, *recv, message->size);
 	else
-		util_posted_remove(&queues->posted, *recv);
+		util_posted_remove(&kind->posted, *recv);
 	return 0;
 }
 
 /* Reads what a record says of its message into an offer, whichever kind it is. */
-static bool read_notice(struct wire_offer *offer, const struct wire_fields *fields,
-			const void *body)
+static bool read_notice(struct wire_rts *rts, const struct wire_fields *fields, const void *body)
 {
-	if (fields->kind == WIRE_MESSAGE) {
+	if (fields->kind == WIRE_EAGER) {
 		const bool timed = (fields->flags & WIRE_TIMED) && fields->len > WIRE_INLINE_MAX;
 
-		offer->notice.size = fields->len;
-		offer->notice.sent_at = timed ? ((const struct wire_record *)body - 1)->sent_at : 0;
+		rts->header.size = fields->len;
+		rts->header.sent_at = timed ? ((const struct wire_record *)body - 1)->sent_at : 0;
 		return true;
 	}
-	if (fields->len != (fields->kind == WIRE_OFFER ? sizeof(*offer) : sizeof(offer->notice)))
+	if (fields->len != (fields->kind == WIRE_RTS ? sizeof(*rts) : sizeof(rts->header)))
 		return false;
-	memcpy(offer, body, fields->len);
-	if (fields->kind == WIRE_STREAM)
-		return offer->notice.size && offer->notice.size <= WIRE_STREAM_MAX;
-	return offer->notice.size && offer->notice.size < LARGEST_MESSAGE && fields->op;
+	memcpy(rts, body, fields->len);
+	if (fields->kind == WIRE_SAR)
+		return rts->header.size && rts->header.size <= WIRE_SAR_MAX;
+	return rts->header.size && rts->header.size < LARGEST_MESSAGE && fields->op;
 }
 
 static void start_op(struct shm_op *op, const struct wire_fields *fields, struct util_recv *recv)
 {
-	struct shm_arrival *arrival = op->in.arrival;
+	struct shm_unexp *unexp = op->in.unexp;
 
 	op->remote = fields->op;
-	op->route = shm_route_of_flags(fields->flags);
+	op->mode = shm_mode_of_flags(fields->flags);
 	op->size = op->in.message.size;
 	op->in.recv = NULL;
 	op->in.answer_at_match = fields->flags & WIRE_AT_MATCH;
-	if (fields->kind == WIRE_MESSAGE) {
-		op->step = SHM_UNMATCHED;
+	if (fields->kind == WIRE_EAGER) {
+		op->step = SHM_BUFFERED;
 		op->done = op->size;
-	} else if (fields->kind == WIRE_STREAM) {
+	} else if (fields->kind == WIRE_SAR) {
 		op->step = SHM_FILLING;
 		op->peer->filling = op;
 	} else {
-		op->step = SHM_OFFERED;
+		op->step = SHM_AWAITING_MATCH;
 	}
-	if (!arrival) {
+	if (!unexp) {
 		match(op, recv);
 		return;
 	}
-	arrival->op = op;
+	unexp->op = op;
 	op->ticket = fields->ticket;
 	if (op->step == SHM_FILLING)
-		aim_at_arrival(op);
-	else if (op->step == SHM_OFFERED && op->size <= SHM_OFFERED_ABOVE &&
+		target_unexp_buffer(op);
+	else if (op->step == SHM_AWAITING_MATCH && op->size <= SHM_RNDV_ABOVE &&
 		 !op->in.answer_at_match)
-		shm_op_grow_impatient(op);
+		shm_op_start_timeout(op);
 }
 
-int shm_take_message(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	struct shm_arrival *arrival = NULL;
+	struct shm_unexp *unexp = NULL;
 	struct util_recv *recv = NULL;
-	struct wire_offer offer;
+	struct wire_rts rts;
 	struct shm_op *op;
 
-	if (peer->filling || !read_notice(&offer, fields, body))
+	if (peer->filling || !read_notice(&rts, fields, body))
 		return -EPROTO;
 
-	const struct util_message message = shm_message_of(peer, fields, offer.notice.size);
+	const struct util_message message = shm_message_of(peer, fields, rts.header.size);
 
 	if (!shm_op_ready(peer->ep))
 		return -EAGAIN;
-	const int err = meet(peer, &message, fields->kind == WIRE_OFFER ? 0 : message.size,
-			     fields->ticket, &recv, &arrival);
+	const int err = meet(peer, &message, fields->kind == WIRE_RTS ? 0 : message.size,
+			     fields->ticket, &recv, &unexp);
 
 	if (err)
 		return err == -ECANCELED ? 0 : err;
-	if (fields->kind == WIRE_MESSAGE) {
-		if (arrival)
-			copy_bytes(arrival->bytes, body, message.size);
+	if (fields->kind == WIRE_EAGER) {
+		if (unexp)
+			copy_bytes(unexp->bytes, body, message.size);
 		else
 			iov_scatter(recv->iov, recv->iov_count, 0, body, message.size);
-		learn(peer, message.size, shm_route_of_flags(fields->flags), offer.notice.sent_at);
-		if (!arrival || !(fields->flags & WIRE_AT_MATCH)) {
-			shm_link_answer(peer, fields->op, 0);
-			if (!arrival)
+		learn(peer, message.size, shm_mode_of_flags(fields->flags), rts.header.sent_at);
+		if (!unexp || !(fields->flags & WIRE_AT_MATCH)) {
+			shm_ack(peer, fields->op, 0);
+			if (!unexp)
 				shm_complete_rx(peer, recv, &message, 0);
 			return 0;
 		}
 	}
 	op = shm_op_new(peer, SHM_RECEIVE);
 	op->in.message = message;
-	op->in.arrival = arrival;
-	op->in.offer = offer;
+	op->in.unexp = unexp;
+	op->in.rts = rts;
 	start_op(op, fields, recv);
 	return 0;
 }
 
-int shm_take_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct shm_op *op = fields->op ? shm_op_find(peer, fields->op) : peer->filling;
 	bool is_read;
 
 	if (!op)
 		return fields->op || peer->skips_data ? 0 : -EPROTO;
-	is_read =
-		op->role == SHM_ACCESS && op->step == SHM_AWAITING && (op->request.flags & FI_READ);
+	is_read = op->role == SHM_RMA && op->step == SHM_AWAITING_ACK &&
+		  (op->request.flags & FI_READ);
 	if ((op->step != SHM_FILLING && !is_read) || fields->len > op->size - op->done)
 		return -EPROTO;
 	iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
 	op->done += fields->len;
 	if (op->done == op->size && op->role == SHM_RECEIVE)
-		has_filled(op);
-	else if (op->done == op->size && op->role == SHM_SERVE)
-		shm_serve_finish(op);
+		on_filled(op);
+	else if (op->done == op->size && op->role == SHM_RMA_TARGET)
+		shm_rma_target_finish(op);
 	return 0;
 }

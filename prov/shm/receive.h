@@ -11,8 +11,8 @@
 #include "shm/link.h"
 
 /* An unexpected message. */
-struct shm_arrival {
-	struct util_arrival base;
+struct shm_unexp {
+	struct util_unexp base;
 	struct list member;
 	struct shm_peer *peer;
 	/* Set while bytes are missing, or its sender waits for the match. */
@@ -28,21 +28,21 @@ struct shm_arrival {
 	char room[];
 };
 
-void shm_arrivals_init(struct shm_ep *ep);
-void shm_arrivals_drop(struct shm_peer *peer);
+void shm_unexps_init(struct shm_ep *ep);
+void shm_unexps_drop(struct shm_peer *peer);
 
 /* With room for this many bytes. It is in no queue yet. */
-struct shm_arrival *shm_arrival_new(struct shm_peer *peer, const struct util_message *message,
-				    size_t bytes);
-bool shm_arrival_make_room(struct shm_arrival *arrival, size_t bytes);
-void shm_arrival_free(struct shm_arrival *arrival);
+struct shm_unexp *shm_unexp_new(struct shm_peer *peer, const struct util_message *message,
+				size_t bytes);
+bool shm_unexp_make_room(struct shm_unexp *unexp, size_t bytes);
+void shm_unexp_free(struct shm_unexp *unexp);
 
 /* Keeps the sender from cancelling a message. False if it has done so, and the message is gone. */
-bool shm_arrival_commit(struct shm_arrival *arrival);
-void shm_offers_drop_cancelled(struct shm_peer *peer);
+bool shm_unexp_commit(struct shm_unexp *unexp);
+void shm_rndv_drop_cancelled(struct shm_peer *peer);
 
 /* Hands a committed message that is in no queue to a receive, or with NULL discards it. */
-void shm_arrival_deliver(struct shm_arrival *arrival, struct util_recv *recv);
+void shm_unexp_deliver(struct shm_unexp *unexp, struct util_recv *recv);
 
 /* Takes a checked request: a receive, a peek or a claim (recv.c). -FI_EBUSY: see peer.h. */
 ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request);
@@ -54,14 +54,14 @@ void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err);
 /* Has another endpoint of a shared context look after the receives that are directed at peers. */
 void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to);
 
-int shm_take_message(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
-int shm_take_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Copies some of the oldest matched offer. False if nothing moved. */
-bool shm_pulls_advance(struct shm_peer *peer);
+bool shm_rndv_progress(struct shm_peer *peer);
 
 /* Buffers an offer that has found no receive, so that its sender can go on. */
-void shm_offer_absorb(struct shm_op *op);
+void shm_rndv_buffer(struct shm_op *op);
 void shm_receive_abort(struct shm_op *op, int err);
 
 static ALWAYS_INLINE struct util_message
@@ -78,15 +78,15 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 }
 
 /* Posts a plain receive, if no message is waiting and nothing has to be looked up. */
-static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_transfer *call)
+static ALWAYS_INLINE bool shm_recv_fast(struct shm_ep *ep, const struct shm_transfer *call)
 {
-	struct util_inbox *inbox = ep->inbox;
-	struct util_queues *queues = util_inbox_queues(inbox, call->flags);
+	struct util_match_queues *queues = ep->queues;
+	struct util_match_kind *kind = util_match_kind(queues, call->flags);
 	uint64_t source = UTIL_ANY_SOURCE;
 	struct list *directed = NULL;
 	struct util_recv *recv;
 
-	if (unlikely(queues->unexpected.count || !shm_ep_is_live(ep) ||
+	if (unlikely(kind->unexpected.count || !shm_iface_is_live(ep) ||
 		     (call->flags & (FI_MULTI_RECV | FI_TRIGGER)) || ep->owner))
 		return false;
 	if (call->addr != FI_ADDR_UNSPEC && (ep->caps & FI_DIRECTED_RECV)) {
@@ -97,9 +97,9 @@ static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_t
 		source = peer->source;
 		directed = &peer->directed;
 	}
-	if (unlikely(!inbox->recvs.free))
+	if (unlikely(!queues->recvs.free))
 		return false;
-	recv = util_pool_take(&inbox->recvs);
+	recv = util_pool_take(&queues->recvs);
 	recv->pattern = (struct util_pattern){ call->tag, call->ignore, source };
 	recv->flags = call->flags;
 	recv->context = call->context;
@@ -107,7 +107,7 @@ static ALWAYS_INLINE bool shm_recv_at_once(struct shm_ep *ep, const struct shm_t
 	recv->iov_count = 1;
 	recv->whole = NULL;
 	recv->iov[0] = (struct iovec){ call->buf, call->len };
-	util_posted_add(&queues->posted, recv, directed);
+	util_posted_add(&kind->posted, recv, directed);
 	return true;
 }
 

@@ -2,9 +2,9 @@
 /* What a program asks of the inbox: receives, peeks, claims and cancellations. */
 #include "shm/receive.h"
 
-static struct shm_arrival *arrival_of(struct util_arrival *base)
+static struct shm_unexp *unexp_of(struct util_unexp *base)
 {
-	return base ? owner_of(base, struct shm_arrival, base) : NULL;
+	return base ? container_of(base, struct shm_unexp, base) : NULL;
 }
 
 /* The peer is NULL for any source. */
@@ -24,53 +24,53 @@ static int pattern_of(struct shm_ep *ep, const struct shm_request *request,
 }
 
 /* The oldest message that a pattern accepts, which its sender can then no longer cancel. */
-static struct shm_arrival *find_message(struct util_queues *queues,
-					const struct util_pattern *pattern)
+static struct shm_unexp *find_message(struct util_match_kind *kind,
+				      const struct util_pattern *pattern)
 {
-	struct shm_arrival *arrival;
+	struct shm_unexp *unexp;
 
 	do
-		arrival = arrival_of(util_unexpected_find(&queues->unexpected, pattern));
-	while (arrival && !shm_arrival_commit(arrival));
-	return arrival;
+		unexp = unexp_of(util_unexpected_find(&kind->unexpected, pattern));
+	while (unexp && !shm_unexp_commit(unexp));
+	return unexp;
 }
 
 void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err)
 {
 	struct fi_cq_tagged_entry entry;
 
-	if (util_inbox_withdraw(ep->inbox, recv, &entry))
+	if (util_match_withdraw(ep->queues, recv, &entry))
 		shm_fail_rx(ep, &entry, err);
 }
 
 /* Completes a call that has looked at a message without receiving it. */
-static void report(const struct shm_arrival *arrival, void *context)
+static void report(const struct shm_unexp *unexp, void *context)
 {
-	const struct util_message *message = &arrival->base.message;
+	const struct util_message *message = &unexp->base.message;
 	const struct fi_cq_tagged_entry entry = { context, message->flags, message->size,
 						  NULL,	   message->data,  message->tag };
 
-	shm_report_rx(arrival->peer, &entry, 0, 0);
+	shm_report_rx(unexp->peer, &entry, 0, 0);
 }
 
-static void discard(struct shm_ep *ep, struct shm_arrival *arrival)
+static void discard(struct shm_ep *ep, struct shm_unexp *unexp)
 {
-	util_inbox_dequeue(ep->inbox, &arrival->base);
-	shm_arrival_deliver(arrival, NULL);
+	util_match_dequeue(ep->queues, &unexp->base);
+	shm_unexp_deliver(unexp, NULL);
 }
 
 static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
 {
-	struct util_queues *queues = util_inbox_queues(ep->inbox, request->flags);
+	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
 	struct util_pattern pattern;
-	struct shm_arrival *arrival;
+	struct shm_unexp *unexp;
 	struct shm_peer *peer;
 	const int err = pattern_of(ep, request, &pattern, &peer);
 
 	if (err)
 		return err;
-	arrival = find_message(queues, &pattern);
-	if (!arrival) {
+	unexp = find_message(kind, &pattern);
+	if (!unexp) {
 		shm_fail_rx(ep,
 			    &(struct fi_cq_tagged_entry){ request->context,
 							  request->flags & SHM_KIND_FLAGS,
@@ -78,17 +78,17 @@ static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
 			    FI_ENOMSG);
 		return 0;
 	}
-	report(arrival, request->context);
+	report(unexp, request->context);
 	if (request->flags & FI_DISCARD)
-		discard(ep, arrival);
+		discard(ep, unexp);
 	else if (request->flags & FI_CLAIM)
-		util_inbox_claim(ep->inbox, &arrival->base, request->context);
+		util_match_claim(ep->queues, &unexp->base, request->context);
 	return 0;
 }
 
 static struct util_recv *recv_of(struct shm_ep *ep, const struct shm_request *request)
 {
-	struct util_recv *recv = util_pool_take(&ep->inbox->recvs);
+	struct util_recv *recv = util_pool_take(&ep->queues->recvs);
 
 	if (!recv)
 		return NULL;
@@ -105,63 +105,61 @@ static struct util_recv *recv_of(struct shm_ep *ep, const struct shm_request *re
 
 static ssize_t take_claimed(struct shm_ep *ep, const struct shm_request *request)
 {
-	struct shm_arrival *arrival =
-		arrival_of(util_inbox_claimed_by(ep->inbox, request->context));
+	struct shm_unexp *unexp = unexp_of(util_match_claimed_by(ep->queues, request->context));
 	struct util_recv *recv;
 
-	if (!arrival)
-		return util_refuse(
-			FI_EINVAL, FI_LOG_EP_DATA,
-			"no message is claimed: pass the context of a FI_PEEK | FI_CLAIM");
+	if (!unexp)
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"no message is claimed: pass the context of a FI_PEEK | FI_CLAIM");
 	if (request->flags & FI_DISCARD) {
-		report(arrival, request->context);
-		discard(ep, arrival);
+		report(unexp, request->context);
+		discard(ep, unexp);
 		return 0;
 	}
 	recv = recv_of(ep, request);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
-	util_inbox_dequeue(ep->inbox, &arrival->base);
-	shm_arrival_deliver(arrival, recv);
+	util_match_dequeue(ep->queues, &unexp->base);
+	shm_unexp_deliver(unexp, recv);
 	return 0;
 }
 
 static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list *directed)
 {
-	struct util_inbox *inbox = ep->inbox;
-	struct util_queues *queues = util_inbox_queues(inbox, buffer->flags);
-	struct shm_arrival *found;
+	struct util_match_queues *queues = ep->queues;
+	struct util_match_kind *kind = util_match_kind(queues, buffer->flags);
+	struct shm_unexp *found;
 	bool posted = true;
 
 	buffer->holds = 1;
-	util_posted_add(&queues->posted, buffer, directed);
-	while (posted && (found = find_message(queues, &buffer->pattern))) {
+	util_posted_add(&kind->posted, buffer, directed);
+	while (posted && (found = find_message(kind, &buffer->pattern))) {
 		struct util_recv *piece;
 
 		/* To pass a message over would break the order, so the buffer ends here. */
-		if (!util_pool_ready(&inbox->recvs)) {
+		if (!util_pool_ready(&queues->recvs)) {
 			shm_recv_fail(ep, buffer, FI_ENOMEM);
 			break;
 		}
-		piece = util_inbox_carve(inbox, buffer, found->base.message.size);
+		piece = util_match_carve(queues, buffer, found->base.message.size);
 		posted = list_linked(&buffer->node.link);
-		util_inbox_dequeue(inbox, &found->base);
-		shm_arrival_deliver(found, piece);
+		util_match_dequeue(queues, &found->base);
+		shm_unexp_deliver(found, piece);
 	}
 }
 
 ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 {
-	struct util_queues *queues = util_inbox_queues(ep->inbox, request->flags);
+	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
 	struct util_pattern pattern;
-	struct shm_arrival *found;
+	struct shm_unexp *found;
 	struct shm_peer *peer;
 	struct util_recv *recv;
 	int err;
 
 	if (ep->owner)
-		return util_refuse(FI_ENOSYS, FI_LOG_EP_DATA,
-				   "with FI_PEER, post receives to the owner");
+		return util_err(FI_ENOSYS, FI_LOG_EP_DATA,
+				"with FI_PEER, post receives to the owner");
 	if (request->flags & FI_PEEK)
 		return peek(ep, request);
 	if (request->flags & FI_CLAIM)
@@ -169,7 +167,7 @@ ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 	err = pattern_of(ep, request, &pattern, &peer);
 	if (err)
 		return err;
-	found = request->flags & FI_MULTI_RECV ? NULL : find_message(queues, &pattern);
+	found = request->flags & FI_MULTI_RECV ? NULL : find_message(kind, &pattern);
 	/* It is meant for whoever has the name now, and fails with that one. */
 	if (!found && peer && shm_session_watch(peer))
 		return -FI_EBUSY;
@@ -178,12 +176,12 @@ ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 		return util_no_memory(FI_LOG_EP_DATA);
 	recv->pattern = pattern;
 	if (found) {
-		util_inbox_dequeue(ep->inbox, &found->base);
-		shm_arrival_deliver(found, recv);
+		util_match_dequeue(ep->queues, &found->base);
+		shm_unexp_deliver(found, recv);
 	} else if (recv->flags & FI_MULTI_RECV) {
 		post_multi(ep, recv, peer ? &peer->directed : NULL);
 	} else {
-		util_posted_add(&queues->posted, recv, peer ? &peer->directed : NULL);
+		util_posted_add(&kind->posted, recv, peer ? &peer->directed : NULL);
 	}
 	return 0;
 }
@@ -191,7 +189,7 @@ ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
 void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to)
 {
 	list_for_each (at, &from->peers) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, link);
+		struct shm_peer *peer = container_of(at, struct shm_peer, link);
 		struct shm_peer *heir =
 			list_empty(&peer->directed) ?
 				NULL :
@@ -222,5 +220,5 @@ static bool cancel_if_named(struct util_recv *recv, void *arg)
 
 bool shm_recv_cancel(struct shm_ep *ep, const void *context)
 {
-	return util_inbox_visit(ep->inbox, cancel_if_named, &(struct cancellation){ ep, context });
+	return util_match_visit(ep->queues, cancel_if_named, &(struct cancellation){ ep, context });
 }

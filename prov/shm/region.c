@@ -5,45 +5,45 @@
 #include "shm/peer.h"
 #include "shm/progress.h"
 
-int shm_regions_init(struct shm_regions *regions)
+int shm_mr_table_init(struct shm_mr_table *regions)
 {
 	list_init(&regions->mappable);
 	return os_random(&regions->id);
 }
 
-void shm_regions_destroy(struct shm_regions *regions)
+void shm_mr_table_destroy(struct shm_mr_table *regions)
 {
-	for (size_t i = 0; i < WIRE_REGION_LEVELS && regions->levels[i].seg.mem; i++)
+	for (size_t i = 0; i < WIRE_MR_LEVELS && regions->levels[i].seg.mem; i++)
 		shm_file_close(&regions->levels[i]);
 }
 
 static int init_table(void *mem, size_t size, void *arg)
 {
-	struct wire_regions *table = mem;
+	struct wire_mr_table *table = mem;
 
-	wire_header_init(&table->header, WIRE_REGIONS_MAGIC, size);
+	wire_header_init(&table->header, WIRE_MR_MAGIC, size);
 	for (size_t i = 0; i < size / sizeof(*table->slots) - 1; i++)
 		store_relaxed(&table->slots[i].generation, UINT32_MAX - 3);
 	return 0;
 }
 
-static struct wire_regions *level_of(struct shm_regions *regions, uint32_t level)
+static struct wire_mr_table *level_of(struct shm_mr_table *regions, uint32_t level)
 {
 	const struct seg_request request = {
-		.size = wire_regions_size(level),
+		.size = wire_mr_table_size(level),
 		.intent = SEG_CREATE_ONLY,
-		.life = SEG_BEACON,
+		.life = SEG_WITH_LIVENESS,
 		.init = init_table,
 	};
 	struct shm_file *file = &regions->levels[level];
 	struct seg_fault fault;
 
 	if (!file->seg.mem && shm_files_have_room() &&
-	    !shm_file_open(file, WIRE_REGIONS_MAGIC, wire_regions_id(regions->id, level), request,
+	    !shm_file_open(file, WIRE_MR_MAGIC, wire_mr_table_id(regions->id, level), request,
 			   &fault) &&
 	    level)
 		store_release(
-			&((struct wire_regions *)regions->levels[level - 1].seg.mem)->has_next, 1);
+			&((struct wire_mr_table *)regions->levels[level - 1].seg.mem)->has_next, 1);
 	return file->seg.mem;
 }
 
@@ -53,7 +53,7 @@ static uint64_t key_of(const struct util_mr *mr)
 	return util_mr_is_remote(mr) ? mr->fid.key : hash_mix((uintptr_t)mr, mr->len);
 }
 
-static void fill_slot(struct wire_region *slot, const struct util_mr *mr,
+static void fill_slot(struct wire_mr *slot, const struct util_mr *mr,
 		      const struct os_backing *backing)
 {
 	uint32_t access = mr->access & FI_REMOTE_READ ? WIRE_MAY_READ : 0;
@@ -76,19 +76,19 @@ static void fill_slot(struct wire_region *slot, const struct util_mr *mr,
 	atomic_fetch_add(&slot->generation, 1);
 }
 
-static bool claim_slot(struct shm_regions *regions, struct util_mr *mr)
+static bool claim_slot(struct shm_mr_table *regions, struct util_mr *mr)
 {
-	struct wire_regions *table;
+	struct wire_mr_table *table;
 
-	for (uint32_t level = 0; level < WIRE_REGION_LEVELS && (table = level_of(regions, level));
+	for (uint32_t level = 0; level < WIRE_MR_LEVELS && (table = level_of(regions, level));
 	     level++) {
-		for (uint32_t probe = 0; probe < WIRE_REGION_PROBES; probe++) {
-			const uint32_t slot = wire_region_slot(key_of(mr), level, probe);
+		for (uint32_t probe = 0; probe < WIRE_MR_PROBES; probe++) {
+			const uint32_t slot = wire_mr_slot(key_of(mr), level, probe);
 
-			if (wire_region_is_open(&table->slots[slot]))
+			if (wire_mr_is_open(&table->slots[slot]))
 				continue;
 			mr->slot = &table->slots[slot];
-			mr->slot_bits |= wire_region_bit(slot);
+			mr->slot_bits |= wire_mr_bit(slot);
 			return true;
 		}
 	}
@@ -104,7 +104,7 @@ static bool may_be_window(const struct util_mr *mr)
 
 static void publish(struct util_mr *mr)
 {
-	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
+	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
 	struct os_backing backing;
 	bool mappable;
 
@@ -131,7 +131,7 @@ static void publish(struct util_mr *mr)
 
 static void unpublish(struct util_mr *mr)
 {
-	struct shm_regions *regions = &shm_domain_of(mr->domain)->regions;
+	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
 
 	pthread_mutex_lock(&mr->domain->mr_mutex);
 	atomic_fetch_add(&mr->slot->generation, 1);
@@ -156,22 +156,23 @@ static int attach_counter(struct util_mr *mr, struct util_cntr *cntr)
 	return shm_domain_add_wait(shm_domain_of(mr->domain), &cntr->wait);
 }
 
-bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
-		       struct wire_span *window)
+bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
+			struct wire_rma_iov *window)
 {
 	bool found = false;
 
-	if (buffer->iov_len < SHM_WINDOW_SENDS_FROM || !load_relaxed(&domain->regions.any_mappable))
+	if (buffer->iov_len < SHM_WINDOW_SENDS_FROM ||
+	    !load_relaxed(&domain->mr_table.any_mappable))
 		return false;
 	pthread_mutex_lock(&domain->util.mr_mutex);
-	list_for_each (at, &domain->regions.mappable) {
-		const struct util_mr *mr = owner_of(at, struct util_mr, mappable);
+	list_for_each (at, &domain->mr_table.mappable) {
+		const struct util_mr *mr = container_of(at, struct util_mr, mappable);
 		const uint64_t offset = (uintptr_t)buffer->iov_base - (uintptr_t)mr->iov->iov_base;
 
 		found = range_fits(offset, buffer->iov_len, mr->len);
 		if (found) {
-			*window = (struct wire_span){ mr->base + offset, buffer->iov_len,
-						      key_of(mr) };
+			*window = (struct wire_rma_iov){ mr->base + offset, buffer->iov_len,
+							 key_of(mr) };
 			break;
 		}
 	}
@@ -179,13 +180,13 @@ bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
 	return found;
 }
 
-bool shm_region_has_visitors(struct shm_ep *ep, uint64_t bits)
+bool shm_mr_is_in_use(struct shm_ep *ep, uint64_t bits)
 {
 	for (uint32_t i = 0, used = wire_lanes_used(ep->port); i < used; i++) {
 		if (!shm_lane_reader(ep, i) &&
 		    (!atomic_load(&wire_claims(ep->port)[i]) || !wire_lane_claimant(ep->port, i)))
 			continue;
-		if ((atomic_load(&wire_lane_at(ep->port, i)->inside) & bits) &&
+		if ((atomic_load(&wire_lane_at(ep->port, i)->mr_refs) & bits) &&
 		    shm_lane_writer_lives(ep, i))
 			return true;
 	}
@@ -193,50 +194,50 @@ bool shm_region_has_visitors(struct shm_ep *ep, uint64_t bits)
 }
 
 /* Makes each endpoint forget the region, and says whether a peer is inside it. */
-static bool visit_endpoints(struct util_mr *mr, bool progress)
+static bool is_in_use(struct util_mr *mr, bool progress)
 {
 	struct shm_domain *domain = shm_domain_of(mr->domain);
-	bool visited = false;
+	bool in_use = false;
 
 	pthread_mutex_lock(&domain->mutex);
 	list_for_each (at, &domain->endpoints) {
-		struct shm_ep *ep = owner_of(at, struct shm_ep, link);
-		struct util_lock *lock = util_enter(&ep->handle.guard);
+		struct shm_ep *ep = container_of(at, struct shm_ep, link);
+		struct util_biased_lock *lock = util_lock(&ep->handle.group);
 
 		if (progress)
-			shm_progress_catch_up(ep);
+			shm_progress_drain(ep);
 		memset(ep->recent_regions, 0, sizeof(ep->recent_regions));
 		if (mr->slot_bits)
-			visited |= shm_region_has_visitors(ep, mr->slot_bits);
-		util_leave(lock);
+			in_use |= shm_mr_is_in_use(ep, mr->slot_bits);
+		util_unlock(lock);
 	}
 	pthread_mutex_unlock(&domain->mutex);
-	return visited;
+	return in_use;
 }
 
 static int revoke_region(struct util_mr *mr)
 {
-	const uint64_t deadline = os_now() + SHM_CLOSE_PATIENCE;
+	const uint64_t deadline = os_now() + SHM_CLOSE_TIMEOUT;
 
 	if (!mr->slot_bits && !util_mr_is_remote(mr))
 		return 0;
 	if (mr->slot) {
 		unpublish(mr);
 		/* Initiators take short writes to a published region as complete once sent. */
-		visit_endpoints(mr, mr->access & FI_REMOTE_WRITE);
+		is_in_use(mr, mr->access & FI_REMOTE_WRITE);
 	}
 	util_mr_unlist(mr);
-	for (bool waited = false; visit_endpoints(mr, waited) || mr->transfers; waited = true) {
+	for (bool waited = false; is_in_use(mr, waited) || mr->transfers; waited = true) {
 		if (os_now() > deadline)
-			return util_refuse(FI_EBUSY, FI_LOG_MR,
-					   "a peer is stopped in the middle of an access to the "
-					   "region: keep the memory, and close it again later");
+			return util_err(FI_EBUSY, FI_LOG_MR,
+					"a peer is stopped in the middle of an access to the "
+					"region: keep the memory, and close it again later");
 		os_nap(SHM_CLOSE_NAP);
 	}
 	return 0;
 }
 
-const struct util_mr_hooks shm_region_hooks = {
+const struct util_mr_hooks shm_mr_hooks = {
 	.publish = publish,
 	.refresh = refresh,
 	.attach_counter = attach_counter,

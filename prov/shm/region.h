@@ -12,10 +12,10 @@
 #define SHM_WINDOW_SENDS_FROM (64 * KIB)
 
 /* Under the domain's mr_mutex. */
-struct shm_regions {
+struct shm_mr_table {
 	uint64_t id;
 	/* The first is created with the first region that peers can use. */
-	struct shm_file levels[WIRE_REGION_LEVELS];
+	struct shm_file levels[WIRE_MR_LEVELS];
 	struct list mappable;
 	_Atomic bool any_mappable;
 };
@@ -23,16 +23,16 @@ struct shm_regions {
 struct shm_domain;
 struct shm_ep;
 
-extern const struct util_mr_hooks shm_region_hooks;
+extern const struct util_mr_hooks shm_mr_hooks;
 
-int shm_regions_init(struct shm_regions *regions);
-void shm_regions_destroy(struct shm_regions *regions);
+int shm_mr_table_init(struct shm_mr_table *regions);
+void shm_mr_table_destroy(struct shm_mr_table *regions);
 
 /* Describes a buffer as part of a region that peers can map, if it is. */
-bool shm_region_around(struct shm_domain *domain, const struct iovec *buffer,
-		       struct wire_span *window);
+bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
+			struct wire_rma_iov *window);
 
-/* Whether a living peer is inside any of these regions (wire_region_bit) through an endpoint. */
-bool shm_region_has_visitors(struct shm_ep *ep, uint64_t bits);
+/* Whether a living peer is inside any of these regions (wire_mr_bit) through an endpoint. */
+bool shm_mr_is_in_use(struct shm_ep *ep, uint64_t bits);
 
 #endif

@@ -58,7 +58,8 @@ static struct shm_registration find(size_t fclass, const void *object,
 
 	lock_registry();
 	list_for_each (at, &registry.entries) {
-		const struct shm_registration *entry = owner_of(at, struct shm_registration, link);
+		const struct shm_registration *entry =
+			container_of(at, struct shm_registration, link);
 
 		if (entry->fid->fclass == fclass && (!object || entry->fid == object) &&
 		    (!fabric || entry->fabric == fabric)) {
@@ -84,7 +85,7 @@ bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,
 		hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
 	const struct shm_registration found = find(FI_CLASS_DOMAIN, named_domain, named_fabric);
 
-	*domain = found.fid ? owner_of(found.fid, struct fid_domain, fid) : NULL;
+	*domain = found.fid ? container_of(found.fid, struct fid_domain, fid) : NULL;
 	*fabric = found.fid ? found.fabric : find(FI_CLASS_FABRIC, named_fabric, NULL).fabric;
 	if ((!named_fabric || *fabric) && (!named_domain || *domain))
 		return true;

@@ -45,18 +45,18 @@ struct shm_request {
 	struct shm_buffer buffer;
 
 	/* One-sided operations only. */
-	union wire_shape shape;
-	struct wire_span spans[WIRE_IOV_MAX];
+	union wire_rma_header rma;
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
 	struct shm_buffer comparands;
 	struct shm_buffer results;
 };
 
 /* Adds as much of a remote range as there are bytes left for, and returns how many then are. */
-static inline size_t shm_request_add_span(struct shm_request *request, size_t left, uint64_t addr,
-					  uint64_t len, uint64_t key)
+static inline size_t shm_request_add_rma_iov(struct shm_request *request, size_t left,
+					     uint64_t addr, uint64_t len, uint64_t key)
 {
 	len = min_u64(len, left);
-	request->spans[request->shape.span_count++] = (struct wire_span){ addr, len, key };
+	request->rma_iovs[request->rma.rma_iov_count++] = (struct wire_rma_iov){ addr, len, key };
 	return left - len;
 }
 
@@ -69,7 +69,7 @@ static inline void shm_request_init(struct shm_request *request, uint64_t flags,
 	request->context = context;
 	request->tag = 0;
 	request->data = data;
-	request->shape.tag = 0;
+	request->rma.tag = 0;
 	request->comparands.count = 0;
 	request->results.count = 0;
 }

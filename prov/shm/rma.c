@@ -7,20 +7,20 @@
 #define WRITE(flags) ((flags) | FI_RMA | FI_WRITE)
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 
-static bool done_at_once(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+static bool done_fast(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
 	const struct iovec *iov = msg->msg_iov;
 	const struct fi_rma_iov *range = msg->rma_iov;
 
 	return msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range && iov->iov_base &&
 	       range->len >= iov->iov_len &&
-	       shm_access_at_once(
-		       fid, &(struct shm_simple_access){ flags,
-							 msg->addr,
-							 msg->context,
-							 { range->addr, iov->iov_len, range->key },
-							 iov->iov_base,
-							 NULL });
+	       shm_rma_fast(fid,
+			    &(struct shm_simple_rma){ flags,
+						      msg->addr,
+						      msg->context,
+						      { range->addr, iov->iov_len, range->key },
+						      iov->iov_base,
+						      NULL });
 }
 
 /* Remote ranges may be longer than the buffers, which then say how much moves. */
@@ -32,7 +32,7 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 
 	if (!msg)
 		return shm_refuse_null_message();
-	if (done_at_once(fid, msg, flags))
+	if (done_fast(fid, msg, flags))
 		return 0;
 	shm_request_init(&request, flags, msg->addr, msg->context,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
@@ -40,17 +40,16 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 	if (err)
 		return err;
 	if (msg->rma_iov_count > WIRE_IOV_MAX || (msg->rma_iov_count && !msg->rma_iov))
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "the remote ranges are NULL or too many: rma_iov_limit is %d",
-				   WIRE_IOV_MAX);
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"the remote ranges are NULL or too many: rma_iov_limit is %d",
+				WIRE_IOV_MAX);
 	left = request.len;
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		left = shm_request_add_span(&request, left, msg->rma_iov[i].addr,
-					    msg->rma_iov[i].len, msg->rma_iov[i].key);
+		left = shm_request_add_rma_iov(&request, left, msg->rma_iov[i].addr,
+					       msg->rma_iov[i].len, msg->rma_iov[i].key);
 	if (left)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "the remote ranges are %zu bytes shorter than the buffers",
-				   left);
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"the remote ranges are %zu bytes shorter than the buffers", left);
 	return shm_submit(fid, &request);
 }
 

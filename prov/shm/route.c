@@ -6,37 +6,37 @@
 #include "shm/wire/port.h"
 
 /* Below this, the system call alone costs more than two copies. */
-#define KERNEL_ABOVE (8 * KIB)
+#define CMA_ABOVE (8 * KIB)
 /* Messages that are more flights apart than this wait for the program, and not for the route. */
 #define FLIGHTS_WHILE_BUSY 4
 /* A route that lost is tried again after this many times what its trial wasted. */
-#define PATIENCE 64
+#define BACKOFF 64
 #define SAMPLES_PER_SHORT_ROUND 3
 #define SLOW_ROUNDS_FOR_CHANGE 3
 #define LONGEST_TRIAL 16
 #define SHORTEST_WAIT (4 * MILLISECOND)
 #define LONGEST_WAIT (2 * SECOND)
 
-static void advise(struct shm_routes *routes, unsigned int index, enum wire_route route)
+static void set_hint(struct shm_modes *modes, unsigned int index, enum wire_copy_mode mode)
 {
-	routes->choices[index].current = route;
-	routes->choices[index].sample_count = 0;
-	routes->advice = (routes->advice & ~(3U << 2 * index)) | (uint32_t)route << 2 * index;
+	modes->classes[index].current = mode;
+	modes->classes[index].sample_count = 0;
+	modes->mode_hints = (modes->mode_hints & ~(3U << 2 * index)) | (uint32_t)mode << 2 * index;
 }
 
-static void settle(struct shm_routes *routes, unsigned int index, enum wire_route route)
+static void settle(struct shm_modes *modes, unsigned int index, enum wire_copy_mode mode)
 {
-	routes->choices[index].best = route;
-	routes->choices[index].trial_rounds = 0;
-	advise(routes, index, route);
+	modes->classes[index].best = mode;
+	modes->classes[index].trial_rounds = 0;
+	set_hint(modes, index, mode);
 }
 
-void shm_routes_init(struct shm_routes *routes)
+void shm_modes_init(struct shm_modes *modes)
 {
-	*routes = (struct shm_routes){ 0 };
+	*modes = (struct shm_modes){ 0 };
 	/* A kernel copy needs no shared memory, so a pair that talks once takes none. */
-	for (unsigned int i = shm_size_class(SHM_OFFERED_ABOVE + 1); i < SHM_SIZE_CLASSES; i++)
-		settle(routes, i, WIRE_ROUTE_KERNEL);
+	for (unsigned int i = shm_size_class(SHM_RNDV_ABOVE + 1); i < SHM_SIZE_CLASSES; i++)
+		settle(modes, i, WIRE_MODE_CMA);
 }
 
 /* A round's first samples find cold caches, unless each goes all the way round the ring. */
@@ -64,115 +64,115 @@ static uint32_t blend(uint32_t old, uint32_t latest, uint32_t parts)
 	return (uint32_t)(((uint64_t)old * (parts - 1) + latest) / parts);
 }
 
-static bool is_usable(enum wire_route route, const struct shm_sample *sample)
+static bool is_usable(enum wire_copy_mode mode, const struct shm_sample *sample)
 {
-	if (route == WIRE_ROUTE_KERNEL)
-		return sample->kernel_works && sample->size > KERNEL_ABOVE;
-	return route == WIRE_ROUTE_CACHE || OS_CAN_BYPASS_CACHE;
+	if (mode == WIRE_MODE_CMA)
+		return sample->cma_works && sample->size > CMA_ABOVE;
+	return mode == WIRE_MODE_CACHE || OS_CAN_BYPASS_CACHE;
 }
 
-static void judge_trial(struct shm_choice *choice, uint64_t now)
+static void judge_trial(struct shm_size_class_stats *stats, uint64_t now)
 {
-	const uint32_t cost = choice->trial_cost;
-	const uint64_t spent = min_u64(now - choice->trial_start, LONGEST_WAIT);
+	const uint32_t cost = stats->trial_cost;
+	const uint64_t spent = min_u64(now - stats->trial_start, LONGEST_WAIT);
 
-	if (cost + cost / 16 < choice->best_cost) {
+	if (cost + cost / 16 < stats->best_cost) {
 		/* Its last rounds may have been unlucky, so the loser soon has another chance. */
-		choice->next_trial[choice->best] = now + SHORTEST_WAIT;
-		choice->best = choice->current;
-		choice->best_cost = cost;
+		stats->next_trial[stats->best] = now + SHORTEST_WAIT;
+		stats->best = stats->current;
+		stats->best_cost = cost;
 		return;
 	}
-	const uint64_t wasted = spent * (cost - min_u64(cost, choice->best_cost)) / cost;
+	const uint64_t wasted = spent * (cost - min_u64(cost, stats->best_cost)) / cost;
 
-	choice->next_trial[choice->current] =
-		now + clamp_u64(PATIENCE * (wasted + spent / 8), SHORTEST_WAIT, LONGEST_WAIT);
+	stats->next_trial[stats->current] =
+		now + clamp_u64(BACKOFF * (wasted + spent / 8), SHORTEST_WAIT, LONGEST_WAIT);
 }
 
 /* A route takes a while to get into its stride, which is cheap to wait for if it is close. */
-static enum wire_route after_trial_round(struct shm_choice *choice, uint32_t cost, uint64_t now)
+static enum wire_copy_mode after_trial_round(struct shm_size_class_stats *stats, uint32_t cost,
+					     uint64_t now)
 {
-	choice->trial_cost = choice->trial_rounds++ ? blend(choice->trial_cost, cost, 2) : cost;
-	if (choice->trial_cost / 2 < choice->best_cost && choice->trial_rounds < LONGEST_TRIAL &&
-	    now - choice->trial_start < SHORTEST_WAIT / 2)
-		return choice->current;
-	choice->trial_rounds = 0;
-	judge_trial(choice, now);
-	return choice->best;
+	stats->trial_cost = stats->trial_rounds++ ? blend(stats->trial_cost, cost, 2) : cost;
+	if (stats->trial_cost / 2 < stats->best_cost && stats->trial_rounds < LONGEST_TRIAL &&
+	    now - stats->trial_start < SHORTEST_WAIT / 2)
+		return stats->current;
+	stats->trial_rounds = 0;
+	judge_trial(stats, now);
+	return stats->best;
 }
 
-static enum wire_route after_round(struct shm_choice *choice, const struct shm_sample *sample,
-				   uint32_t cost, uint64_t now)
+static enum wire_copy_mode after_round(struct shm_size_class_stats *stats,
+				       const struct shm_sample *sample, uint32_t cost, uint64_t now)
 {
 	/* One slow round may be noise. Several mean that what was learned no longer holds. */
-	choice->slow_rounds = cost / 2 > choice->best_cost ? choice->slow_rounds + 1 : 0;
-	if (choice->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !choice->best_cost) {
-		memset(choice->next_trial, 0, sizeof(choice->next_trial));
-		choice->slow_rounds = 0;
-		choice->best_cost = cost;
-	} else if (choice->slow_rounds) {
-		return choice->best;
+	stats->slow_rounds = cost / 2 > stats->best_cost ? stats->slow_rounds + 1 : 0;
+	if (stats->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !stats->best_cost) {
+		memset(stats->next_trial, 0, sizeof(stats->next_trial));
+		stats->slow_rounds = 0;
+		stats->best_cost = cost;
+	} else if (stats->slow_rounds) {
+		return stats->best;
 	}
-	choice->best_cost = blend(choice->best_cost, cost, 4);
-	choice->trial_start = now;
-	for (enum wire_route route = SHM_MEASURED_ROUTES; route--;)
-		if (route != choice->best && now >= choice->next_trial[route] &&
-		    is_usable(route, sample))
-			return route;
-	return choice->best;
+	stats->best_cost = blend(stats->best_cost, cost, 4);
+	stats->trial_start = now;
+	for (enum wire_copy_mode mode = SHM_MEASURED_MODES; mode--;)
+		if (mode != stats->best && now >= stats->next_trial[mode] &&
+		    is_usable(mode, sample))
+			return mode;
+	return stats->best;
 }
 
 /*
  * While a program is busy with messages, their spacing is what a route costs it in all: on both
  * sides, and in cache misses on its own buffers. Otherwise only their time in flight says anything.
  */
-static uint32_t cost_of(struct shm_routes *routes, const struct shm_sample *sample, uint64_t now)
+static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample, uint64_t now)
 {
 	const uint64_t flight = min_u64(now - sample->since, LONGEST_WAIT) * KIB / sample->size;
 	const uint64_t spacing =
-		min_u64(now - routes->last_sample_at, LONGEST_WAIT) * KIB / routes->bytes_since;
+		min_u64(now - modes->last_sample_at, LONGEST_WAIT) * KIB / modes->bytes_since;
 
-	routes->last_sample_at = now;
-	routes->bytes_since = 0;
+	modes->last_sample_at = now;
+	modes->bytes_since = 0;
 	return (uint32_t)clamp_u64(min_u64(FLIGHTS_WHILE_BUSY * flight, spacing), 1,
 				   UINT32_MAX / 2);
 }
 
-static void measure(struct shm_routes *routes, unsigned int index, const struct shm_sample *sample)
+static void measure(struct shm_modes *modes, unsigned int index, const struct shm_sample *sample)
 {
-	struct shm_choice *choice = &routes->choices[index];
+	struct shm_size_class_stats *stats = &modes->classes[index];
 	const uint64_t now = os_now();
-	uint32_t cost = cost_of(routes, sample, now);
+	uint32_t cost = cost_of(modes, sample, now);
 
-	if (sample->route != choice->current)
+	if (sample->mode != stats->current)
 		return;
-	choice->samples[choice->sample_count++] = cost;
-	if (choice->sample_count < round_length(sample->size))
+	stats->samples[stats->sample_count++] = cost;
+	if (stats->sample_count < round_length(sample->size))
 		return;
-	cost = median(choice->samples, choice->sample_count);
-	advise(routes, index,
-	       choice->current == choice->best ? after_round(choice, sample, cost, now) :
-						 after_trial_round(choice, cost, now));
+	cost = median(stats->samples, stats->sample_count);
+	set_hint(modes, index,
+		 stats->current == stats->best ? after_round(stats, sample, cost, now) :
+						 after_trial_round(stats, cost, now));
 }
 
-bool shm_routes_learn(struct shm_routes *routes, const struct shm_sample *sample)
+bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample)
 {
 	const unsigned int index = shm_size_class(sample->size);
-	struct shm_choice *choice = &routes->choices[index];
-	const uint32_t before = routes->advice;
+	struct shm_size_class_stats *stats = &modes->classes[index];
+	const uint32_t before = modes->mode_hints;
 
-	routes->bytes_since += sample->size;
+	modes->bytes_since += sample->size;
 	if (!sample->since)
 		return false;
-	if (sample->leader && choice->two_way) {
-		choice->two_way--;
-		settle(routes, index,
-		       shm_advised_route(load_relaxed(sample->leader), sample->size));
+	if (sample->leader && stats->two_way) {
+		stats->two_way--;
+		settle(modes, index, shm_hinted_mode(load_relaxed(sample->leader), sample->size));
 	} else {
-		measure(routes, index, sample);
+		measure(modes, index, sample);
 	}
-	if (!is_usable(choice->current, sample))
-		settle(routes, index,
-		       is_usable(choice->best, sample) ? choice->best : WIRE_ROUTE_CACHE);
-	return routes->advice != before;
+	if (!is_usable(stats->current, sample))
+		settle(modes, index,
+		       is_usable(stats->best, sample) ? stats->best : WIRE_MODE_CACHE);
+	return modes->mode_hints != before;
 }

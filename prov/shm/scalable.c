@@ -70,7 +70,8 @@ int shm_scalable_prepare(struct shm_ep *context)
 
 static bool is_pair(const struct shm_ep *rx, const struct shm_ep *tx)
 {
-	return rx && tx && shm_ep_is_live(rx) && shm_ep_is_live(tx) && !rx->rx_cq && tx->tx_cq;
+	return rx && tx && shm_iface_is_live(rx) && shm_iface_is_live(tx) && !rx->rx_cq &&
+	       tx->tx_cq;
 }
 
 /*
@@ -128,11 +129,11 @@ static int hand_out(struct shm_scalable *sep, int index, bool transmits, struct 
 	int err;
 
 	if (!fid || index < 0 || (size_t)index >= count)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "there is no context %d: the endpoint has %zu", index, count);
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"there is no context %d: the endpoint has %zu", index, count);
 	pthread_mutex_lock(&sep->mutex);
 	if (sep->handed_out[port])
-		err = util_refuse(FI_EBUSY, FI_LOG_EP_CTRL, "context %d is open already", index);
+		err = util_err(FI_EBUSY, FI_LOG_EP_CTRL, "context %d is open already", index);
 	else
 		err = create_context(sep, port);
 	if (!err) {
@@ -191,7 +192,7 @@ static int sep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	if (other && (other->fclass == FI_CLASS_AV || other->fclass == FI_CLASS_EQ))
 		return shm_ep_bind(fid, other, flags);
-	return util_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "bind CQs and counters to the contexts");
+	return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "bind CQs and counters to the contexts");
 }
 
 static int sep_control(struct fid *fid, int command, void *arg)
@@ -256,7 +257,7 @@ int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	if (!fid || info->ep_attr->type == FI_EP_MSG ||
 	    info->ep_attr->tx_ctx_cnt > SHM_CONTEXTS_MAX ||
 	    info->ep_attr->rx_ctx_cnt > SHM_CONTEXTS_MAX)
-		return util_refuse(
+		return util_err(
 			FI_EINVAL, FI_LOG_EP_CTRL,
 			"a scalable endpoint has no connection, and at most %d contexts each way",
 			SHM_CONTEXTS_MAX);

@@ -10,12 +10,11 @@
 static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
 {
 	const struct shm_request *request = &op->request;
-	const bool answered =
-		kind == WIRE_OFFER || shm_awaits_delivery(op->peer->ep, request->flags);
+	const bool answered = kind == WIRE_RTS || shm_awaits_delivery(op->peer->ep, request->flags);
 
 	return (struct wire_fields){
 		.kind = (uint8_t)kind,
-		.flags = shm_wire_flags(request->flags) | shm_route_flag(op->route) |
+		.flags = shm_wire_flags(request->flags) | shm_mode_flag(op->mode) |
 			 (answered && (request->flags & FI_MATCH_COMPLETE) ? WIRE_AT_MATCH : 0),
 		.len = (uint16_t)len,
 		.tag = request->tag,
@@ -25,7 +24,7 @@ static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind
 }
 
 /* The whole message is in the receiver's file, where it outlives us. */
-static bool has_left(struct shm_op *op)
+static bool on_written(struct shm_op *op)
 {
 	if (shm_awaits_delivery(op->peer->ep, op->request.flags))
 		shm_op_await(op);
@@ -37,15 +36,15 @@ static bool has_left(struct shm_op *op)
 /* The time for a message's notice, or 0. */
 static uint64_t time_for(struct shm_peer *peer, size_t size)
 {
-	return size > SHM_ROUTED_ABOVE && shm_routes_want_time(&peer->routes, size) ? os_now() : 0;
+	return size > SHM_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ? os_now() : 0;
 }
 
-static enum wire_route route_for(struct shm_peer *peer, size_t size)
+static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
 {
-	if (size <= SHM_ROUTED_ABOVE)
-		return WIRE_ROUTE_CACHE;
+	if (size <= SHM_SHORT_MAX)
+		return WIRE_MODE_CACHE;
 
-	return shm_routes_send(&peer->routes, load_relaxed(&peer->out.at.lane->advice), size);
+	return shm_modes_send(&peer->modes, load_relaxed(&peer->out.at.lane->mode_hints), size);
 }
 
 /* Writes a MESSAGE record by the advised route. False if it has to wait. */
@@ -53,9 +52,9 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 			  const struct iovec *iov, size_t count, struct shm_op *awaiting)
 {
 	const size_t len = fields->len;
-	const enum wire_route route = route_for(peer, len);
-	const size_t gap = len > SHM_ROUTED_ABOVE ? shm_link_gap(peer, len, route) : 0;
-	struct wire_record *record = shm_link_reserve(peer, len + gap);
+	const enum wire_copy_mode mode = mode_for(peer, len);
+	const size_t gap = len > SHM_SHORT_MAX ? shm_lane_gap(peer, len, mode) : 0;
+	struct wire_record *record = shm_lane_reserve(peer, len + gap);
 	uint64_t sent_at;
 
 	if (!record)
@@ -63,14 +62,14 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 	if (awaiting)
 		fields->ticket = shm_op_issue(awaiting);
 	sent_at = time_for(peer, len);
-	shm_link_fill(wire_record_body(record, len), route, iov, count, 0, len);
-	fields->flags |= shm_route_flag(route) | (gap ? WIRE_SPACED : 0);
+	shm_lane_fill(wire_record_body(record, len), mode, iov, count, 0, len);
+	fields->flags |= shm_mode_flag(mode) | (gap ? WIRE_SPACED : 0);
 	if (sent_at) {
 		record->sent_at = sent_at;
 		fields->flags |= WIRE_TIMED;
 	}
-	shm_link_publish(peer, fields);
-	if (len <= SHM_ROUTED_ABOVE) {
+	shm_lane_publish(peer, fields);
+	if (len <= SHM_SHORT_MAX) {
 		lane_run_ahead(&peer->out);
 		return true;
 	}
@@ -82,9 +81,9 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 
 bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send)
 {
-	struct shm_peer *peer = shm_open_way(ep, send->addr, send->flags);
-	struct wire_fields fields = { WIRE_MESSAGE, shm_wire_flags(send->flags),
-				      (uint16_t)send->len, send->tag, send->data };
+	struct shm_peer *peer = shm_peer_if_ready(ep, send->addr, send->flags);
+	struct wire_fields fields = { WIRE_EAGER, shm_wire_flags(send->flags), (uint16_t)send->len,
+				      send->tag, send->data };
 
 	if (!peer ||
 	    !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL))
@@ -99,67 +98,67 @@ static bool write_first(struct shm_op *op, enum wire_kind kind, const void *body
 {
 	struct wire_fields fields = fields_of(op, kind, len);
 
-	if (!shm_link_reserve(op->peer, len))
+	if (!shm_lane_reserve(op->peer, len))
 		return false;
 	fields.ticket = shm_op_issue(op);
-	return shm_link_write(op->peer, &fields, body);
+	return shm_lane_write(op->peer, &fields, body);
 }
 
-static bool write_offer(struct shm_op *op, const struct wire_span *window)
+static bool write_rts(struct shm_op *op, const struct wire_rma_iov *window)
 {
-	struct wire_offer offer = { .notice = { op->size, os_now() }, .window = *window };
+	struct wire_rts rts = { .header = { op->size, os_now() }, .window = *window };
 
-	shm_buffer_describe(&offer.buffer, op->iov, op->iov_count);
-	if (!write_first(op, WIRE_OFFER, &offer, sizeof(offer)))
+	shm_buffer_describe(&rts.buffer, op->iov, op->iov_count);
+	if (!write_first(op, WIRE_RTS, &rts, sizeof(rts)))
 		return false;
-	op->route = WIRE_ROUTE_KERNEL;
+	op->mode = WIRE_MODE_CMA;
 	shm_op_await(op);
 	return true;
 }
 
-static bool start_stream(struct shm_op *op)
+static bool start_sar(struct shm_op *op)
 {
-	const struct wire_notice notice = { op->size, time_for(op->peer, op->size) };
+	const struct wire_msg_header header = { op->size, time_for(op->peer, op->size) };
 
-	if (!write_first(op, WIRE_STREAM, &notice, sizeof(notice)))
+	if (!write_first(op, WIRE_SAR, &header, sizeof(header)))
 		return false;
 	op->step = SHM_STREAMING;
-	return shm_link_stream(op) && has_left(op);
+	return shm_lane_write_data(op) && on_written(op);
 }
 
 /* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
-static bool may_offer(const struct shm_peer *peer, size_t size)
+static bool may_send_rts(const struct shm_peer *peer, size_t size)
 {
 	const size_t left = shm_env.tx_size - min_u64(peer->unanswered[SHM_SEND], shm_env.tx_size);
 
-	return left > shm_env.buffer_threshold || size > WIRE_STREAM_MAX;
+	return left > shm_env.buffer_threshold || size > WIRE_SAR_MAX;
 }
 
 static bool issue_send(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
-	struct wire_span window = { 0 };
+	struct wire_rma_iov window = { 0 };
 
 	if (op->step == SHM_STREAMING)
-		return shm_link_stream(op) && has_left(op);
-	if (shm_link_is_held(peer))
+		return shm_lane_write_data(op) && on_written(op);
+	if (shm_peer_has_xoff(peer))
 		return false;
 	if (op->size <= WIRE_EAGER_MAX) {
-		struct wire_fields fields = fields_of(op, WIRE_MESSAGE, op->size);
+		struct wire_fields fields = fields_of(op, WIRE_EAGER, op->size);
 
 		return write_message(peer, &fields, op->iov, op->iov_count,
 				     fields.op ? op : NULL) &&
-		       has_left(op);
+		       on_written(op);
 	}
-	op->route = route_for(peer, op->size);
-	if (may_offer(peer, op->size) &&
-	    ((op->iov_count == 1 && shm_region_around(peer->ep->domain, op->iov, &window)) ||
-	     op->size > SHM_OFFERED_ABOVE || op->route == WIRE_ROUTE_KERNEL))
-		return write_offer(op, &window);
-	return start_stream(op);
+	op->mode = mode_for(peer, op->size);
+	if (may_send_rts(peer, op->size) &&
+	    ((op->iov_count == 1 && shm_mr_find_window(peer->ep->domain, op->iov, &window)) ||
+	     op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA))
+		return write_rts(op, &window);
+	return start_sar(op);
 }
 
-static bool must_wait_its_turn(const struct shm_op *op)
+static bool is_blocked(const struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
@@ -178,9 +177,9 @@ static bool issue(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
-	if (peer->session.state != SHM_SESSION_OPEN || !peer->out.at.lane || must_wait_its_turn(op))
+	if (peer->session.state != SHM_SESSION_OPEN || !peer->out.at.lane || is_blocked(op))
 		return false;
-	return op->role == SHM_SEND ? issue_send(op) : shm_access_issue(op);
+	return op->role == SHM_SEND ? issue_send(op) : shm_rma_issue(op);
 }
 
 void shm_backlog_flush(struct shm_peer *peer)
@@ -198,7 +197,7 @@ void shm_backlog_flush(struct shm_peer *peer)
 }
 
 /* Gives 0 if there is a lane, or else what shm_session_connect() does. */
-static int reach(struct shm_peer *peer)
+static int connect_peer(struct shm_peer *peer)
 {
 	const int err = shm_session_check(peer);
 
@@ -218,10 +217,10 @@ static ssize_t fail(struct shm_ep *ep, const struct shm_request *request, int er
 	return 0;
 }
 
-static ssize_t refuse_for_now(struct shm_peer *peer, const struct shm_request *request)
+static ssize_t ask_to_retry(struct shm_peer *peer, const struct shm_request *request)
 {
 	peer->refused_len = min_u64(request->len, WIRE_EAGER_MAX) + 1;
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 	return -FI_EAGAIN;
 }
 
@@ -236,7 +235,7 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 	if (err)
 		return err;
 	if (!load_relaxed(peer->gate))
-		err = reach(peer);
+		err = connect_peer(peer);
 	if (err == -FI_EBUSY)
 		return err;
 	if (err && err != -FI_EAGAIN)
@@ -244,28 +243,28 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 	if (peer->backlog_len)
 		shm_backlog_flush(peer);
 	if (peer->backlog_len >= shm_env.tx_size)
-		return refuse_for_now(peer, request);
+		return ask_to_retry(peer, request);
 
-	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_ACCESS);
+	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_RMA);
 	if (!op)
 		return util_no_memory(FI_LOG_EP_DATA);
 	if (is_send)
-		memcpy(&op->request, request, offsetof(struct shm_request, shape));
+		memcpy(&op->request, request, offsetof(struct shm_request, rma));
 	else
 		op->request = *request;
 	op->iov = op->request.buffer.iov;
 	op->iov_count = request->buffer.count;
 	op->size = len;
 	if (!peer->backlog_len && issue(op)) {
-		shm_peer_set_gate(peer);
+		shm_peer_update_can_send(peer);
 	} else if (request->flags & FI_INJECT) {
 		/* It would be lost if the program exited now, as it may. */
 		shm_op_free(op);
-		return refuse_for_now(peer, request);
+		return ask_to_retry(peer, request);
 	} else {
 		list_append(&peer->backlog, &op->link);
 		peer->backlog_len++;
-		shm_peer_attend(peer);
+		shm_peer_schedule(peer);
 	}
 	if (is_send)
 		wire_count(&ep->port->stats.sent, len);
@@ -282,9 +281,9 @@ static bool cancel(struct shm_op *op)
 	      ticket_cancel(&peer->tickets, &peer->out.at.lane->tickets, op->ticket, heavy)))
 		return false;
 	/* One that streams is at the head of the backlog. */
-	peer->backlog_len -= op->step != SHM_AWAITING;
+	peer->backlog_len -= op->step != SHM_AWAITING_ACK;
 	shm_op_finish(op, FI_ECANCELED);
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 	return true;
 }
 
@@ -317,9 +316,9 @@ void shm_requests_fail_dropped(struct shm_peer *peer)
 	if (!until)
 		return;
 	list_for_each (at, &peer->ops) {
-		struct shm_op *op = owner_of(at, struct shm_op, member);
+		struct shm_op *op = container_of(at, struct shm_op, member);
 
-		if (op->step == SHM_AWAITING &&
+		if (op->step == SHM_AWAITING_ACK &&
 		    lane_before(op->position, until + LANE_FIRST_POSITION)) {
 			shm_op_finish(op, err);
 			any = true;
@@ -327,29 +326,29 @@ void shm_requests_fail_dropped(struct shm_peer *peer)
 	}
 	if (!any)
 		return;
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 	util_warn(FI_LOG_EP_DATA,
 		  "\"%s\" cannot answer us: check the room in FI_SHM_DIR, and its ulimit -n",
 		  text_printable(peer->name).chars);
 }
 
-int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct shm_op *op = shm_op_find(peer, fields->op);
 
 	if (!op)
 		return 0;
-	if (op->role != SHM_SEND || op->step != SHM_AWAITING || op->route != WIRE_ROUTE_KERNEL ||
+	if (op->role != SHM_SEND || op->step != SHM_AWAITING_ACK || op->mode != WIRE_MODE_CMA ||
 	    fields->data > op->size || !fields->tag)
 		return -EPROTO;
 	op->remote = fields->tag;
 	op->size = fields->data;
-	op->route = shm_route_of_flags(fields->flags);
-	shm_link_queue_reply(op, SHM_STREAMING);
+	op->mode = shm_mode_of_flags(fields->flags);
+	shm_lane_queue_reply(op, SHM_STREAMING);
 	return 0;
 }
 
-int shm_take_done(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct shm_op *op = shm_op_find(peer, fields->op);
 	const int err = (int)fields->tag;
@@ -358,16 +357,16 @@ int shm_take_done(struct shm_peer *peer, const struct wire_fields *fields, const
 		return -EPROTO;
 	/* A write that was complete here when it left has been refused after all. */
 	if (!fields->op && err)
-		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_access_refused(peer, err));
+		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_rma_refused(peer, err));
 	if (!op)
 		return 0;
-	if (op->step != SHM_AWAITING)
+	if (op->step != SHM_AWAITING_ACK)
 		return -EPROTO;
 	if (!err && (op->request.flags & FI_READ)) {
 		if (fields->len != op->size - op->done)
 			return -EPROTO;
 		iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
 	}
-	shm_op_finish(op, err && op->role == SHM_ACCESS ? shm_access_refused(peer, err) : err);
+	shm_op_finish(op, err && op->role == SHM_RMA ? shm_rma_refused(peer, err) : err);
 	return 0;
 }

@@ -19,8 +19,8 @@ bool shm_request_cancel(struct shm_ep *ep, const void *context);
 void shm_requests_fail_dropped(struct shm_peer *peer);
 
 /* Records about our requests. They give 0, or -EPROTO for garbage. */
-int shm_take_pull(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
-int shm_take_done(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
 {
@@ -29,12 +29,12 @@ static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
 }
 
 /* The peer, if a message that is complete once it is written may go straight into its lane. */
-static ALWAYS_INLINE struct shm_peer *shm_open_way(struct shm_ep *ep, fi_addr_t addr,
-						   uint64_t flags)
+static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_ep *ep, fi_addr_t addr,
+							uint64_t flags)
 {
 	struct shm_peer *peer = shm_peer_if_known(ep, addr);
 
-	if (unlikely(!peer || !shm_ep_is_live(ep) || !load_relaxed(peer->gate) ||
+	if (unlikely(!peer || !shm_iface_is_live(ep) || !load_relaxed(peer->gate) ||
 		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(ep, flags)))
 		return NULL;
 	return peer;
@@ -46,7 +46,7 @@ bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send);
 /* The same for a message too short to be routed, if there is room for it and its completion. */
 static ALWAYS_INLINE bool shm_send_short(struct shm_ep *ep, const struct shm_transfer *send)
 {
-	struct shm_peer *peer = shm_open_way(ep, send->addr, send->flags);
+	struct shm_peer *peer = shm_peer_if_ready(ep, send->addr, send->flags);
 	struct fi_cq_tagged_entry *entry = NULL;
 	struct wire_record *record;
 
@@ -62,7 +62,7 @@ static ALWAYS_INLINE bool shm_send_short(struct shm_ep *ep, const struct shm_tra
 	}
 	copy_bytes(wire_record_body(record, send->len), send->buf, send->len);
 	lane_publish(&peer->out,
-		     &(struct wire_fields){ WIRE_MESSAGE, shm_wire_flags(send->flags),
+		     &(struct wire_fields){ WIRE_EAGER, shm_wire_flags(send->flags),
 					    (uint16_t)send->len, send->tag, send->data });
 	if (entry)
 		*entry = (struct fi_cq_tagged_entry){ send->context, send->flags & SHM_KIND_FLAGS };
@@ -70,7 +70,7 @@ static ALWAYS_INLINE bool shm_send_short(struct shm_ep *ep, const struct shm_tra
 	/* In an exchange, the peer's half is about due. */
 	__builtin_prefetch(peer->in.next);
 	lane_run_ahead(&peer->out);
-	shm_link_announce(peer);
+	shm_doorbell_ring_if_needed(peer);
 	return true;
 }
 

@@ -12,31 +12,31 @@
 /* Each endpoint remembers a few, so that contexts do not meet at the domain's mutex. */
 static struct util_mr *find_region(struct shm_ep *ep, uint64_t key)
 {
-	struct util_mr **recent = &ep->recent_regions[key % SHM_RECENT_REGIONS];
+	struct util_mr **recent = &ep->recent_regions[key % SHM_RECENT_MRS];
 
 	if (!*recent || (*recent)->fid.key != key)
 		*recent = util_mr_find(&ep->domain->util, key);
 	return *recent;
 }
 
-int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struct wire_span *spans,
-		       size_t count, uint64_t rights)
+int shm_mr_resolve(struct shm_ep *ep, struct shm_rma_target *target,
+		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights)
 {
 	size_t iov_count = 0;
 
 	target->region_count = 0;
 	target->iov_count = 0;
 	for (size_t i = 0; i < count; i++) {
-		struct util_mr *mr = find_region(ep, spans[i].key);
+		struct util_mr *mr = find_region(ep, rma_iovs[i].key);
 
 		if (!mr)
 			return FI_ENOKEY;
-		if ((rights & ~mr->access) || spans[i].addr < mr->base ||
-		    !range_fits(spans[i].addr - mr->base, spans[i].len, mr->len))
+		if ((rights & ~mr->access) || rma_iovs[i].addr < mr->base ||
+		    !range_fits(rma_iovs[i].addr - mr->base, rma_iovs[i].len, mr->len))
 			return FI_EACCES;
 		target->regions[i] = mr;
 		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
-				       spans[i].addr - mr->base, spans[i].len);
+				       rma_iovs[i].addr - mr->base, rma_iovs[i].len);
 		target->iov_ends[i] = (uint8_t)iov_count;
 	}
 	target->region_count = count;
@@ -45,7 +45,7 @@ int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struc
 }
 
 /* Gives 0, or a positive code. A target without its pages is left empty. */
-static int reserve_pages(struct shm_target *target)
+static int reserve_pages(struct shm_rma_target *target)
 {
 	for (size_t region = 0, i = 0; i < target->iov_count; i++) {
 		while (i == target->iov_ends[region])
@@ -61,7 +61,7 @@ static int reserve_pages(struct shm_target *target)
 	return 0;
 }
 
-static bool is_first_use(const struct shm_target *target, size_t i)
+static bool is_first_use(const struct shm_rma_target *target, size_t i)
 {
 	for (size_t before = 0; before < i; before++)
 		if (target->regions[before] == target->regions[i])
@@ -69,7 +69,7 @@ static bool is_first_use(const struct shm_target *target, size_t i)
 	return true;
 }
 
-static void report(struct shm_peer *peer, const struct shm_target *target)
+static void report(struct shm_peer *peer, const struct shm_rma_target *target)
 {
 	const bool counts_as_write = target->flags & FI_REMOTE_WRITE;
 	struct util_cntr *counter = peer->ep->counters[counts_as_write ? SHM_COUNT_REMOTE_WRITE :
@@ -87,25 +87,25 @@ static void report(struct shm_peer *peer, const struct shm_target *target)
 			util_cntr_count(target->regions[i]->cntr, false);
 }
 
-void shm_serve_release(struct shm_op *op)
+void shm_rma_target_release(struct shm_op *op)
 {
 	for (size_t i = 0; i < op->target.region_count; i++)
 		op->target.regions[i]->transfers--;
 }
 
-void shm_serve_finish(struct shm_op *op)
+void shm_rma_target_finish(struct shm_op *op)
 {
 	if (!op->err)
 		report(op->peer, &op->target);
-	shm_serve_release(op);
-	shm_link_conclude(op, op->err);
+	shm_rma_target_release(op);
+	shm_ack_and_free(op, op->err);
 }
 
 /* A refused write is streamed all the same, into nothing. */
-static void start_stream(struct shm_peer *peer, const struct wire_fields *fields,
-			 const struct shm_target *target, int err)
+static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
+		      const struct shm_rma_target *target, int err)
 {
-	struct shm_op *op = shm_op_new(peer, SHM_SERVE);
+	struct shm_op *op = shm_op_new(peer, SHM_RMA_TARGET);
 
 	op->target = *target;
 	op->iov = op->target.iov;
@@ -116,7 +116,7 @@ static void start_stream(struct shm_peer *peer, const struct wire_fields *fields
 	for (size_t i = 0; i < target->region_count; i++)
 		target->regions[i]->transfers++;
 	if (fields->kind == WIRE_READ) {
-		shm_link_queue_reply(op, SHM_STREAMING);
+		shm_lane_queue_reply(op, SHM_STREAMING);
 	} else {
 		op->step = SHM_FILLING;
 		peer->filling = op;
@@ -124,12 +124,12 @@ static void start_stream(struct shm_peer *peer, const struct wire_fields *fields
 }
 
 /* Does a short access. Its results, if it has any, go where told. */
-static void perform(const struct wire_fields *fields, const struct shm_target *target,
+static void perform(const struct wire_fields *fields, const struct shm_rma_target *target,
 		    const char *payload, char *results)
 {
-	const union wire_shape shape = { .tag = fields->tag };
-	struct util_atomic atomic = { shape.datatype, shape.op, payload,
-				      util_atomic_compares(shape.op) ? payload + target->len : NULL,
+	const union wire_rma_header rma = { .tag = fields->tag };
+	struct util_atomic atomic = { rma.datatype, rma.op, payload,
+				      util_atomic_compares(rma.op) ? payload + target->len : NULL,
 				      results };
 
 	if (fields->kind == WIRE_WRITE)
@@ -142,11 +142,11 @@ static void perform(const struct wire_fields *fields, const struct shm_target *t
 
 /* An atomic cannot be repeated, so a place for its results is found first. */
 static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *fields,
-			      const struct shm_target *target, const char *payload)
+			      const struct shm_rma_target *target, const char *payload)
 {
-	const struct wire_fields answer = { WIRE_DONE, .len = (uint16_t)target->len,
+	const struct wire_fields answer = { WIRE_ACK, .len = (uint16_t)target->len,
 					    .op = fields->op };
-	struct wire_record *record = shm_link_reserve(peer, target->len);
+	struct wire_record *record = shm_lane_reserve(peer, target->len);
 	char *results = record ? wire_record_body(record, target->len) : malloc(target->len + 1);
 	struct shm_op *op;
 
@@ -154,21 +154,21 @@ static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *f
 		return -EAGAIN;
 	perform(fields, target, payload, results);
 	if (record) {
-		shm_link_publish(peer, &answer);
+		shm_lane_publish(peer, &answer);
 		return 0;
 	}
 	op = shm_op_new(peer, SHM_REPLY);
 	op->remote = fields->op;
 	op->bytes = results;
 	op->size = target->len;
-	shm_link_queue_reply(op, SHM_NEW);
+	shm_lane_queue_reply(op, SHM_NEW);
 	return 0;
 }
 
 static bool has_right_payload(const struct wire_fields *fields, size_t len, size_t payload)
 {
-	const union wire_shape shape = { .tag = fields->tag };
-	const size_t element = util_atomic_size(shape.datatype, shape.op);
+	const union wire_rma_header rma = { .tag = fields->tag };
+	const size_t element = util_atomic_size(rma.datatype, rma.op);
 
 	if ((fields->flags & WIRE_PLACED) || fields->kind == WIRE_READ)
 		return !payload;
@@ -176,12 +176,12 @@ static bool has_right_payload(const struct wire_fields *fields, size_t len, size
 		return payload == (len > WIRE_EAGER_MAX ? 0 : len);
 	if (!element || len > WIRE_EAGER_MAX)
 		return false;
-	return payload == (shape.op == FI_ATOMIC_READ ? 0 : len << util_atomic_compares(shape.op));
+	return payload == (rma.op == FI_ATOMIC_READ ? 0 : len << util_atomic_compares(rma.op));
 }
 
-static bool splits_an_element(const struct shm_target *target, union wire_shape shape)
+static bool splits_an_element(const struct shm_rma_target *target, union wire_rma_header rma)
 {
-	const size_t element = util_atomic_size(shape.datatype, shape.op);
+	const size_t element = util_atomic_size(rma.datatype, rma.op);
 
 	for (size_t i = 0; i < target->iov_count; i++)
 		if (target->iov[i].iov_len & (element - 1))
@@ -189,13 +189,13 @@ static bool splits_an_element(const struct shm_target *target, union wire_shape 
 	return false;
 }
 
-static uint64_t describe(struct shm_target *target, const struct wire_fields *fields)
+static uint64_t describe(struct shm_rma_target *target, const struct wire_fields *fields)
 {
-	const union wire_shape shape = { .tag = fields->tag };
+	const union wire_rma_header rma = { .tag = fields->tag };
 	const bool atomic = fields->kind == WIRE_ATOMIC;
 	const bool reads = fields->kind == WIRE_READ || (atomic && (fields->flags & WIRE_FETCH));
 
-	target->modifies = atomic ? shape.op != FI_ATOMIC_READ : !reads;
+	target->modifies = atomic ? rma.op != FI_ATOMIC_READ : !reads;
 	target->flags = (atomic ? FI_ATOMIC : FI_RMA) | (reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) |
 			(fields->flags & WIRE_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
 	target->data = fields->data;
@@ -203,50 +203,50 @@ static uint64_t describe(struct shm_target *target, const struct wire_fields *fi
 	       (reads || !target->modifies ? FI_REMOTE_READ : 0);
 }
 
-int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	const union wire_shape shape = { .tag = fields->tag };
-	const size_t span_count = shape.span_count;
-	const size_t spans_size = span_count * sizeof(struct wire_span);
-	struct wire_span spans[WIRE_IOV_MAX];
-	struct shm_target target;
+	const union wire_rma_header rma = { .tag = fields->tag };
+	const size_t rma_iov_count = rma.rma_iov_count;
+	const size_t rma_iovs_size = rma_iov_count * sizeof(struct wire_rma_iov);
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
+	struct shm_rma_target target;
 	int err;
 
-	if (peer->filling || span_count > WIRE_IOV_MAX || spans_size > fields->len)
+	if (peer->filling || rma_iov_count > WIRE_IOV_MAX || rma_iovs_size > fields->len)
 		return -EPROTO;
 	target.len = 0;
-	for (size_t i = 0; i < span_count; i++) {
-		spans[i] = ((const struct wire_span *)body)[i];
-		if (__builtin_add_overflow(target.len, spans[i].len, &target.len))
+	for (size_t i = 0; i < rma_iov_count; i++) {
+		rma_iovs[i] = ((const struct wire_rma_iov *)body)[i];
+		if (__builtin_add_overflow(target.len, rma_iovs[i].len, &target.len))
 			return -EPROTO;
 	}
-	if (!has_right_payload(fields, target.len, fields->len - spans_size))
+	if (!has_right_payload(fields, target.len, fields->len - rma_iovs_size))
 		return -EPROTO;
 	if (!shm_op_ready(peer->ep))
 		return -EAGAIN;
 
-	err = shm_target_resolve(peer->ep, &target, spans, span_count, describe(&target, fields));
+	err = shm_mr_resolve(peer->ep, &target, rma_iovs, rma_iov_count, describe(&target, fields));
 	if (fields->flags & WIRE_PLACED) {
 		report(peer, &target);
 		return 0;
 	}
-	if (!err && fields->kind == WIRE_ATOMIC && splits_an_element(&target, shape))
+	if (!err && fields->kind == WIRE_ATOMIC && splits_an_element(&target, rma))
 		err = FI_EINVAL;
 	if (!err)
 		err = reserve_pages(&target);
 	if (err == FI_EAGAIN)
 		return -EAGAIN;
 	if (target.len > WIRE_EAGER_MAX && (!err || fields->kind == WIRE_WRITE)) {
-		start_stream(peer, fields, &target, err);
+		start_sar(peer, fields, &target, err);
 		return 0;
 	}
 	if (!err && (target.flags & FI_REMOTE_READ)) {
-		if (perform_and_answer(peer, fields, &target, (const char *)body + spans_size))
+		if (perform_and_answer(peer, fields, &target, (const char *)body + rma_iovs_size))
 			return -EAGAIN;
 	} else {
 		if (!err)
-			perform(fields, &target, (const char *)body + spans_size, NULL);
-		shm_link_answer(peer, fields->op, err);
+			perform(fields, &target, (const char *)body + rma_iovs_size, NULL);
+		shm_ack(peer, fields->op, err);
 	}
 	if (!err)
 		report(peer, &target);

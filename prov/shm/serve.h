@@ -6,14 +6,14 @@
 #include "shm/peer.h"
 
 /* Finds spans in our regions. Gives 0, or the positive code with which to refuse them. */
-int shm_target_resolve(struct shm_ep *ep, struct shm_target *target, const struct wire_span *spans,
-		       size_t count, uint64_t rights);
+int shm_mr_resolve(struct shm_ep *ep, struct shm_rma_target *target,
+		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights);
 
 /* Takes a WRITE, a READ or an ATOMIC. */
-int shm_take_access(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* For a streamed one: reports, answers and frees it; or only lets go of its regions. */
-void shm_serve_finish(struct shm_op *op);
-void shm_serve_release(struct shm_op *op);
+void shm_rma_target_finish(struct shm_op *op);
+void shm_rma_target_release(struct shm_op *op);
 
 #endif

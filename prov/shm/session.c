@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
-#define SHORTAGE_PATIENCE (1500 * MILLISECOND)
+#define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
 #define RETRY_PERIOD MILLISECOND
 
 static bool is_shortage(int err)
@@ -21,16 +21,16 @@ static bool is_absence(int err)
 	return err == -ENOENT || err == -ESTALE;
 }
 
-static const struct wire_port *port_of(const struct shm_view *view)
+static const struct wire_port *port_of(const struct shm_seg_map *map)
 {
-	return view->seg.mem;
+	return map->seg.mem;
 }
 
-static int open_port(const struct shm_ep *ep, uint64_t id, struct shm_view **view,
+static int open_port(const struct shm_ep *ep, uint64_t id, struct shm_seg_map **map,
 		     struct seg_fault *fault)
 {
-	return shm_view_open(&ep->domain->fabric->views, WIRE_PORT_MAGIC, id, WIRE_PORT_SIZE, view,
-			     fault);
+	return shm_seg_map_open(&ep->domain->fabric->seg_cache, WIRE_PORT_MAGIC, id, WIRE_PORT_SIZE,
+				map, fault);
 }
 
 void shm_session_open(struct shm_peer *peer, const struct wire_identity *identity)
@@ -52,7 +52,7 @@ void shm_session_close(struct shm_peer *peer, int err)
 	if (session->state != SHM_SESSION_CLOSING || err == EPROTO)
 		session->rx_err = err;
 	session->state = SHM_SESSION_CLOSING;
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 }
 
 /* Whether the port that has the peer's name now can be the other end of its session. */
@@ -68,31 +68,31 @@ static int admit(struct shm_peer *peer, const struct wire_port *port)
 	if (session->state != SHM_SESSION_LINGERING)
 		return 0;
 	session->linger_until = 0;
-	shm_peer_attend(peer);
+	shm_peer_schedule(peer);
 	return -EBUSY;
 }
 
 static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 {
-	struct shm_view *view;
-	int err = open_port(peer->ep, peer->node.hash, &view, fault);
+	struct shm_seg_map *map;
+	int err = open_port(peer->ep, peer->node.hash, &map, fault);
 
 	if (err == -ENOENT)
 		strcpy(fault->text, "it has closed or died, or its file was deleted or is in "
 				    "another FI_SHM_DIR");
 	if (err)
 		return err;
-	err = admit(peer, port_of(view));
+	err = admit(peer, port_of(map));
 	if (err) {
-		shm_view_close(&peer->ep->domain->fabric->views, view);
+		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, map);
 		strcpy(fault->text, "it has closed, has been replaced, or has sent garbage");
 		return err;
 	}
-	peer->view = view;
-	peer->process = port_of(view)->owner.process;
+	peer->map = map;
+	peer->process = port_of(map)->owner.process;
 	os_light_fence_init(&peer->fence, shm_peer_has(peer, WIRE_HEAVY_FENCE));
-	shm_session_open(peer, &port_of(view)->owner);
-	shm_peer_set_gate(peer);
+	shm_session_open(peer, &port_of(map)->owner);
+	shm_peer_update_can_send(peer);
 	return 0;
 }
 
@@ -104,7 +104,7 @@ static void give_up_on_name(struct shm_session *session)
 
 int shm_session_check(struct shm_peer *peer)
 {
-	if (peer->view && !load_acquire(&shm_peer_port(peer)->header.alive))
+	if (peer->map && !load_acquire(&shm_peer_port(peer)->header.alive))
 		shm_session_close(peer, FI_ECONNRESET);
 	return peer->session.state == SHM_SESSION_CLOSING ? -FI_EBUSY : 0;
 }
@@ -114,7 +114,7 @@ static int attach(struct shm_peer *peer, struct seg_fault *fault)
 {
 	int err = shm_session_check(peer);
 
-	if (err || peer->view)
+	if (err || peer->map)
 		return err;
 	err = map_port(peer, fault);
 	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED)
@@ -147,18 +147,18 @@ static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
 	lane_writer_init(&peer->out, port, (uint32_t)index);
 	peer->tickets = (struct ticket_issuer){ 0 };
 	peer->ordered_until = lane_position(&peer->out.at);
-	peer->invited_at = peer->ordered_until;
-	peer->heard_at = peer->ordered_until;
-	peer->position_at_review = peer->ordered_until;
-	shm_link_alert(peer);
+	peer->assist_requested_at = peer->ordered_until;
+	peer->position_at_reply = peer->ordered_until;
+	peer->position_at_scan = peer->ordered_until;
+	shm_doorbell_ring(peer);
 	return 0;
 }
 
-static uint64_t patience_for(const struct shm_session *session, int err)
+static uint64_t timeout_for(const struct shm_session *session, int err)
 {
 	if (is_absence(err) && session->state == SHM_SESSION_UNSEEN)
 		return shm_env.connect_timeout_ms * MILLISECOND;
-	return is_shortage(err) ? SHORTAGE_PATIENCE : 0;
+	return is_shortage(err) ? SHORTAGE_TIMEOUT : 0;
 }
 
 static int code_for(const struct shm_session *session, int err)
@@ -190,7 +190,7 @@ int shm_session_connect(struct shm_peer *peer)
 			shm_files_sweep_if_due();
 	}
 	session->tx_retry_at = now + RETRY_PERIOD;
-	if (now - session->tx_failing_since < patience_for(session, err))
+	if (now - session->tx_failing_since < timeout_for(session, err))
 		return -FI_EAGAIN;
 	if (is_absence(err) && session->state == SHM_SESSION_UNSEEN)
 		give_up_on_name(session);
@@ -210,20 +210,20 @@ bool shm_lane_writer_lives(struct shm_ep *ep, uint32_t index)
 	const struct shm_peer *reader = shm_lane_reader(ep, index);
 	struct shm_fabric *fabric = ep->domain->fabric;
 	struct seg_fault fault;
-	struct shm_view *view;
+	struct shm_seg_map *map;
 	enum os_fate fate;
 	int err;
 
 	if (state == WIRE_LANE_CLOSED)
 		return false;
-	if (reader && reader->view)
-		return shm_view_is_alive(reader->view, &fabric->self, &reader->process, 0);
-	err = open_port(ep, wire_claims(ep->port)[index], &view, &fault);
+	if (reader && reader->map)
+		return shm_seg_map_is_alive(reader->map, &fabric->self, &reader->process, 0);
+	err = open_port(ep, wire_claims(ep->port)[index], &map, &fault);
 	if (!err) {
 		const bool same = state == WIRE_LANE_BLANK ||
-				  port_of(view)->owner.incarnation == lane->writer.incarnation;
+				  port_of(map)->owner.incarnation == lane->writer.incarnation;
 
-		shm_view_close(&fabric->views, view);
+		shm_seg_map_close(&fabric->seg_cache, map);
 		if (same)
 			return true;
 	}
@@ -236,10 +236,10 @@ bool shm_lane_writer_lives(struct shm_ep *ep, uint32_t index)
 
 bool shm_session_is_alive(struct shm_peer *peer, uint64_t max_age)
 {
-	if (!peer->view)
+	if (!peer->map)
 		return peer->in.lane && shm_lane_writer_lives(peer->ep, peer->in.index);
-	return shm_view_is_alive(peer->view, &peer->ep->domain->fabric->self, &peer->process,
-				 max_age);
+	return shm_seg_map_is_alive(peer->map, &peer->ep->domain->fabric->self, &peer->process,
+				    max_age);
 }
 
 bool shm_session_holds(struct shm_peer *peer, uint64_t max_age)

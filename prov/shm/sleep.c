@@ -6,7 +6,7 @@
 #include "shm/reader.h"
 
 /* A helper does not wake us when its chunk is done. */
-#define NAP_FOR_HELPER (200 * MICROSECOND)
+#define NAP_FOR_ASSIST (200 * MICROSECOND)
 
 static bool is_quiet(const struct shm_peer *peer, bool all)
 {
@@ -20,21 +20,22 @@ static bool demote(struct shm_ep *ep, bool all, bool needs_fence)
 
 	needs_fence |= ep->fence_owed;
 	list_for_each (at, &ep->hot) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
+		struct shm_peer *peer = container_of(at, struct shm_peer, hot);
 
 		if (!is_quiet(peer, all) || !(peer->signals & WIRE_POLLED))
 			continue;
-		shm_link_signal(peer, peer->signals & ~(uint32_t)WIRE_POLLED);
+		shm_lane_signal(peer, peer->signals & ~(uint32_t)WIRE_POLLED);
 		peer->batches = peer->batches_at_tick = 0;
 		needs_fence = true;
 	}
-	/* Pairs with shm_link_announce(): the writer sees the signal, or we see its record. */
+	/* Pairs with shm_doorbell_ring_if_needed(): the writer sees the signal, or we see its
+	 * record. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (needs_fence && (ep->domain->fabric->features & WIRE_HEAVY_FENCE))
 		fenced = os_heavy_fence();
 	ep->fence_owed = !fenced;
 	list_for_each (at, &ep->hot) {
-		struct shm_peer *peer = owner_of(at, struct shm_peer, hot);
+		struct shm_peer *peer = container_of(at, struct shm_peer, hot);
 
 		if (!is_quiet(peer, all)) {
 			peer->batches_at_tick = peer->batches;
@@ -59,12 +60,12 @@ static uint64_t ask_for_room(struct shm_ep *ep)
 	uint64_t until = list_empty(&ep->impatient) ? ep->next_round : ep->next_tick;
 
 	list_for_each (at, &ep->busy) {
-		const struct shm_peer *peer = owner_of(at, struct shm_peer, busy);
+		const struct shm_peer *peer = container_of(at, struct shm_peer, busy);
 
 		if (peer->out.at.lane)
 			store_relaxed(&peer->out.at.lane->wants_room, 1);
 		if (peer->copy.op)
-			return os_now() + NAP_FOR_HELPER;
+			return os_now() + NAP_FOR_ASSIST;
 		if (!peer->out.at.lane || shm_session_is_ending(peer))
 			until = ep->next_tick;
 	}
@@ -74,7 +75,7 @@ static uint64_t ask_for_room(struct shm_ep *ep)
 
 static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 {
-	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
+	struct shm_ep *ep = container_of(source, struct shm_ep, source);
 	uint64_t until;
 	bool worked = false;
 
@@ -84,18 +85,18 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 	if (!alarm && os_drain(ep->fifo))
 		for (size_t i = 0; i < ep->waits.count; i++)
 			util_wait_notify(ep->waits.members[i]);
-	if (!shm_ep_is_live(ep))
+	if (!shm_iface_is_live(ep))
 		return os_now() + SHM_TICK;
-	shm_watch_tick(source, os_coarse_now());
+	shm_timer_tick(source, os_coarse_now());
 	if (shm_progress(source))
 		return 0;
-	shm_watch_publish_depths(ep);
+	shm_timer_publish_depths(ep);
 	until = ask_for_room(ep);
 	atomic_fetch_or(&ep->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
 	if (!demote(ep, true, ep->busy_count))
-		return os_now() + NAP_FOR_HELPER;
-	for (size_t seen = 0; seen <= ep->busy_count; seen += SHM_LANES_PER_POLL)
-		worked |= shm_progress_attend(ep);
+		return os_now() + NAP_FOR_ASSIST;
+	for (size_t snapshot = 0; snapshot <= ep->busy_count; snapshot += SHM_LANES_PER_POLL)
+		worked |= shm_progress_pending(ep);
 	if (worked || !list_empty(&ep->hot) || atomic_load(&ep->port->summary) || ep->left_in_round)
 		return 0;
 	return until;
@@ -103,7 +104,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 
 static int descriptor(struct util_source *source)
 {
-	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
+	struct shm_ep *ep = container_of(source, struct shm_ep, source);
 
 	if (ep->fifo < 0) {
 		ep->fifo =
@@ -113,4 +114,4 @@ static int descriptor(struct util_source *source)
 	return ep->fifo;
 }
 
-const struct util_source_ops shm_source_ops = { shm_progress, shm_watch_tick, arm, descriptor };
+const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm, descriptor };

@@ -18,29 +18,29 @@ struct trigger {
 
 static void fire(struct util_trigger *base)
 {
-	struct shm_ep *ep = owner_of(base, struct trigger, base)->ep;
+	struct shm_ep *ep = container_of(base, struct trigger, base)->ep;
 
 	list_append(&ep->fired, &base->link);
-	shm_ep_rouse(ep);
+	shm_iface_wake(ep);
 }
 
 ssize_t shm_trigger_add(struct shm_ep *ep, const struct shm_request *request)
 {
 	const struct fi_triggered_context *context = request->context;
 	struct trigger *trigger;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	struct util_cntr *cntr;
 	int err;
 
 	if (!context || context->event_type != FI_TRIGGER_THRESHOLD ||
 	    !context->trigger.threshold.cntr || (request->flags & FI_INJECT))
-		return util_refuse(
+		return util_err(
 			FI_EINVAL, FI_LOG_EP_DATA,
 			"FI_TRIGGER needs a fi_triggered_context with a counter, and no inject");
-	cntr = owner_of(context->trigger.threshold.cntr, struct util_cntr, fid);
+	cntr = container_of(context->trigger.threshold.cntr, struct util_cntr, fid);
 	if (cntr->domain != &ep->domain->util || !ep->port)
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "FI_TRIGGER needs an endpoint, and a counter of its domain");
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"FI_TRIGGER needs an endpoint, and a counter of its domain");
 	err = shm_ep_add_wait(ep, &cntr->wait);
 	if (err)
 		return err;
@@ -55,13 +55,13 @@ ssize_t shm_trigger_add(struct shm_ep *ep, const struct shm_request *request)
 	};
 	trigger->request.flags &= ~FI_TRIGGER;
 
-	lock = util_enter(&ep->handle.guard);
+	lock = util_lock(&ep->handle.group);
 	cntr->on_close = shm_domain_forget_counter;
 	cntr->users++;
 	list_append(&ep->triggers, &trigger->member);
 	util_cntr_add_trigger(cntr, &trigger->base);
 	shm_triggers_run(ep);
-	util_leave(lock);
+	util_unlock(lock);
 	return 0;
 }
 
@@ -104,8 +104,8 @@ bool shm_triggers_run(struct shm_ep *ep)
 bool shm_trigger_cancel(struct shm_ep *ep, const void *context)
 {
 	list_for_each (at, &ep->triggers) {
-		if (owner_of(at, struct trigger, member)->request.context == context) {
-			end(owner_of(at, struct trigger, member), FI_ECANCELED);
+		if (container_of(at, struct trigger, member)->request.context == context) {
+			end(container_of(at, struct trigger, member), FI_ECANCELED);
 			return true;
 		}
 	}
@@ -115,5 +115,5 @@ bool shm_trigger_cancel(struct shm_ep *ep, const void *context)
 void shm_triggers_drop(struct shm_ep *ep)
 {
 	list_for_each (at, &ep->triggers)
-		end(owner_of(at, struct trigger, member), 0);
+		end(container_of(at, struct trigger, member), 0);
 }

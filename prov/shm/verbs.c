@@ -77,9 +77,9 @@ void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *op
 int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len)
 {
 	if (count > WIRE_IOV_MAX || (count && !iov))
-		return util_refuse(FI_EINVAL, FI_LOG_EP_DATA,
-				   "a list of %zu buffers is NULL or too long: iov_limit is %d",
-				   count, WIRE_IOV_MAX);
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"a list of %zu buffers is NULL or too long: iov_limit is %d", count,
+				WIRE_IOV_MAX);
 	*len = 0;
 	buffer->count = count;
 	for (size_t i = 0; i < count; i++) {
@@ -87,7 +87,7 @@ int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t c
 		buffer->iov[i].iov_len = iov[i].iov_len;
 		if ((iov[i].iov_len && !iov[i].iov_base) ||
 		    __builtin_add_overflow(*len, iov[i].iov_len, len))
-			return util_refuse(
+			return util_err(
 				FI_EINVAL, FI_LOG_EP_DATA,
 				"a buffer is NULL, or the lengths overflow: check the arguments");
 	}
@@ -96,21 +96,20 @@ int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t c
 
 int shm_refuse_null_message(void)
 {
-	return util_refuse(FI_EINVAL, FI_LOG_EP_DATA, "the message's descriptor is NULL");
+	return util_err(FI_EINVAL, FI_LOG_EP_DATA, "the message's descriptor is NULL");
 }
 
 static int check(const struct shm_handle *handle, const struct shm_request *request)
 {
-	if (!shm_ep_is_live(handle->ep))
-		return util_refuse(
-			FI_EOPBADSTATE, FI_LOG_EP_DATA,
-			"call fi_enable first; a forked child must open its own endpoint");
+	if (!shm_iface_is_live(handle->ep))
+		return util_err(FI_EOPBADSTATE, FI_LOG_EP_DATA,
+				"call fi_enable first; a forked child must open its own endpoint");
 	if (request->flags & FI_RECV)
 		return 0;
 	if ((request->flags & FI_INJECT) && request->len > SHM_INJECT_SIZE)
-		return util_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
-				   "%zu bytes are more than inject_size, %d: do not inject them",
-				   request->len, SHM_INJECT_SIZE);
+		return util_err(FI_EMSGSIZE, FI_LOG_EP_DATA,
+				"%zu bytes are more than inject_size, %d: do not inject them",
+				request->len, SHM_INJECT_SIZE);
 	return 0;
 }
 
@@ -118,7 +117,7 @@ static void poll_once(struct shm_ep *ep)
 {
 	if (!ep->port || ep->owner)
 		return;
-	shm_watch_tick(&ep->source, os_coarse_now());
+	shm_timer_tick(&ep->source, os_coarse_now());
 	shm_progress(&ep->source);
 }
 
@@ -131,7 +130,7 @@ static ssize_t post(struct shm_ep *ep, const struct shm_request *request)
 	do
 		result = request->flags & FI_RECV ? shm_post_recv(ep, request) :
 						    shm_post(ep, request);
-	while (unlikely(result == -FI_EBUSY) && shm_progress_settle(ep));
+	while (unlikely(result == -FI_EBUSY) && shm_progress_end_sessions(ep));
 	if (likely(result != -FI_EAGAIN && result != -FI_EBUSY))
 		return result;
 	/* The peer may be spinning on the same refusal from us. */
@@ -142,13 +141,13 @@ static ssize_t post(struct shm_ep *ep, const struct shm_request *request)
 ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_lock *lock = util_enter(&handle->guard);
+	struct util_biased_lock *lock = util_lock(&handle->group);
 	struct shm_ep *ep = handle->ep;
 	ssize_t result = check(handle, request);
 
 	request->flags = shm_with_implied(ep, request->flags);
 	if (!result && !(request->flags & FI_TRIGGER))
 		result = post(ep, request);
-	util_leave(lock);
+	util_unlock(lock);
 	return !result && (request->flags & FI_TRIGGER) ? shm_trigger_add(ep, request) : result;
 }

@@ -8,28 +8,28 @@
 
 #include <pthread.h>
 
-struct shm_view {
+struct shm_seg_map {
 	struct util_node node;
 	struct seg seg;
 	size_t users;
 	_Atomic uint64_t probed_at;
 };
 
-struct shm_views {
+struct shm_seg_cache {
 	pthread_mutex_t mutex;
 	struct util_table table;
 };
 
-void shm_views_init(struct shm_views *views);
-void shm_views_destroy(struct shm_views *views);
+void shm_seg_cache_init(struct shm_seg_cache *seg_cache);
+void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache);
 
 /* -ENOENT: there is no such file. -ESTALE: its process has died. */
-int shm_view_open(struct shm_views *views, enum wire_magic magic, uint64_t id, size_t size,
-		  struct shm_view **view, struct seg_fault *fault);
-void shm_view_close(struct shm_views *views, struct shm_view *view);
+int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
+		     size_t size, struct shm_seg_map **map, struct seg_fault *fault);
+void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map);
 
 /* Whether a segment's owner lives. The answer may be as old as max_age. */
-bool shm_view_is_alive(struct shm_view *view, const struct os_process *self,
-		       const struct os_process *owner, uint64_t max_age);
+bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
+			  const struct os_process *owner, uint64_t max_age);
 
 #endif

@@ -12,28 +12,28 @@
 #include "shm/send.h"
 #include "shm/window.h"
 
-#define SHORTEST_ROUND (250 * MILLISECOND)
-#define LONGEST_ROUND (750 * MILLISECOND)
-#define ROUND_PER_PEER MILLISECOND
-#define TIME_PER_TURN (300 * MICROSECOND)
+#define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
+#define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
+#define SCAN_PERIOD_PER_PEER MILLISECOND
+#define SCAN_TIME_PER_POLL (300 * MICROSECOND)
 /* A round takes many polls. Peers that something waits for are not left alone for longer. */
-#define LONGEST_NEGLECT (500 * MILLISECOND)
+#define LONGEST_UNCHECKED (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 
 static void hurry_the_impatient(struct shm_ep *ep)
 {
 	list_for_each (at, &ep->impatient) {
-		struct shm_op *op = owner_of(at, struct shm_op, link);
+		struct shm_op *op = container_of(at, struct shm_op, link);
 
 		op->ticked = !op->ticked;
 		if (op->ticked)
 			continue;
 		list_remove(at);
 		if (op->role == SHM_RECEIVE)
-			shm_offer_absorb(op);
+			shm_rndv_buffer(op);
 		else
-			shm_access_hurry(op);
+			shm_rma_on_timeout(op);
 	}
 }
 
@@ -42,12 +42,12 @@ static void tend_lane(struct shm_peer *peer)
 	struct wire_lane *lane = peer->out.at.lane;
 	const uint64_t position = lane_position(&peer->out.at);
 
-	if (peer->out.at.extent && position == peer->position_at_review && !peer->backlog_len &&
+	if (peer->out.at.extent && position == peer->position_at_scan && !peer->backlog_len &&
 	    lane_has_passed(&peer->out, position)) {
 		lane_shrink(&peer->out);
-		shm_link_announce(peer);
+		shm_doorbell_ring_if_needed(peer);
 	}
-	peer->position_at_review = lane_position(&peer->out.at);
+	peer->position_at_scan = lane_position(&peer->out.at);
 	memset(peer->may_not_grow, 0, sizeof(peer->may_not_grow));
 	store_relaxed(&lane->head, lane_position(&peer->out.at) - LANE_FIRST_POSITION);
 	store_relaxed(&lane->queued, (uint32_t)peer->backlog_len);
@@ -59,8 +59,8 @@ static bool is_forgotten(struct shm_peer *peer)
 	struct shm_ep *ep = peer->ep;
 	fi_addr_t addr;
 
-	if (peer->in.lane || peer->slot_count || peer == ep->partner || !list_empty(&peer->ops) ||
-	    !list_empty(&peer->arrivals) || !list_empty(&peer->directed))
+	if (peer->in.lane || peer->slot_count || peer == ep->conn_peer || !list_empty(&peer->ops) ||
+	    !list_empty(&peer->unexps) || !list_empty(&peer->directed))
 		return false;
 	return !ep->av || !list_linked(&peer->node.link) ||
 	       !shm_av_reverse(ep->av, peer->source, &addr);
@@ -87,19 +87,19 @@ static void check_peer(struct shm_peer *peer, uint64_t now)
 static bool is_awaited(const struct shm_peer *peer)
 {
 	return !list_empty(&peer->ops) || !list_empty(&peer->directed) || peer->refused_len ||
-	       peer == peer->ep->partner ||
-	       (peer->out.at.lane && lane_position(&peer->out.at) != peer->position_at_review);
+	       peer == peer->ep->conn_peer ||
+	       (peer->out.at.lane && lane_position(&peer->out.at) != peer->position_at_scan);
 }
 
 static void check_awaited_peers(struct shm_ep *ep, uint64_t now)
 {
 	ep->awaited_checked_at = now;
 	list_for_each (at, &ep->peers)
-		if (is_awaited(owner_of(at, struct shm_peer, link)))
-			check_peer(owner_of(at, struct shm_peer, link), now);
+		if (is_awaited(container_of(at, struct shm_peer, link)))
+			check_peer(container_of(at, struct shm_peer, link), now);
 }
 
-static void review_peer(struct shm_peer *peer, uint64_t now)
+static void scan_peer(struct shm_peer *peer, uint64_t now)
 {
 	struct shm_ep *ep = peer->ep;
 
@@ -112,15 +112,15 @@ static void review_peer(struct shm_peer *peer, uint64_t now)
 		return;
 	}
 	peer->has_no_regions = false;
-	shm_windows_prune(peer);
+	shm_mr_cache_prune(peer);
 	if (peer->in.lane)
-		shm_offers_drop_cancelled(peer);
+		shm_rndv_drop_cancelled(peer);
 	if (peer->out.at.lane)
 		tend_lane(peer);
 }
 
 /* Lanes that nobody reads: refused ones, and those whose writers died before they rang. */
-static void review_lanes(struct shm_ep *ep)
+static void scan_lanes(struct shm_ep *ep)
 {
 	for (uint32_t i = 0, used = wire_lanes_used(ep->port); i < used; i++) {
 		if (shm_lane_reader(ep, i) || !load_relaxed(&wire_claims(ep->port)[i]) ||
@@ -129,7 +129,7 @@ static void review_lanes(struct shm_ep *ep)
 		const struct wire_lane *lane = wire_lane_at(ep->port, i);
 
 		if (lane->state != WIRE_LANE_BLANK && !(lane->signals & WIRE_REFUSED))
-			wire_ring_bell(ep->port, i);
+			wire_ring_doorbell(ep->port, i);
 		else if (!shm_lane_writer_lives(ep, i))
 			wire_lane_free(ep->port, i);
 	}
@@ -141,75 +141,75 @@ static bool cancel_recv(struct util_recv *recv, void *ep)
 	return false;
 }
 
-void shm_watch_publish_depths(struct shm_ep *ep)
+void shm_timer_publish_depths(struct shm_ep *ep)
 {
-	const struct util_queues *queues = ep->inbox->queues;
+	const struct util_match_kind *kind = ep->queues->kinds;
 
 	store_relaxed(&ep->port->stats.unexpected,
-		      queues[0].unexpected.count + queues[1].unexpected.count);
+		      kind[0].unexpected.count + kind[1].unexpected.count);
 }
 
-static void end_round(struct shm_ep *ep, uint64_t now)
+static void end_scan(struct shm_ep *ep, uint64_t now)
 {
-	review_lanes(ep);
-	shm_connection_review(ep);
-	if (ep->connection == SHM_DISCONNECTED && !ep->srx && shm_session_has_ended(ep->partner) &&
-	    now >= ep->partner->session.linger_until)
-		util_inbox_visit(ep->inbox, cancel_recv, ep);
-	store_relaxed(&ep->port->stats.posted, ep->inbox->recvs.taken);
+	scan_lanes(ep);
+	shm_cm_check(ep);
+	if (ep->connection == SHM_DISCONNECTED && !ep->srx &&
+	    shm_session_has_ended(ep->conn_peer) && now >= ep->conn_peer->session.linger_until)
+		util_match_visit(ep->queues, cancel_recv, ep);
+	store_relaxed(&ep->port->stats.posted, ep->queues->recvs.taken);
 	for (size_t i = ep->awaited_count; i < WIRE_AWAITED_MAX; i++)
 		store_relaxed(&ep->port->stats.awaited[i], 0);
 	ep->awaited_checked_at = max_u64(ep->awaited_checked_at, ep->round_start);
-	for (size_t i = 0; i < SHM_ARRIVAL_POOLS; i++)
-		util_pool_trim(&ep->arrivals[i]);
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		util_pool_trim(&ep->unexps[i]);
 	if (ep->saw_death)
 		shm_files_sweep();
 	ep->saw_death = false;
 }
 
-static void start_round(struct shm_ep *ep, uint64_t now)
+static void start_scan(struct shm_ep *ep, uint64_t now)
 {
 	ep->last_round = ep->round_start ? ep->round_start : now;
 	ep->round_start = now;
-	ep->next_round =
-		now + min_u64(SHORTEST_ROUND + ep->peer_count * ROUND_PER_PEER, LONGEST_ROUND);
+	ep->next_round = now + min_u64(SHORTEST_SCAN_PERIOD + ep->peer_count * SCAN_PERIOD_PER_PEER,
+				       LONGEST_SCAN_PERIOD);
 	ep->left_in_round = ep->peer_count;
 	ep->awaited_count = 0;
 }
 
-static void take_turn(struct shm_ep *ep, uint64_t now)
+static void continue_scan(struct shm_ep *ep, uint64_t now)
 {
-	for (const uint64_t end = os_now() + TIME_PER_TURN; ep->left_in_round && os_now() < end;
-	     ep->left_in_round--) {
+	for (const uint64_t end = os_now() + SCAN_TIME_PER_POLL;
+	     ep->left_in_round && os_now() < end; ep->left_in_round--) {
 		struct shm_peer *peer = list_first(&ep->peers, struct shm_peer, link);
 
 		list_move(&ep->peers, &peer->link);
-		review_peer(peer, now);
+		scan_peer(peer, now);
 	}
 	if (!ep->left_in_round)
-		end_round(ep, now);
-	else if (now - ep->awaited_checked_at > LONGEST_NEGLECT &&
+		end_scan(ep, now);
+	else if (now - ep->awaited_checked_at > LONGEST_UNCHECKED &&
 		 now - ep->last_tick > 4 * SHM_TICK)
 		check_awaited_peers(ep, now);
 }
 
-uint64_t shm_watch_tick(struct util_source *source, uint64_t now)
+uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 {
-	struct shm_ep *ep = owner_of(source, struct shm_ep, source);
+	struct shm_ep *ep = container_of(source, struct shm_ep, source);
 
-	if (!shm_ep_is_live(ep))
+	if (!shm_iface_is_live(ep))
 		return now + SHM_TICK;
 	if (now >= ep->next_tick) {
 		shm_cool_lanes(ep);
 		hurry_the_impatient(ep);
-		shm_watch_publish_depths(ep);
+		shm_timer_publish_depths(ep);
 		ep->next_tick = now + SHM_TICK;
 	}
 	if (!ep->left_in_round && now >= ep->next_round) {
-		start_round(ep, now);
-		take_turn(ep, now);
+		start_scan(ep, now);
+		continue_scan(ep, now);
 	} else if (ep->left_in_round) {
-		take_turn(ep, now);
+		continue_scan(ep, now);
 	}
 	ep->last_tick = now;
 	return ep->left_in_round ? now : ep->next_tick;

@@ -14,32 +14,32 @@ struct window {
 	/* Its peer's list starts with the one that has gone unused for longest. */
 	struct list link;
 	struct util_node node;
-	struct wire_sighting seen;
+	struct wire_mr_snapshot snapshot;
 	/* NULL if it could not be mapped. */
 	char *start;
 	struct os_mapping mapping;
 	struct os_pages *pages;
 };
 
-static const struct wire_regions *level_of(struct shm_peer *peer, uint32_t level)
+static const struct wire_mr_table *level_of(struct shm_peer *peer, uint32_t level)
 {
 	struct seg_fault fault;
 
 	if (!peer->regions[level] && !peer->has_no_regions)
 		peer->has_no_regions =
-			shm_view_open(&peer->ep->domain->fabric->views, WIRE_REGIONS_MAGIC,
-				      wire_regions_id(shm_peer_port(peer)->regions_id, level),
-				      wire_regions_size(level), &peer->regions[level], &fault);
+			shm_seg_map_open(&peer->ep->domain->fabric->seg_cache, WIRE_MR_MAGIC,
+					 wire_mr_table_id(shm_peer_port(peer)->mr_table_id, level),
+					 wire_mr_table_size(level), &peer->regions[level], &fault);
 	return peer->regions[level] ? peer->regions[level]->seg.mem : NULL;
 }
 
-static bool find_region(struct shm_peer *peer, uint64_t key, struct wire_sighting *seen)
+static bool find_region(struct shm_peer *peer, uint64_t key, struct wire_mr_snapshot *snapshot)
 {
-	const struct wire_regions *table;
+	const struct wire_mr_table *table;
 
-	for (uint32_t level = 0; level < WIRE_REGION_LEVELS && (table = level_of(peer, level));
+	for (uint32_t level = 0; level < WIRE_MR_LEVELS && (table = level_of(peer, level));
 	     level++) {
-		if (wire_region_find(table, level, key, seen))
+		if (wire_mr_find(table, level, key, snapshot))
 			return true;
 		if (!load_acquire(&table->has_next))
 			break;
@@ -47,53 +47,55 @@ static bool find_region(struct shm_peer *peer, uint64_t key, struct wire_sightin
 	return false;
 }
 
-static bool allows(const struct wire_sighting *seen, const struct wire_span *span, uint32_t access)
+static bool allows(const struct wire_mr_snapshot *snapshot, const struct wire_rma_iov *rma_iov,
+		   uint32_t access)
 {
-	return !(access & ~seen->access) && span->addr >= seen->base &&
-	       range_fits(span->addr - seen->base, span->len, seen->len);
+	return !(access & ~snapshot->access) && rma_iov->addr >= snapshot->base &&
+	       range_fits(rma_iov->addr - snapshot->base, rma_iov->len, snapshot->len);
 }
 
-int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size_t count,
-		      uint32_t access, struct shm_reach *reach)
+int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, size_t count,
+		   uint32_t access, struct shm_remote_iov *remote)
 {
-	reach->bits = 0;
-	reach->mappable = count;
-	reach->counted = false;
-	reach->far.count = count;
+	remote->bits = 0;
+	remote->mappable = count;
+	remote->counted = false;
+	remote->far.count = count;
 	for (size_t i = 0; i < count; i++) {
-		struct wire_sighting *seen = &reach->seen[i];
+		struct wire_mr_snapshot *snapshot = &remote->snapshot[i];
 
-		if (!find_region(peer, spans[i].key, seen))
+		if (!find_region(peer, rma_iovs[i].key, snapshot))
 			return -FI_ENOENT;
-		if (!allows(seen, &spans[i], access))
+		if (!allows(snapshot, &rma_iovs[i], access))
 			return -FI_EACCES;
-		reach->bits |= wire_region_bit(seen->slot);
-		reach->mappable &= !!(seen->access & WIRE_MAPPABLE);
-		reach->counted |= !!(seen->access & WIRE_COUNTED);
-		reach->far.iov[i] = (struct iovec){ (void *)(uintptr_t)(seen->address +
-									spans[i].addr - seen->base),
-						    spans[i].len };
+		remote->bits |= wire_mr_bit(snapshot->slot);
+		remote->mappable &= !!(snapshot->access & WIRE_MAPPABLE);
+		remote->counted |= !!(snapshot->access & WIRE_COUNTED);
+		remote->far.iov[i] = (struct iovec){
+			(void *)(uintptr_t)(snapshot->address + rma_iovs[i].addr - snapshot->base),
+			rma_iovs[i].len
+		};
 	}
 	return 0;
 }
 
-static ALWAYS_INLINE bool enter(struct shm_peer *peer, const struct wire_sighting *seen,
-				size_t count, uint64_t bits)
+static ALWAYS_INLINE bool acquire(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot,
+				  size_t count, uint64_t bits)
 {
 	bool open;
 
-	atomic_store(&peer->out.at.lane->inside, peer->copy.inside | bits);
+	atomic_store(&peer->out.at.lane->mr_refs, peer->copy.mr_refs | bits);
 	open = !(atomic_load(&shm_peer_port(peer)->features) & WIRE_CLOSED);
 	for (size_t i = 0; i < count; i++)
-		open &= wire_region_still_open(&seen[i]);
+		open &= wire_mr_still_open(&snapshot[i]);
 	if (!open)
-		shm_window_leave(peer);
+		shm_mr_release(peer);
 	return open;
 }
 
-bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach)
+bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote)
 {
-	return enter(peer, reach->seen, reach->far.count, reach->bits);
+	return acquire(peer, remote->snapshot, remote->far.count, remote->bits);
 }
 
 static void unmap(struct shm_peer *peer, struct window *window)
@@ -108,115 +110,116 @@ static void unmap(struct shm_peer *peer, struct window *window)
 
 static bool is_being_copied(const struct shm_peer *peer, const struct window *window)
 {
-	return peer->copy.inside & wire_region_bit(window->seen.slot);
+	return peer->copy.mr_refs & wire_mr_bit(window->snapshot.slot);
 }
 
-static struct window *map_window(struct shm_peer *peer, const struct wire_sighting *seen)
+static struct window *map_window(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot)
 {
-	const struct wire_region *region = seen->region;
+	const struct wire_mr *region = snapshot->region;
 	struct os_backing backing = { region->device, region->inode, region->offset, "" };
 	struct window *window = calloc(1, sizeof(*window));
 
 	if (!window)
 		return NULL;
 	memcpy(backing.path, region->path, WIRE_PATH_MAX - 1);
-	window->seen = *seen;
-	window->pages = os_pages_new(seen->len);
+	window->snapshot = *snapshot;
+	window->pages = os_pages_new(snapshot->len);
 	peer->windows_mapped++;
 	/* The slot may have gone to another region while we read it. */
-	if (window->pages && wire_region_still_open(seen))
-		window->start = os_map_backing(&backing, seen->len, &window->mapping);
+	if (window->pages && wire_mr_still_open(snapshot))
+		window->start = os_map_backing(&backing, snapshot->len, &window->mapping);
 	list_append(&peer->windows, &window->link);
-	util_table_insert(&peer->windows_by_key, &window->node, hash_mix(seen->key, 0));
+	util_table_insert(&peer->windows_by_key, &window->node, hash_mix(snapshot->key, 0));
 	return window;
 }
 
-static struct window *window_for(struct shm_peer *peer, const struct wire_sighting *seen)
+static struct window *window_for(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot)
 {
-	util_table_for_hash (node, &peer->windows_by_key, hash_mix(seen->key, 0)) {
-		struct window *window = owner_of(node, struct window, node);
+	util_table_for_hash (node, &peer->windows_by_key, hash_mix(snapshot->key, 0)) {
+		struct window *window = container_of(node, struct window, node);
 
-		if (window->seen.region != seen->region ||
-		    window->seen.generation != seen->generation)
+		if (window->snapshot.region != snapshot->region ||
+		    window->snapshot.generation != snapshot->generation)
 			continue;
 		list_move(&peer->windows, &window->link);
-		return window->seen.len == seen->len ? window : NULL;
+		return window->snapshot.len == snapshot->len ? window : NULL;
 	}
-	return map_window(peer, seen);
+	return map_window(peer, snapshot);
 }
 
-int shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach, bool writes)
+int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, bool writes)
 {
-	if (!reach->mappable)
+	if (!remote->mappable)
 		return -FI_ENOENT;
 	/* A program that registers memory for each message would outrun the watch. */
 	if (peer->windows_mapped > MAPPED_BETWEEN_PRUNINGS)
-		shm_windows_prune(peer);
-	if (!shm_window_enter(peer, reach))
+		shm_mr_cache_prune(peer);
+	if (!shm_mr_acquire(peer, remote))
 		return -FI_ENOENT;
-	reach->mapped.count = reach->far.count;
-	for (size_t i = 0; i < reach->far.count; i++) {
-		const struct window *window = window_for(peer, &reach->seen[i]);
+	remote->mapped.count = remote->far.count;
+	for (size_t i = 0; i < remote->far.count; i++) {
+		const struct window *window = window_for(peer, &remote->snapshot[i]);
 		const uintptr_t offset =
-			(uintptr_t)reach->far.iov[i].iov_base - reach->seen[i].address;
-		const size_t len = reach->far.iov[i].iov_len;
+			(uintptr_t)remote->far.iov[i].iov_base - remote->snapshot[i].address;
+		const size_t len = remote->far.iov[i].iov_len;
 		const int err = window && window->start ?
 					os_pages_reserve(window->pages, window->start + offset, len,
 							 writes) :
 					-FI_ENOENT;
 
 		if (err) {
-			shm_window_leave(peer);
+			shm_mr_release(peer);
 			return err == -FI_ENOSPC ? err : -FI_ENOENT;
 		}
-		reach->mapped.iov[i] = (struct iovec){ window->start + offset, len };
+		remote->mapped.iov[i] = (struct iovec){ window->start + offset, len };
 	}
 	return 0;
 }
 
-void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span, uint32_t access,
-			     size_t element)
+void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
+			      uint32_t access, size_t element)
 {
-	util_table_for_hash (node, &peer->windows_by_key, hash_mix(span->key, 0)) {
-		const struct window *window = owner_of(node, struct window, node);
-		const struct wire_sighting *seen = &window->seen;
-		const uint64_t offset = span->addr - seen->base;
+	util_table_for_hash (node, &peer->windows_by_key, hash_mix(rma_iov->key, 0)) {
+		const struct window *window = container_of(node, struct window, node);
+		const struct wire_mr_snapshot *snapshot = &window->snapshot;
+		const uint64_t offset = rma_iov->addr - snapshot->base;
 
-		if (seen->key != span->key || !wire_region_still_open(seen))
+		if (snapshot->key != rma_iov->key || !wire_mr_still_open(snapshot))
 			continue;
-		if (!window->start || !allows(seen, span, access) ||
-		    !util_atomic_is_lock_free(element, seen->address + offset) ||
-		    shm_peer_has(peer, WIRE_COUNTS_ACCESS) ||
-		    (load_relaxed(&seen->region->access) & WIRE_COUNTED) ||
-		    os_pages_reserve(window->pages, window->start + offset, span->len,
+		if (!window->start || !allows(snapshot, rma_iov, access) ||
+		    !util_atomic_is_lock_free(element, snapshot->address + offset) ||
+		    shm_peer_has(peer, WIRE_COUNTS_RMA) ||
+		    (load_relaxed(&snapshot->region->access) & WIRE_COUNTED) ||
+		    os_pages_reserve(window->pages, window->start + offset, rma_iov->len,
 				     access & WIRE_MAY_WRITE))
 			return NULL;
-		return enter(peer, seen, 1, wire_region_bit(seen->slot)) ? window->start + offset :
-									   NULL;
+		return acquire(peer, snapshot, 1, wire_mr_bit(snapshot->slot)) ?
+			       window->start + offset :
+			       NULL;
 	}
 	return NULL;
 }
 
-void shm_windows_prune(struct shm_peer *peer)
+void shm_mr_cache_prune(struct shm_peer *peer)
 {
 	peer->windows_mapped = 0;
 	list_for_each (at, &peer->windows) {
-		struct window *window = owner_of(at, struct window, link);
+		struct window *window = container_of(at, struct window, link);
 
-		if ((!window->start || !wire_region_still_open(&window->seen) ||
+		if ((!window->start || !wire_mr_still_open(&window->snapshot) ||
 		     peer->windows_by_key.count > MOST_WINDOWS) &&
 		    !is_being_copied(peer, window))
 			unmap(peer, window);
 	}
 }
 
-void shm_windows_drop(struct shm_peer *peer)
+void shm_mr_cache_reset(struct shm_peer *peer)
 {
 	list_for_each (at, &peer->windows)
-		unmap(peer, owner_of(at, struct window, link));
+		unmap(peer, container_of(at, struct window, link));
 	util_table_clear(&peer->windows_by_key);
-	for (size_t i = 0; i < WIRE_REGION_LEVELS && peer->regions[i]; i++) {
-		shm_view_close(&peer->ep->domain->fabric->views, peer->regions[i]);
+	for (size_t i = 0; i < WIRE_MR_LEVELS && peer->regions[i]; i++) {
+		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, peer->regions[i]);
 		peer->regions[i] = NULL;
 	}
 	peer->has_no_regions = false;

@@ -6,8 +6,8 @@
 #include "shm/peer.h"
 
 /* Where some spans lie. */
-struct shm_reach {
-	struct wire_sighting seen[WIRE_IOV_MAX];
+struct shm_remote_iov {
+	struct wire_mr_snapshot snapshot[WIRE_IOV_MAX];
 	uint64_t bits;
 	bool mappable;
 	bool counted;
@@ -17,32 +17,32 @@ struct shm_reach {
 };
 
 /* -FI_ENOENT: the table does not say, so the peer has to. -FI_EACCES: they are not allowed. */
-int shm_window_survey(struct shm_peer *peer, const struct wire_span *spans, size_t count,
-		      uint32_t access, struct shm_reach *reach);
+int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, size_t count,
+		   uint32_t access, struct shm_remote_iov *remote);
 
 /* After true, the regions stay open until we leave. There must be a lane to the peer. */
-bool shm_window_enter(struct shm_peer *peer, const struct shm_reach *reach);
+bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote);
 
 /* The same, with the pages reserved. -FI_ENOSPC: there is no room for them. -FI_ENOENT: no window.
  */
-int shm_window_enter_mapped(struct shm_peer *peer, struct shm_reach *reach, bool writes);
+int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, bool writes);
 
 /*
  * Enters a window that is mapped already, if its owner need not hear of the access and an element
  * of this size is lock-free there. Returns the span's place in it, or NULL.
  */
-void *shm_window_enter_known(struct shm_peer *peer, const struct wire_span *span, uint32_t access,
-			     size_t element);
+void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
+			      uint32_t access, size_t element);
 
 /* Leaves all but the regions of the current copy. */
-static inline void shm_window_leave(struct shm_peer *peer)
+static inline void shm_mr_release(struct shm_peer *peer)
 {
-	/* Pairs with the load in shm_region_has_visitors(): our accesses are over by then. */
-	store_release(&peer->out.at.lane->inside, peer->copy.inside);
+	/* Pairs with the load in shm_mr_is_in_use(): our accesses are over by then. */
+	store_release(&peer->out.at.lane->mr_refs, peer->copy.mr_refs);
 }
 
 /* Forgets the windows that have closed, could not be mapped or are too many; or all of them. */
-void shm_windows_prune(struct shm_peer *peer);
-void shm_windows_drop(struct shm_peer *peer);
+void shm_mr_cache_prune(struct shm_peer *peer);
+void shm_mr_cache_reset(struct shm_peer *peer);
 
 #endif

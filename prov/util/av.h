@@ -48,7 +48,7 @@ static inline struct util_av_entry *util_av_find(const struct util_av *av, uint6
 {
 	struct util_node *node = util_table_find(&av->by_id, id, NULL);
 
-	return node ? owner_of(node, struct util_av_entry, node) : NULL;
+	return node ? container_of(node, struct util_av_entry, node) : NULL;
 }
 
 #endif

@@ -5,7 +5,7 @@
 
 static struct util_cntr *cntr_of(struct fid_cntr *fid)
 {
-	return owner_of(fid, struct util_cntr, fid);
+	return container_of(fid, struct util_cntr, fid);
 }
 
 static bool fire_triggers(struct util_cntr *cntr)
@@ -13,7 +13,7 @@ static bool fire_triggers(struct util_cntr *cntr)
 	bool fired = false;
 
 	list_for_each (at, &cntr->triggers) {
-		struct util_trigger *trigger = owner_of(at, struct util_trigger, link);
+		struct util_trigger *trigger = container_of(at, struct util_trigger, link);
 
 		if (trigger->threshold > load_relaxed(&cntr->value))
 			break;
@@ -29,7 +29,7 @@ void util_cntr_add_trigger(struct util_cntr *cntr, struct util_trigger *trigger)
 	struct list *next = &cntr->triggers;
 
 	while (next->prev != &cntr->triggers &&
-	       owner_of(next->prev, struct util_trigger, link)->threshold > trigger->threshold)
+	       container_of(next->prev, struct util_trigger, link)->threshold > trigger->threshold)
 		next = next->prev;
 	list_append(next, &trigger->link);
 	fire_triggers(cntr);
@@ -48,7 +48,7 @@ void util_cntr_count(struct util_cntr *cntr, bool failed)
 
 static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count)
 {
-	struct util_lock *lock = util_enter(&cntr->wait.guard);
+	struct util_biased_lock *lock = util_lock(&cntr->wait.group);
 
 	util_wait_tick(&cntr->wait);
 	const bool idling = util_wait_is_idling(&cntr->wait, util_wait_poll(&cntr->wait));
@@ -56,7 +56,7 @@ static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count
 
 	if (count == &cntr->errors)
 		cntr->errors_seen = value;
-	util_leave(lock);
+	util_unlock(lock);
 	if (idling)
 		util_wait_yield(&cntr->wait);
 	return value;
@@ -74,7 +74,7 @@ static uint64_t cntr_readerr(struct fid_cntr *fid)
 
 static int change(struct util_cntr *cntr, _Atomic uint64_t *count, bool add, uint64_t value)
 {
-	struct util_lock *lock = util_enter(&cntr->wait.guard);
+	struct util_biased_lock *lock = util_lock(&cntr->wait.group);
 
 	if (add)
 		*count += value;
@@ -86,7 +86,7 @@ static int change(struct util_cntr *cntr, _Atomic uint64_t *count, bool add, uin
 		util_wait_poll(&cntr->wait);
 	if (cntr->wait.watchers)
 		util_wait_wake(&cntr->wait);
-	util_leave(lock);
+	util_unlock(lock);
 	return 0;
 }
 
@@ -138,8 +138,8 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct goal goal = { .cntr = cntr_of(fid), .threshold = threshold };
 
 	if (util_inherited(goal.cntr->domain->fabric))
-		return util_refuse(FI_EOPBADSTATE, FI_LOG_CNTR,
-				   "a forked child must open a counter of its own");
+		return util_err(FI_EOPBADSTATE, FI_LOG_CNTR,
+				"a forked child must open a counter of its own");
 	return (int)util_wait_for(&goal.cntr->wait, check_goal, &goal, timeout,
 				  UTIL_OUTLASTS_SIGNALS);
 }
@@ -160,12 +160,12 @@ int util_cntr_trywait(struct util_cntr *cntr)
 
 static int cntr_control(struct fid *fid, int command, void *arg)
 {
-	return util_wait_control(&owner_of(fid, struct util_cntr, fid.fid)->wait, command, arg);
+	return util_wait_control(&container_of(fid, struct util_cntr, fid.fid)->wait, command, arg);
 }
 
 static int cntr_close(struct fid *fid)
 {
-	struct util_cntr *cntr = owner_of(fid, struct util_cntr, fid.fid);
+	struct util_cntr *cntr = container_of(fid, struct util_cntr, fid.fid);
 
 	if (util_inherited(cntr->domain->fabric))
 		return 0;
@@ -195,25 +195,24 @@ static struct fi_ops_cntr cntr_ops = {
 static int check_attr(const struct fi_cntr_attr *attr, const struct abi_peer_context *peer)
 {
 	if (attr->events != FI_CNTR_EVENTS_COMP)
-		return util_refuse(FI_ENOSYS, FI_LOG_CNTR,
-				   "counters count FI_CNTR_EVENTS_COMP only");
+		return util_err(FI_ENOSYS, FI_LOG_CNTR, "counters count FI_CNTR_EVENTS_COMP only");
 	if (attr->flags & ~FI_PEER)
-		return util_refuse(FI_EINVAL, FI_LOG_CNTR, "a counter takes no flag but FI_PEER");
+		return util_err(FI_EINVAL, FI_LOG_CNTR, "a counter takes no flag but FI_PEER");
 	if (attr->flags && (!peer || !peer->object))
-		return util_refuse(FI_EINVAL, FI_LOG_CNTR, "FI_PEER needs a fi_peer_cntr_context");
+		return util_err(FI_EINVAL, FI_LOG_CNTR, "FI_PEER needs a fi_peer_cntr_context");
 	return 0;
 }
 
 int util_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **fid,
 		   void *context)
 {
-	struct util_domain *domain = owner_of(domain_fid, struct util_domain, fid);
+	struct util_domain *domain = container_of(domain_fid, struct util_domain, fid);
 	struct util_cntr *cntr;
 	int err;
 
 	if (!attr || !fid)
-		return util_refuse(FI_EINVAL, FI_LOG_CNTR,
-				   "fi_cntr_open needs attributes and a result");
+		return util_err(FI_EINVAL, FI_LOG_CNTR,
+				"fi_cntr_open needs attributes and a result");
 	err = check_attr(attr, context);
 	if (err)
 		return err;

@@ -17,7 +17,7 @@
 
 static struct util_cq *cq_of(struct fid_cq *fid)
 {
-	return owner_of(fid, struct util_cq, fid);
+	return container_of(fid, struct util_cq, fid);
 }
 
 static struct util_completion *entry_at(const struct util_cq *cq, uint32_t position)
@@ -40,23 +40,23 @@ static bool resize(struct util_cq *cq, uint32_t capacity)
 	return true;
 }
 
-static char *stranger_of(const struct util_completion *completion)
+static char *unknown_src_of(const struct util_completion *completion)
 {
-	return completion->has_stranger ? completion->stranger : NULL;
+	return completion->has_unknown_src ? completion->unknown_src : NULL;
 }
 
 static struct abi_cq_error error_of(const struct util_completion *completion)
 {
-	char *stranger = stranger_of(completion);
+	char *unknown_src = unknown_src_of(completion);
 
 	return (struct abi_cq_error){
 		.entry = completion->entry,
 		.olen = completion->olen,
 		.err = (int)completion->err,
 		.prov_errno = (int)completion->err,
-		.err_data = stranger,
-		.err_data_size = stranger ? strlen(stranger) + 1 : 0,
-		.src_addr = completion->has_stranger ? FI_ADDR_NOTAVAIL : completion->source,
+		.err_data = unknown_src,
+		.err_data_size = unknown_src ? strlen(unknown_src) + 1 : 0,
+		.src_addr = completion->has_unknown_src ? FI_ADDR_NOTAVAIL : completion->source,
 	};
 }
 
@@ -91,7 +91,7 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		if (cq->overrun || attempt == GROWTH_ATTEMPTS) {
 			util_warn(FI_LOG_CQ,
 				  "out of memory for completions: read the CQ more often");
-			free(stranger_of(completion));
+			free(unknown_src_of(completion));
 			cq->overrun = true;
 			return;
 		}
@@ -140,7 +140,7 @@ static NOINLINE ssize_t take_waiting(struct util_cq *cq, void *buf, size_t count
 				     fi_addr_t *sources)
 {
 	if (unlikely(!buf && count))
-		return util_refuse(FI_EINVAL, FI_LOG_CQ, "the buffer for completions is NULL");
+		return util_err(FI_EINVAL, FI_LOG_CQ, "the buffer for completions is NULL");
 	if (likely(cq->entry_size == sizeof(struct fi_cq_tagged_entry)))
 		return take_entries(cq, buf, count, sources, sizeof(struct fi_cq_tagged_entry));
 	return take_entries(cq, buf, count, sources, cq->entry_size);
@@ -155,7 +155,7 @@ static ALWAYS_INLINE ssize_t take(struct util_cq *cq, void *buf, size_t count, f
 
 static int refuse_inherited(void)
 {
-	return util_refuse(FI_EOPBADSTATE, FI_LOG_CQ, "a forked child must open a CQ of its own");
+	return util_err(FI_EOPBADSTATE, FI_LOG_CQ, "a forked child must open a CQ of its own");
 }
 
 static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t count,
@@ -182,13 +182,13 @@ static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t
 static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t count,
 				       fi_addr_t *sources)
 {
-	struct util_lock *lock = util_enter(&cq->wait.guard);
+	struct util_biased_lock *lock = util_lock(&cq->wait.group);
 	bool worked = false;
 
 	util_wait_tick(&cq->wait);
 	const ssize_t result = poll_and_take(cq, buf, count, sources, &worked);
 	const bool idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
-	util_leave(lock);
+	util_unlock(lock);
 	if (unlikely(idling)) {
 		if (util_inherited(cq->domain->fabric))
 			return refuse_inherited();
@@ -232,11 +232,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf, uint6
 {
 	struct util_cq *cq = cq_of(fid);
 	struct abi_cq_error error = { 0 };
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
 	if (!buf)
-		return util_refuse(FI_EINVAL, FI_LOG_CQ, "the buffer for the error is NULL");
-	lock = util_enter(&cq->wait.guard);
+		return util_err(FI_EINVAL, FI_LOG_CQ, "the buffer for the error is NULL");
+	lock = util_lock(&cq->wait.group);
 	if (cq->head != cq->tail && entry_at(cq, cq->head)->err) {
 		error = error_of(entry_at(cq, cq->head++));
 	} else if (cq->head == cq->tail && cq->overrun) {
@@ -245,7 +245,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf, uint6
 	}
 	if (error.err)
 		hand_over_error(cq, &error, buf);
-	util_leave(lock);
+	util_unlock(lock);
 	return error.err ? 1 : -FI_EAGAIN;
 }
 
@@ -335,19 +335,19 @@ static const char *cq_strerror(struct fid_cq *fid, int err, const void *err_data
 
 static int cq_control(struct fid *fid, int command, void *arg)
 {
-	return util_wait_control(&owner_of(fid, struct util_cq, fid.fid)->wait, command, arg);
+	return util_wait_control(&container_of(fid, struct util_cq, fid.fid)->wait, command, arg);
 }
 
 static int cq_close(struct fid *fid)
 {
-	struct util_cq *cq = owner_of(fid, struct util_cq, fid.fid);
+	struct util_cq *cq = container_of(fid, struct util_cq, fid.fid);
 
 	if (util_inherited(cq->domain->fabric))
 		return 0;
 	if (util_check_unused(&cq->users, FI_LOG_CQ, "CQ"))
 		return -FI_EBUSY;
 	for (; cq->head != cq->tail; cq->head++)
-		free(stranger_of(entry_at(cq, cq->head)));
+		free(unknown_src_of(entry_at(cq, cq->head)));
 	util_wait_destroy(&cq->wait);
 	cq->domain->users--;
 	free(cq->err_data);
@@ -380,26 +380,24 @@ static const uint32_t entry_sizes[] = {
 static int check_attr(const struct fi_cq_attr *attr, const struct abi_peer_context *peer)
 {
 	if ((size_t)attr->format >= ARRAY_SIZE(entry_sizes))
-		return util_refuse(FI_EINVAL, FI_LOG_CQ, "CQ format %d is unknown: see fi_cq(3)",
-				   (int)attr->format);
+		return util_err(FI_EINVAL, FI_LOG_CQ, "CQ format %d is unknown: see fi_cq(3)",
+				(int)attr->format);
 	if (attr->flags & ~(FI_AFFINITY | FI_PEER))
-		return util_refuse(FI_EBADFLAGS, FI_LOG_CQ,
-				   "a CQ takes FI_AFFINITY and FI_PEER only");
+		return util_err(FI_EBADFLAGS, FI_LOG_CQ, "a CQ takes FI_AFFINITY and FI_PEER only");
 	if ((attr->flags & FI_PEER) && (!peer || !peer->object))
-		return util_refuse(FI_EINVAL, FI_LOG_CQ, "FI_PEER needs a fi_peer_cq_context");
+		return util_err(FI_EINVAL, FI_LOG_CQ, "FI_PEER needs a fi_peer_cq_context");
 	return 0;
 }
 
 int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **fid,
 		 void *context)
 {
-	struct util_domain *domain = owner_of(domain_fid, struct util_domain, fid);
+	struct util_domain *domain = container_of(domain_fid, struct util_domain, fid);
 	struct util_cq *cq;
 	int err;
 
 	if (!attr || !fid)
-		return util_refuse(FI_EINVAL, FI_LOG_CQ,
-				   "fi_cq_open needs attributes and a result");
+		return util_err(FI_EINVAL, FI_LOG_CQ, "fi_cq_open needs attributes and a result");
 	err = check_attr(attr, context);
 	if (err)
 		return err;

@@ -10,10 +10,10 @@ struct util_completion {
 	union {
 		fi_addr_t source;
 		/* The sender's address, which the CQ frees. */
-		char *stranger;
+		char *unknown_src;
 	};
 	uint64_t err : 12;
-	uint64_t has_stranger : 1;
+	uint64_t has_unknown_src : 1;
 	uint64_t olen : 51;
 };
 static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line");
@@ -66,7 +66,7 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq
 	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];
 	completion->source = FI_ADDR_NOTAVAIL;
 	completion->err = 0;
-	completion->has_stranger = 0;
+	completion->has_unknown_src = 0;
 	completion->olen = 0;
 	return &completion->entry;
 }

@@ -13,7 +13,7 @@ struct util_fabric {
 	_Atomic size_t users;
 	struct util_locks locks;
 	/* A word that is zero in a forked child, where none of these objects works. */
-	const uint64_t *witness;
+	const uint64_t *fork_guard;
 };
 
 struct util_mr;
@@ -47,7 +47,7 @@ struct util_domain {
 /* A child that closes what it inherited, as exit handlers do, must leave the parent's alone. */
 static inline bool util_inherited(const struct util_fabric *fabric)
 {
-	return !*fabric->witness;
+	return !*fabric->fork_guard;
 }
 
 static inline int util_check_unused(const _Atomic size_t *users, enum fi_log_subsys subsystem,
@@ -57,8 +57,8 @@ static inline int util_check_unused(const _Atomic size_t *users, enum fi_log_sub
 
 	if (!count)
 		return 0;
-	return util_refuse(FI_EBUSY, subsystem, "%zu objects still use this %s: close those first",
-			   count, object);
+	return util_err(FI_EBUSY, subsystem, "%zu objects still use this %s: close those first",
+			count, object);
 }
 
 #endif

@@ -7,7 +7,7 @@
 
 static struct util_eq *eq_of(struct fid_eq *fid)
 {
-	return owner_of(fid, struct util_eq, fid);
+	return container_of(fid, struct util_eq, fid);
 }
 
 int util_eq_post(struct util_eq *eq, const struct util_event *event, const void *bytes)
@@ -33,8 +33,8 @@ static void drop(struct util_event *event)
 void util_eq_forget(struct util_eq *eq, const struct fid *fid)
 {
 	list_for_each (at, &eq->events)
-		if (owner_of(at, struct util_event, link)->fid == fid)
-			drop(owner_of(at, struct util_event, link));
+		if (container_of(at, struct util_event, link)->fid == fid)
+			drop(container_of(at, struct util_event, link));
 }
 
 struct reading {
@@ -59,8 +59,8 @@ static ssize_t take(void *arg)
 		return -FI_EAVAIL;
 	lead = event->fid ? sizeof(struct fi_eq_cm_entry) : 0;
 	if (!read->buf || read->len < (event->fid ? lead : event->len))
-		return util_refuse(FI_ETOOSMALL, FI_LOG_EQ, "the event needs a buffer of %zu bytes",
-				   lead + event->len);
+		return util_err(FI_ETOOSMALL, FI_LOG_EQ, "the event needs a buffer of %zu bytes",
+				lead + event->len);
 
 	len = min_u64(event->len, read->len - lead);
 	copy_bytes(read->buf, &(struct fi_eq_cm_entry){ event->fid, event->info }, lead);
@@ -81,8 +81,8 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buf, size_t le
 	ssize_t result;
 
 	if (util_inherited(read.eq->fabric))
-		return util_refuse(FI_EOPBADSTATE, FI_LOG_EQ,
-				   "a forked child must open an EQ of its own");
+		return util_err(FI_EOPBADSTATE, FI_LOG_EQ,
+				"a forked child must open an EQ of its own");
 	result = util_wait_for(&read.eq->wait, take, &read, timeout, UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? -FI_EAGAIN : result;
 }
@@ -117,11 +117,11 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf, uint6
 {
 	struct util_eq *eq = eq_of(fid);
 	ssize_t result = -FI_EAGAIN;
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
 	if (!buf)
-		return util_refuse(FI_EINVAL, FI_LOG_EQ, "the buffer for the error is NULL");
-	lock = util_enter(&eq->wait.guard);
+		return util_err(FI_EINVAL, FI_LOG_EQ, "the buffer for the error is NULL");
+	lock = util_lock(&eq->wait.group);
 	if (!list_empty(&eq->events) && list_first(&eq->events, struct util_event, link)->err) {
 		struct util_event *event = list_first(&eq->events, struct util_event, link);
 
@@ -133,7 +133,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *buf, uint6
 			eq->last_error = event;
 		}
 	}
-	util_leave(lock);
+	util_unlock(lock);
 	return result;
 }
 
@@ -141,14 +141,14 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buf, size
 			uint64_t flags)
 {
 	struct util_eq *eq = eq_of(fid);
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	int err;
 
 	if (!buf && len)
-		return util_refuse(FI_EINVAL, FI_LOG_EQ, "the event to write is NULL");
-	lock = util_enter(&eq->wait.guard);
+		return util_err(FI_EINVAL, FI_LOG_EQ, "the event to write is NULL");
+	lock = util_lock(&eq->wait.group);
 	err = util_eq_post(eq, &(struct util_event){ .kind = kind, .len = len }, buf);
-	util_leave(lock);
+	util_unlock(lock);
 	return err ? err : (ssize_t)len;
 }
 
@@ -170,12 +170,12 @@ static const char *eq_strerror(struct fid_eq *fid, int err, const void *err_data
 
 static int eq_control(struct fid *fid, int command, void *arg)
 {
-	return util_wait_control(&owner_of(fid, struct util_eq, fid.fid)->wait, command, arg);
+	return util_wait_control(&container_of(fid, struct util_eq, fid.fid)->wait, command, arg);
 }
 
 static int eq_close(struct fid *fid)
 {
-	struct util_eq *eq = owner_of(fid, struct util_eq, fid.fid);
+	struct util_eq *eq = container_of(fid, struct util_eq, fid.fid);
 
 	if (util_inherited(eq->fabric))
 		return 0;
@@ -207,13 +207,12 @@ int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	int err;
 
 	if (!attr || !fid)
-		return util_refuse(FI_EINVAL, FI_LOG_EQ,
-				   "fi_eq_open needs attributes and a result");
+		return util_err(FI_EINVAL, FI_LOG_EQ, "fi_eq_open needs attributes and a result");
 	eq = calloc(1, sizeof(*eq));
 	if (!eq)
 		return util_no_memory(FI_LOG_EQ);
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &fid_ops }, &eq_ops };
-	eq->fabric = owner_of(fabric, struct util_fabric, fid);
+	eq->fabric = container_of(fabric, struct util_fabric, fid);
 	list_init(&eq->events);
 	/* An EQ belongs to no domain, so no threading model covers it. */
 	err = util_wait_init(&eq->wait, eq->fabric, true, attr->wait_obj);

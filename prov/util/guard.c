@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* Ending a favour costs about as much as this many entries save. */
-#define STREAK_FOR_FAVOUR 1024
+#define STREAK_FOR_BIAS 1024
 
 void util_locks_init(struct util_locks *locks)
 {
@@ -19,7 +19,7 @@ void util_locks_init(struct util_locks *locks)
 void util_locks_destroy(struct util_locks *locks)
 {
 	while (locks->spares) {
-		struct util_lock *lock = locks->spares;
+		struct util_biased_lock *lock = locks->spares;
 
 		locks->spares = lock->next_spare;
 		pthread_mutex_destroy(&lock->mutex);
@@ -28,64 +28,64 @@ void util_locks_destroy(struct util_locks *locks)
 	pthread_mutex_destroy(&locks->mutex);
 }
 
-static void end_favour(struct util_lock *lock)
+static void revoke_bias(struct util_biased_lock *lock)
 {
-	void *favoured = load_relaxed(&lock->favoured);
+	void *biased_to = load_relaxed(&lock->biased_to);
 
-	if (!favoured)
+	if (!biased_to)
 		return;
-	store_relaxed(&lock->favoured, NULL);
-	if (favoured == __builtin_thread_pointer())
+	store_relaxed(&lock->biased_to, NULL);
+	if (biased_to == __builtin_thread_pointer())
 		return;
 	os_heavy_thread_fence();
-	while (load_acquire(&lock->favourite_inside))
+	while (load_acquire(&lock->owner_inside))
 		sched_yield();
 }
 
-static void consider_favour(struct util_lock *lock)
+static void consider_bias(struct util_biased_lock *lock)
 {
 	void *self = __builtin_thread_pointer();
 
 	lock->streak = lock->last_thread == self ? lock->streak + 1 : 0;
 	lock->last_thread = self;
-	if (lock->streak != STREAK_FOR_FAVOUR)
+	if (lock->streak != STREAK_FOR_BIAS)
 		return;
-	if (!lock->favourite && os_thread_fence_enrol())
-		lock->favourite = self;
-	if (lock->favourite == self)
-		store_relaxed(&lock->favoured, self);
+	if (!lock->bias_owner && os_thread_fence_enrol())
+		lock->bias_owner = self;
+	if (lock->bias_owner == self)
+		store_relaxed(&lock->biased_to, self);
 }
 
-static void seize(struct util_lock *lock)
+static void seize(struct util_biased_lock *lock)
 {
 	pthread_mutex_lock(&lock->mutex);
-	end_favour(lock);
+	revoke_bias(lock);
 }
 
-struct util_lock *util_enter_by_mutex(struct util_guard *guard)
+struct util_biased_lock *util_lock_slow(struct util_lock_group *group)
 {
 	for (;;) {
-		struct util_lock *lock = load_acquire(&guard->lock);
+		struct util_biased_lock *lock = load_acquire(&group->lock);
 
 		seize(lock);
-		if (lock == load_relaxed(&guard->lock)) {
+		if (lock == load_relaxed(&group->lock)) {
 			lock->by_mutex = true;
-			consider_favour(lock);
+			consider_bias(lock);
 			return lock;
 		}
 		pthread_mutex_unlock(&lock->mutex);
 	}
 }
 
-static void retire(struct util_locks *locks, struct util_lock *lock)
+static void retire(struct util_locks *locks, struct util_biased_lock *lock)
 {
 	lock->next_spare = locks->spares;
 	locks->spares = lock;
 }
 
-int util_guard_init(struct util_guard *guard, struct util_locks *locks, bool locked)
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked)
 {
-	struct util_lock *lock = NULL;
+	struct util_biased_lock *lock = NULL;
 
 	if (locked) {
 		pthread_mutex_lock(&locks->mutex);
@@ -95,27 +95,27 @@ int util_guard_init(struct util_guard *guard, struct util_locks *locks, bool loc
 		pthread_mutex_unlock(&locks->mutex);
 	}
 	if (locked && !lock) {
-		lock = aligned_alloc(alignof(struct util_lock), sizeof(*lock));
+		lock = aligned_alloc(alignof(struct util_biased_lock), sizeof(*lock));
 		if (!lock)
 			return util_no_memory(FI_LOG_CORE);
-		*lock = (struct util_lock){ .mutex = PTHREAD_MUTEX_INITIALIZER };
+		*lock = (struct util_biased_lock){ .mutex = PTHREAD_MUTEX_INITIALIZER };
 	}
-	atomic_init(&guard->lock, lock);
-	list_init(&guard->group);
-	guard->locks = locks;
+	atomic_init(&group->lock, lock);
+	list_init(&group->ring);
+	group->locks = locks;
 	return 0;
 }
 
-void util_guard_destroy(struct util_guard *guard)
+void util_lock_group_destroy(struct util_lock_group *group)
 {
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
-	pthread_mutex_lock(&guard->locks->mutex);
-	lock = load_relaxed(&guard->lock);
-	if (lock && !list_linked(&guard->group))
-		retire(guard->locks, lock);
-	list_remove(&guard->group);
-	pthread_mutex_unlock(&guard->locks->mutex);
+	pthread_mutex_lock(&group->locks->mutex);
+	lock = load_relaxed(&group->lock);
+	if (lock && !list_linked(&group->ring))
+		retire(group->locks, lock);
+	list_remove(&group->ring);
+	pthread_mutex_unlock(&group->locks->mutex);
 }
 
 /* Walks both rings in step, so it takes as long as the smaller one. */
@@ -134,44 +134,44 @@ static enum {
 	return SAME_GROUP;
 }
 
-static void absorb(struct util_guard *keeper, struct util_guard *joiner)
+static void merge(struct util_lock_group *keeper, struct util_lock_group *joiner)
 {
-	struct util_lock *kept = load_relaxed(&keeper->lock);
-	struct util_lock *dropped = load_relaxed(&joiner->lock);
-	struct list *keeper_last = keeper->group.prev;
-	struct list *at = &joiner->group;
+	struct util_biased_lock *kept = load_relaxed(&keeper->lock);
+	struct util_biased_lock *dropped = load_relaxed(&joiner->lock);
+	struct list *keeper_last = keeper->ring.prev;
+	struct list *at = &joiner->ring;
 
 	/* Whoever follows a changed pointer finds the group's state as its last holder left it. */
 	if (dropped)
 		seize(dropped);
 	do {
-		store_release(&owner_of(at, struct util_guard, group)->lock, kept);
+		store_release(&container_of(at, struct util_lock_group, ring)->lock, kept);
 		at = at->next;
-	} while (at != &joiner->group);
+	} while (at != &joiner->ring);
 	if (dropped) {
 		dropped->last_thread = NULL;
 		pthread_mutex_unlock(&dropped->mutex);
 		retire(keeper->locks, dropped);
 	}
 
-	joiner->group.prev->next = &keeper->group;
-	keeper->group.prev = joiner->group.prev;
-	keeper_last->next = &joiner->group;
-	joiner->group.prev = keeper_last;
+	joiner->ring.prev->next = &keeper->ring;
+	keeper->ring.prev = joiner->ring.prev;
+	keeper_last->next = &joiner->ring;
+	joiner->ring.prev = keeper_last;
 }
 
-void util_guard_join(struct util_guard *a, struct util_guard *b)
+void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b)
 {
 	pthread_mutex_lock(&a->locks->mutex);
 	const bool a_locked = load_relaxed(&a->lock);
 	const bool b_locked = load_relaxed(&b->lock);
-	const int order = (int)compare(&a->group, &b->group);
+	const int order = (int)compare(&a->ring, &b->ring);
 
 	if (order != SAME_GROUP) {
 		if (a_locked == b_locked ? order == B_IS_SMALLER : a_locked)
-			absorb(a, b);
+			merge(a, b);
 		else
-			absorb(b, a);
+			merge(b, a);
 	}
 	pthread_mutex_unlock(&a->locks->mutex);
 }

@@ -15,83 +15,84 @@
 
 #include <pthread.h>
 
-struct util_lock {
-	alignas(LINE_PAIR) void *_Atomic favoured;
+struct util_biased_lock {
+	alignas(LINE_PAIR) void *_Atomic biased_to;
 	/* Written by the favourite alone. */
-	_Atomic bool favourite_inside;
+	_Atomic bool owner_inside;
 	bool by_mutex;
 	/* The one thread that may ever be favoured: another would race with its late stores. */
-	void *favourite;
+	void *bias_owner;
 	void *last_thread;
 	unsigned int streak;
 	pthread_mutex_t mutex;
-	struct util_lock *next_spare;
+	struct util_biased_lock *next_spare;
 };
 
 /* Locks are recycled and not freed: a thread may be about to take one that was just merged. */
 struct util_locks {
 	pthread_mutex_t mutex;
-	struct util_lock *spares;
+	struct util_biased_lock *spares;
 };
 
-struct util_guard {
-	struct util_lock *_Atomic lock;
+struct util_lock_group {
+	struct util_biased_lock *_Atomic lock;
 	/* A ring of the group's guards, under the mutex of the locks. */
-	struct list group;
+	struct list ring;
 	struct util_locks *locks;
 };
 
 void util_locks_init(struct util_locks *locks);
 void util_locks_destroy(struct util_locks *locks);
 
-int util_guard_init(struct util_guard *guard, struct util_locks *locks, bool locked);
-void util_guard_destroy(struct util_guard *guard);
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked);
+void util_lock_group_destroy(struct util_lock_group *group);
 
 /* Makes one group of two. The caller has entered neither. */
-void util_guard_join(struct util_guard *a, struct util_guard *b);
+void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b);
 
-struct util_lock *util_enter_by_mutex(struct util_guard *guard);
+struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
 
 /* Enters if that takes no mutex: the guard has no lock, or its lock favours this thread. */
-static ALWAYS_INLINE bool util_enter_at_once(struct util_guard *guard, struct util_lock **entered)
+static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
+					    struct util_biased_lock **entered)
 {
-	struct util_lock *lock = load_acquire(&guard->lock);
+	struct util_biased_lock *lock = load_acquire(&group->lock);
 	void *self;
 
 	*entered = lock;
 	if (!lock)
 		return true;
 	self = __builtin_thread_pointer();
-	if (unlikely(load_relaxed(&lock->favoured) != self))
+	if (unlikely(load_relaxed(&lock->biased_to) != self))
 		return false;
-	store_relaxed(&lock->favourite_inside, true);
-	/* Pairs with the heavy fence in end_favour(). */
+	store_relaxed(&lock->owner_inside, true);
+	/* Pairs with the heavy fence in revoke_bias(). */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(load_acquire(&lock->favoured) == self))
+	if (likely(load_acquire(&lock->biased_to) == self))
 		return true;
-	store_release(&lock->favourite_inside, false);
+	store_release(&lock->owner_inside, false);
 	return false;
 }
 
-static ALWAYS_INLINE void util_leave_at_once(struct util_lock *lock)
+static ALWAYS_INLINE void util_unlock_fast(struct util_biased_lock *lock)
 {
-	/* Pairs with the acquire in end_favour(). */
+	/* Pairs with the acquire in revoke_bias(). */
 	if (lock)
-		store_release(&lock->favourite_inside, false);
+		store_release(&lock->owner_inside, false);
 }
 
-/* Returns what to hand to util_leave(). */
-static ALWAYS_INLINE struct util_lock *util_enter(struct util_guard *guard)
+/* Returns what to hand to util_unlock(). */
+static ALWAYS_INLINE struct util_biased_lock *util_lock(struct util_lock_group *group)
 {
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 
-	return likely(util_enter_at_once(guard, &lock)) ? lock : util_enter_by_mutex(guard);
+	return likely(util_trylock_fast(group, &lock)) ? lock : util_lock_slow(group);
 }
 
-static ALWAYS_INLINE void util_leave(struct util_lock *lock)
+static ALWAYS_INLINE void util_unlock(struct util_biased_lock *lock)
 {
 	if (likely(!lock || !lock->by_mutex)) {
-		util_leave_at_once(lock);
+		util_unlock_fast(lock);
 		return;
 	}
 	lock->by_mutex = false;

@@ -3,27 +3,28 @@
 
 #define DEFAULT_MIN_MULTI_RECV 64
 
-void util_inbox_init(struct util_inbox *inbox)
+void util_match_init(struct util_match_queues *queues)
 {
-	util_pool_init(&inbox->recvs, sizeof(struct util_recv));
-	for (size_t i = 0; i < ARRAY_SIZE(inbox->queues); i++) {
-		util_posted_init(&inbox->queues[i].posted);
-		util_unexpected_init(&inbox->queues[i].unexpected);
+	util_pool_init(&queues->recvs, sizeof(struct util_recv));
+	for (size_t i = 0; i < ARRAY_SIZE(queues->kinds); i++) {
+		util_posted_init(&queues->kinds[i].posted);
+		util_unexpected_init(&queues->kinds[i].unexpected);
 	}
-	list_init(&inbox->claimed);
-	inbox->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	list_init(&queues->claimed);
+	queues->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 }
 
-void util_inbox_destroy(struct util_inbox *inbox)
+void util_match_destroy(struct util_match_queues *queues)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(inbox->queues); i++)
-		util_table_clear(&inbox->queues[i].posted.index);
-	util_pool_clear(&inbox->recvs);
+	for (size_t i = 0; i < ARRAY_SIZE(queues->kinds); i++)
+		util_table_clear(&queues->kinds[i].posted.index);
+	util_pool_clear(&queues->recvs);
 }
 
-struct util_recv *util_inbox_carve(struct util_inbox *inbox, struct util_recv *buffer, size_t size)
+struct util_recv *util_match_carve(struct util_match_queues *queues, struct util_recv *buffer,
+				   size_t size)
 {
-	struct util_recv *piece = util_pool_take(&inbox->recvs);
+	struct util_recv *piece = util_pool_take(&queues->recvs);
 	const size_t len = min_u64(size, buffer->len);
 
 	*piece = (struct util_recv){
@@ -36,17 +37,17 @@ struct util_recv *util_inbox_carve(struct util_inbox *inbox, struct util_recv *b
 	};
 	buffer->iov[0].iov_base = (void *)((uintptr_t)buffer->iov[0].iov_base + len);
 	buffer->len -= len;
-	if (buffer->len && buffer->len >= inbox->min_multi_recv)
+	if (buffer->len && buffer->len >= queues->min_multi_recv)
 		buffer->holds++;
 	else
-		util_posted_remove(&util_inbox_queues(inbox, buffer->flags)->posted, buffer);
+		util_posted_remove(&util_match_kind(queues, buffer->flags)->posted, buffer);
 	return piece;
 }
 
-bool util_inbox_withdraw(struct util_inbox *inbox, struct util_recv *recv,
+bool util_match_withdraw(struct util_match_queues *queues, struct util_recv *recv,
 			 struct fi_cq_tagged_entry *entry)
 {
-	util_posted_remove(&util_inbox_queues(inbox, recv->flags)->posted, recv);
+	util_posted_remove(&util_match_kind(queues, recv->flags)->posted, recv);
 	if ((recv->flags & FI_MULTI_RECV) && --recv->holds)
 		return false;
 	*entry = (struct fi_cq_tagged_entry){
@@ -54,38 +55,38 @@ bool util_inbox_withdraw(struct util_inbox *inbox, struct util_recv *recv,
 		.flags = recv->flags & (FI_MSG | FI_TAGGED | FI_RECV | FI_MULTI_RECV),
 		.tag = recv->pattern.tag,
 	};
-	util_pool_give(&inbox->recvs, recv);
+	util_pool_give(&queues->recvs, recv);
 	return true;
 }
 
-bool util_inbox_visit(struct util_inbox *inbox, bool (*visit)(struct util_recv *, void *),
+bool util_match_visit(struct util_match_queues *queues, bool (*visit)(struct util_recv *, void *),
 		      void *arg)
 {
-	return util_posted_visit(&inbox->queues[0].posted, visit, arg) ||
-	       util_posted_visit(&inbox->queues[1].posted, visit, arg);
+	return util_posted_visit(&queues->kinds[0].posted, visit, arg) ||
+	       util_posted_visit(&queues->kinds[1].posted, visit, arg);
 }
 
-void util_inbox_claim(struct util_inbox *inbox, struct util_arrival *arrival, void *context)
+void util_match_claim(struct util_match_queues *queues, struct util_unexp *unexp, void *context)
 {
-	util_inbox_dequeue(inbox, arrival);
-	arrival->claimed = true;
-	arrival->claimant = context;
-	list_append(&inbox->claimed, &arrival->link);
+	util_match_dequeue(queues, unexp);
+	unexp->claimed = true;
+	unexp->claimant = context;
+	list_append(&queues->claimed, &unexp->link);
 }
 
-void util_inbox_dequeue(struct util_inbox *inbox, struct util_arrival *arrival)
+void util_match_dequeue(struct util_match_queues *queues, struct util_unexp *unexp)
 {
-	if (arrival->claimed)
-		list_remove(&arrival->link);
+	if (unexp->claimed)
+		list_remove(&unexp->link);
 	else
-		util_unexpected_remove(
-			&util_inbox_queues(inbox, arrival->message.flags)->unexpected, arrival);
+		util_unexpected_remove(&util_match_kind(queues, unexp->message.flags)->unexpected,
+				       unexp);
 }
 
-struct util_arrival *util_inbox_claimed_by(struct util_inbox *inbox, const void *context)
+struct util_unexp *util_match_claimed_by(struct util_match_queues *queues, const void *context)
 {
-	list_for_each (at, &inbox->claimed)
-		if (owner_of(at, struct util_arrival, link)->claimant == context)
-			return owner_of(at, struct util_arrival, link);
+	list_for_each (at, &queues->claimed)
+		if (container_of(at, struct util_unexp, link)->claimant == context)
+			return container_of(at, struct util_unexp, link);
 	return NULL;
 }

@@ -16,61 +16,60 @@
 /* Never granted unasked, even without hints: they change what a program sees, or where it runs. */
 #define CAPS_ON_REQUEST (FI_SOURCE_ERR | FI_REMOTE_COMM | FI_AV_USER_ID)
 
-struct verdict {
+struct result {
 	uint32_t api_version;
 	enum fi_log_level level;
 	bool met;
 };
 
-#define object(verdict, ...)     \
-	((verdict)->met = false, \
-	 util_log((verdict)->level, FI_LOG_CORE, "hints", __LINE__, __VA_ARGS__))
+#define object(result, ...)     \
+	((result)->met = false, \
+	 util_log((result)->level, FI_LOG_CORE, "hints", __LINE__, __VA_ARGS__))
 
-static void check_bits(struct verdict *verdict, const char *field, uint64_t asked, uint64_t offered,
+static void check_bits(struct result *result, const char *field, uint64_t asked, uint64_t offered,
 		       enum fi_type type)
 {
 	const uint64_t missing = asked & ~offered;
 	char names[256];
 
 	if (missing)
-		object(verdict, "%s asks for what is not offered: %s (%#" PRIx64 ")%s", field,
+		object(result, "%s asks for what is not offered: %s (%#" PRIx64 ")%s", field,
 		       fi_tostr_r(names, sizeof(names), &missing, type), missing,
 		       type == FI_TYPE_CAPS && (missing & FI_HMEM) ?
 			       "; for device memory set FI_SHM_USE_BUILTIN=1" :
 			       "; see fi_shm(7)");
 }
 
-static void check_most(struct verdict *verdict, const char *field, uint64_t asked, uint64_t most)
+static void check_most(struct result *result, const char *field, uint64_t asked, uint64_t most)
 {
 	if (asked > most)
-		object(verdict, "%s is %" PRIu64 ": ask for at most %" PRIu64, field, asked, most);
+		object(result, "%s is %" PRIu64 ": ask for at most %" PRIu64, field, asked, most);
 }
 
-static void check_choice(struct verdict *verdict, const char *field, uint64_t asked,
-			 uint64_t offered)
+static void check_choice(struct result *result, const char *field, uint64_t asked, uint64_t offered)
 {
 	if (asked && asked != offered)
-		object(verdict, "%s is %" PRIu64 ": leave it unspecified, or ask for %" PRIu64,
+		object(result, "%s is %" PRIu64 ": leave it unspecified, or ask for %" PRIu64,
 		       field, asked, offered);
 }
 
-static void check_name(struct verdict *verdict, const char *field, const char *asked,
+static void check_name(struct result *result, const char *field, const char *asked,
 		       const char *offered)
 {
 	if (asked && strcasecmp(asked, offered) != 0)
-		object(verdict, "%s is \"%s\": ask for \"%s\"", field, text_printable(asked).chars,
+		object(result, "%s is \"%s\": ask for \"%s\"", field, text_printable(asked).chars,
 		       offered);
 }
 
-#define BITS(field, type) check_bits(verdict, #field, hints->field, offer->field, type)
-#define MOST(field) check_most(verdict, #field, hints->field, offer->field)
-#define CHOICE(field) check_choice(verdict, #field, hints->field, offer->field)
+#define BITS(field, type) check_bits(result, #field, hints->field, offer->field, type)
+#define MOST(field) check_most(result, #field, hints->field, offer->field)
+#define CHOICE(field) check_choice(result, #field, hints->field, offer->field)
 
-static void check_queues(struct verdict *verdict, const struct fi_info *offer,
+static void check_queues(struct result *result, const struct fi_info *offer,
 			 const struct fi_info *hints)
 {
 	if (hints->tx_attr) {
-		check_bits(verdict, "tx_attr->caps", hints->tx_attr->caps, offer->caps,
+		check_bits(result, "tx_attr->caps", hints->tx_attr->caps, offer->caps,
 			   FI_TYPE_CAPS);
 		BITS(tx_attr->op_flags, FI_TYPE_OP_FLAGS);
 		BITS(tx_attr->msg_order, FI_TYPE_MSG_ORDER);
@@ -80,7 +79,7 @@ static void check_queues(struct verdict *verdict, const struct fi_info *offer,
 		MOST(tx_attr->rma_iov_limit);
 	}
 	if (hints->rx_attr) {
-		check_bits(verdict, "rx_attr->caps", hints->rx_attr->caps, offer->caps,
+		check_bits(result, "rx_attr->caps", hints->rx_attr->caps, offer->caps,
 			   FI_TYPE_CAPS);
 		BITS(rx_attr->op_flags, FI_TYPE_OP_FLAGS);
 		BITS(rx_attr->msg_order, FI_TYPE_MSG_ORDER);
@@ -89,16 +88,16 @@ static void check_queues(struct verdict *verdict, const struct fi_info *offer,
 	}
 }
 
-static void check_contexts(struct verdict *verdict, const char *field, size_t asked, size_t most,
+static void check_contexts(struct result *result, const char *field, size_t asked, size_t most,
 			   size_t most_sharing)
 {
 	if (asked != FI_SHARED_CONTEXT)
-		check_most(verdict, field, asked, most);
+		check_most(result, field, asked, most);
 	else if (!most_sharing)
-		object(verdict, "%s is FI_SHARED_CONTEXT: ask for this provider by name", field);
+		object(result, "%s is FI_SHARED_CONTEXT: ask for this provider by name", field);
 }
 
-static void check_endpoint(struct verdict *verdict, const struct fi_info *offer,
+static void check_endpoint(struct result *result, const struct fi_info *offer,
 			   const struct fi_info *hints)
 {
 	const struct fi_domain_attr *limits = offer->domain_attr;
@@ -108,25 +107,25 @@ static void check_endpoint(struct verdict *verdict, const struct fi_info *offer,
 	MOST(ep_attr->protocol_version);
 	MOST(ep_attr->max_msg_size);
 	MOST(ep_attr->auth_key_size);
-	check_contexts(verdict, "ep_attr->tx_ctx_cnt", hints->ep_attr->tx_ctx_cnt,
+	check_contexts(result, "ep_attr->tx_ctx_cnt", hints->ep_attr->tx_ctx_cnt,
 		       limits->max_ep_tx_ctx, limits->max_ep_stx_ctx);
-	check_contexts(verdict, "ep_attr->rx_ctx_cnt", hints->ep_attr->rx_ctx_cnt,
+	check_contexts(result, "ep_attr->rx_ctx_cnt", hints->ep_attr->rx_ctx_cnt,
 		       limits->max_ep_rx_ctx, limits->max_ep_srx_ctx);
 }
 
-static void check_domain(struct verdict *verdict, const struct fi_info *offer,
+static void check_domain(struct result *result, const struct fi_info *offer,
 			 const struct fi_info *hints)
 {
 	const struct fi_domain_attr *asked = hints->domain_attr;
 
-	check_name(verdict, "domain_attr->name", asked->name, offer->domain_attr->name);
-	check_most(verdict, "domain_attr->threading", asked->threading, FI_THREAD_ENDPOINT);
-	check_most(verdict, "domain_attr->control_progress", asked->control_progress,
+	check_name(result, "domain_attr->name", asked->name, offer->domain_attr->name);
+	check_most(result, "domain_attr->threading", asked->threading, FI_THREAD_ENDPOINT);
+	check_most(result, "domain_attr->control_progress", asked->control_progress,
 		   ABI_PROGRESS_CONTROL_UNIFIED);
-	check_most(verdict, "domain_attr->data_progress", asked->data_progress,
+	check_most(result, "domain_attr->data_progress", asked->data_progress,
 		   ABI_PROGRESS_CONTROL_UNIFIED);
-	check_most(verdict, "domain_attr->resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED);
-	check_most(verdict, "domain_attr->av_type", asked->av_type, FI_AV_TABLE);
+	check_most(result, "domain_attr->resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED);
+	check_most(result, "domain_attr->av_type", asked->av_type, FI_AV_TABLE);
 	BITS(domain_attr->caps, FI_TYPE_CAPS);
 	MOST(domain_attr->mr_key_size);
 	MOST(domain_attr->cq_data_size);
@@ -143,36 +142,36 @@ static void check_domain(struct verdict *verdict, const struct fi_info *offer,
 	MOST(domain_attr->mr_iov_limit);
 	MOST(domain_attr->max_err_data);
 	MOST(domain_attr->auth_key_size);
-	if (verdict->api_version >= FI_VERSION(1, 20))
-		check_most(verdict, "domain_attr->max_ep_auth_key",
+	if (result->api_version >= FI_VERSION(1, 20))
+		check_most(result, "domain_attr->max_ep_auth_key",
 			   abi_domain_attr_of(asked)->max_ep_auth_key, 0);
-	if (verdict->api_version >= ABI_2_0)
-		check_most(verdict, "domain_attr->max_group_id",
+	if (result->api_version >= ABI_2_0)
+		check_most(result, "domain_attr->max_group_id",
 			   abi_domain_attr_of(asked)->max_group_id, 0);
 }
 
 bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints, uint32_t api_version,
 		     enum fi_log_level level)
 {
-	struct verdict *verdict = &(struct verdict){ api_version, level, true };
+	struct result *result = &(struct result){ api_version, level, true };
 
 	if (!hints)
 		return true;
 	BITS(caps, FI_TYPE_CAPS);
 	CHOICE(addr_format);
-	check_queues(verdict, offer, hints);
+	check_queues(result, offer, hints);
 	if (hints->ep_attr)
-		check_endpoint(verdict, offer, hints);
+		check_endpoint(result, offer, hints);
 	if (hints->domain_attr)
-		check_domain(verdict, offer, hints);
+		check_domain(result, offer, hints);
 	if (hints->fabric_attr)
-		check_name(verdict, "fabric_attr->name", hints->fabric_attr->name,
+		check_name(result, "fabric_attr->name", hints->fabric_attr->name,
 			   offer->fabric_attr->name);
-	return verdict->met;
+	return result->met;
 }
 
 /* The hints, with zeros in place of the parts that are missing. */
-struct wishes {
+struct wanted {
 	uint64_t caps;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
@@ -189,25 +188,25 @@ static uint64_t with_directions(uint64_t caps, uint64_t offered)
 	return caps;
 }
 
-static void narrow_caps(struct fi_info *info, const struct wishes *wish)
+static void narrow_caps(struct fi_info *info, const struct wanted *want)
 {
 	const uint64_t offered = info->caps;
-	uint64_t caps = wish->caps | wish->tx.caps | wish->rx.caps | wish->domain.caps;
+	uint64_t caps = want->caps | want->tx.caps | want->rx.caps | want->domain.caps;
 
-	if (!wish->caps)
+	if (!want->caps)
 		caps |= offered & ~CAPS_ON_REQUEST;
 	if (!(caps & OPERATIONS))
 		caps |= offered & OPERATIONS;
 	caps = with_directions(caps, offered) | (offered & FREE_CAPS);
 	if (!(caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
-		caps &= ~FI_RMA_EVENT | wish->caps;
+		caps &= ~FI_RMA_EVENT | want->caps;
 	if (!(caps & FI_RECV))
-		caps &= ~FI_MULTI_RECV | wish->caps;
+		caps &= ~FI_MULTI_RECV | want->caps;
 	info->caps = caps;
 	info->tx_attr->caps =
-		with_directions(wish->tx.caps ? wish->tx.caps : caps, caps) & UTIL_TX_CAPS;
+		with_directions(want->tx.caps ? want->tx.caps : caps, caps) & UTIL_TX_CAPS;
 	info->rx_attr->caps =
-		with_directions(wish->rx.caps ? wish->rx.caps : caps, caps) & UTIL_RX_CAPS;
+		with_directions(want->rx.caps ? want->rx.caps : caps, caps) & UTIL_RX_CAPS;
 	info->domain_attr->caps = caps & UTIL_DOMAIN_CAPS;
 }
 
@@ -226,41 +225,41 @@ static int choose_mr_mode(int asked, uint32_t api_version)
 	       (FI_MR_ALLOCATED | (asked & FI_MR_RAW ? 0 : FI_MR_VIRT_ADDR | FI_MR_PROV_KEY));
 }
 
-#define PREFER(field, wished) ((field) = (wished) ? (wished) : (field))
+#define PREFER(field, wanted_value) ((field) = (wanted_value) ? (wanted_value) : (field))
 
 void util_info_narrow(struct fi_info *info, const struct fi_info *hints, uint32_t api_version)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
-	struct wishes wish = { 0 };
+	struct wanted want = { 0 };
 
 	if (hints) {
-		wish.caps = hints->caps;
-		wish.tx = hints->tx_attr ? *hints->tx_attr : wish.tx;
-		wish.rx = hints->rx_attr ? *hints->rx_attr : wish.rx;
-		wish.ep = hints->ep_attr ? *hints->ep_attr : wish.ep;
-		wish.domain = hints->domain_attr ? *hints->domain_attr : wish.domain;
+		want.caps = hints->caps;
+		want.tx = hints->tx_attr ? *hints->tx_attr : want.tx;
+		want.rx = hints->rx_attr ? *hints->rx_attr : want.rx;
+		want.ep = hints->ep_attr ? *hints->ep_attr : want.ep;
+		want.domain = hints->domain_attr ? *hints->domain_attr : want.domain;
 		info->handle = hints->handle;
 	}
-	narrow_caps(info, &wish);
+	narrow_caps(info, &want);
 
 	/* An order has a price, so a program that names some gets only those. */
-	if (wish.tx.msg_order | wish.rx.msg_order)
-		info->tx_attr->msg_order = wish.tx.msg_order | wish.rx.msg_order | FI_ORDER_SAS;
+	if (want.tx.msg_order | want.rx.msg_order)
+		info->tx_attr->msg_order = want.tx.msg_order | want.rx.msg_order | FI_ORDER_SAS;
 	info->rx_attr->msg_order = info->tx_attr->msg_order;
-	info->tx_attr->op_flags = wish.tx.op_flags;
-	info->rx_attr->op_flags = wish.rx.op_flags;
-	info->tx_attr->size = max_u64(info->tx_attr->size, wish.tx.size);
-	info->rx_attr->size = max_u64(info->rx_attr->size, wish.rx.size);
-	info->tx_attr->tclass = wish.tx.tclass;
+	info->tx_attr->op_flags = want.tx.op_flags;
+	info->rx_attr->op_flags = want.rx.op_flags;
+	info->tx_attr->size = max_u64(info->tx_attr->size, want.tx.size);
+	info->rx_attr->size = max_u64(info->rx_attr->size, want.rx.size);
+	info->tx_attr->tclass = want.tx.tclass;
 
-	PREFER(info->ep_attr->mem_tag_format, wish.ep.mem_tag_format);
-	PREFER(info->ep_attr->tx_ctx_cnt, wish.ep.tx_ctx_cnt);
-	PREFER(info->ep_attr->rx_ctx_cnt, wish.ep.rx_ctx_cnt);
+	PREFER(info->ep_attr->mem_tag_format, want.ep.mem_tag_format);
+	PREFER(info->ep_attr->tx_ctx_cnt, want.ep.tx_ctx_cnt);
+	PREFER(info->ep_attr->rx_ctx_cnt, want.ep.rx_ctx_cnt);
 
 	domain->data_progress = FI_PROGRESS_MANUAL;
-	PREFER(domain->data_progress, wish.domain.data_progress);
-	PREFER(domain->control_progress, wish.domain.control_progress);
-	PREFER(domain->threading, wish.domain.threading);
-	PREFER(domain->av_type, wish.domain.av_type);
-	domain->mr_mode = choose_mr_mode(wish.domain.mr_mode, api_version);
+	PREFER(domain->data_progress, want.domain.data_progress);
+	PREFER(domain->control_progress, want.domain.control_progress);
+	PREFER(domain->threading, want.domain.threading);
+	PREFER(domain->av_type, want.domain.av_type);
+	domain->mr_mode = choose_mr_mode(want.domain.mr_mode, api_version);
 }

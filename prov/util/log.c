@@ -47,6 +47,6 @@ const char *util_strerror(int err, char *buf, size_t len)
 
 long util_not_offered(void)
 {
-	return util_refuse(FI_ENOSYS, FI_LOG_CORE,
-			   "this object does not offer that call; fi_shm(7) lists what is offered");
+	return util_err(FI_ENOSYS, FI_LOG_CORE,
+			"this object does not offer that call; fi_shm(7) lists what is offered");
 }

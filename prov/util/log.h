@@ -18,8 +18,8 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 #define util_note(subsystem, ...) util_log(FI_LOG_INFO, subsystem, __func__, __LINE__, __VA_ARGS__)
 
 /* Logs a warning, and evaluates to the negative of the code. */
-#define util_refuse(code, subsystem, ...) (util_warn(subsystem, __VA_ARGS__), -(code))
-#define util_no_memory(subsystem) util_refuse(FI_ENOMEM, subsystem, "out of memory")
+#define util_err(code, subsystem, ...) (util_warn(subsystem, __VA_ARGS__), -(code))
+#define util_no_memory(subsystem) util_err(FI_ENOMEM, subsystem, "out of memory")
 
 /* A warning about the set-up that ends a job. The first one is shown even if logging is off. */
 void util_alert(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));

@@ -8,14 +8,14 @@
 
 static struct util_mr *mr_of(struct fid *fid)
 {
-	return owner_of(fid, struct util_mr, fid.fid);
+	return container_of(fid, struct util_mr, fid.fid);
 }
 
 static struct util_mr *find_locked(const struct util_domain *domain, uint64_t key)
 {
 	util_table_for_hash (node, &domain->mrs, hash_mix(key, 0))
-		if (owner_of(node, struct util_mr, node)->fid.key == key)
-			return owner_of(node, struct util_mr, node);
+		if (container_of(node, struct util_mr, node)->fid.key == key)
+			return container_of(node, struct util_mr, node);
 	return NULL;
 }
 
@@ -84,12 +84,11 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		      other->fclass == FI_CLASS_SEP))
 		return 0;
 	if (!other || other->fclass != FI_CLASS_CNTR || flags != FI_REMOTE_WRITE || mr->cntr)
-		return util_refuse(FI_EINVAL, FI_LOG_MR,
-				   "a region takes one counter, bound with FI_REMOTE_WRITE");
-	cntr = owner_of(other, struct util_cntr, fid.fid);
+		return util_err(FI_EINVAL, FI_LOG_MR,
+				"a region takes one counter, bound with FI_REMOTE_WRITE");
+	cntr = container_of(other, struct util_cntr, fid.fid);
 	if (cntr->domain != mr->domain)
-		return util_refuse(FI_EDOMAIN, FI_LOG_MR,
-				   "open the counter in the region's domain");
+		return util_err(FI_EDOMAIN, FI_LOG_MR, "open the counter in the region's domain");
 	err = mr->domain->mr_hooks->attach_counter(mr, cntr);
 	if (err)
 		return err;
@@ -113,8 +112,8 @@ static int get_raw_key(const struct util_mr *mr, const struct fi_mr_raw_attr *ra
 static int refresh(struct util_mr *mr)
 {
 	if (util_inherited(mr->domain->fabric))
-		return util_refuse(FI_EOPBADSTATE, FI_LOG_MR,
-				   "a forked child must register its own memory");
+		return util_err(FI_EOPBADSTATE, FI_LOG_MR,
+				"a forked child must register its own memory");
 	if (mr->pages)
 		os_pages_forget(mr->pages);
 	mr->domain->mr_hooks->refresh(mr);
@@ -139,18 +138,17 @@ static int check_attr(const struct util_domain *domain, const struct fi_mr_attr 
 	size_t len = 0;
 
 	if ((flags & ABI_MR_DMABUF) || (has_iface && attr->iface != FI_HMEM_SYSTEM))
-		return util_refuse(FI_ENOSYS, FI_LOG_MR,
-				   "device memory is not offered: set FI_SHM_USE_BUILTIN=1");
+		return util_err(FI_ENOSYS, FI_LOG_MR,
+				"device memory is not offered: set FI_SHM_USE_BUILTIN=1");
 	if (!attr->mr_iov || !attr->iov_count || attr->iov_count > UTIL_IOV_MAX)
-		return util_refuse(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
-				   UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
+		return util_err(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
+				UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
 	for (size_t i = 0; i < attr->iov_count; i++)
 		if (!range_fits((uintptr_t)attr->mr_iov[i].iov_base, attr->mr_iov[i].iov_len,
 				UINTPTR_MAX) ||
 		    __builtin_add_overflow(len, attr->mr_iov[i].iov_len, &len))
-			return util_refuse(
-				FI_EINVAL, FI_LOG_MR,
-				"the region goes past the end of memory: check its length");
+			return util_err(FI_EINVAL, FI_LOG_MR,
+					"the region goes past the end of memory: check its length");
 	return 0;
 }
 
@@ -167,22 +165,21 @@ static int assign_key(struct util_mr *mr, uint64_t requested)
 	if (remote && !taken)
 		util_table_insert(&domain->mrs, &mr->node, hash_mix(mr->fid.key, 0));
 	pthread_mutex_unlock(&domain->mr_mutex);
-	return taken ? util_refuse(FI_ENOKEY, FI_LOG_MR,
-				   "key %" PRIu64 " is in use: ask for another", requested) :
+	return taken ? util_err(FI_ENOKEY, FI_LOG_MR, "key %" PRIu64 " is in use: ask for another",
+				requested) :
 		       0;
 }
 
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **result)
 {
-	struct util_domain *domain = owner_of(fid, struct util_domain, fid.fid);
+	struct util_domain *domain = container_of(fid, struct util_domain, fid.fid);
 	struct util_mr *mr;
 	int err;
 
 	if (!attr || !result || util_inherited(domain->fabric))
-		return util_refuse(
-			FI_EINVAL, FI_LOG_MR,
-			"a region needs attributes, a result and a domain of this process");
+		return util_err(FI_EINVAL, FI_LOG_MR,
+				"a region needs attributes, a result and a domain of this process");
 	err = check_attr(domain, attr, flags);
 	if (err)
 		return err;

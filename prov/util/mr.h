@@ -23,7 +23,7 @@ struct util_mr {
 
 	/* The provider's: transfers that take more than one poll, and where it is published. */
 	_Atomic size_t transfers;
-	struct wire_region *slot;
+	struct wire_mr *slot;
 	/* The bits of the slots that it has had. */
 	uint64_t slot_bits;
 	struct list mappable;

@@ -3,7 +3,7 @@
 
 static struct util_recv *recv_of(struct list *link)
 {
-	return owner_of(link, struct util_recv, node.link);
+	return container_of(link, struct util_recv, node.link);
 }
 
 void util_posted_init(struct util_posted *posted)

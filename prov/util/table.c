@@ -31,9 +31,9 @@ void util_table_grow(struct util_table *table)
 		list_init(&buckets[i]);
 	for (size_t i = 0; i <= table->mask; i++)
 		list_for_each (at, &table->buckets[i])
-			list_append(
-				&buckets[owner_of(at, struct util_node, link)->hash & (size - 1)],
-				at);
+			list_append(&buckets[container_of(at, struct util_node, link)->hash &
+					     (size - 1)],
+				    at);
 	if (table->mask)
 		free(table->buckets);
 	table->buckets = buckets;

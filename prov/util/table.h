@@ -55,8 +55,8 @@ static inline struct util_node *util_table_find(const struct util_table *table, 
 	const struct list *bucket = util_table_bucket(table, hash);
 
 	for (struct list *at = after ? after->link.next : bucket->next; at != bucket; at = at->next)
-		if (owner_of(at, struct util_node, link)->hash == hash)
-			return owner_of(at, struct util_node, link);
+		if (container_of(at, struct util_node, link)->hash == hash)
+			return container_of(at, struct util_node, link);
 	return NULL;
 }
 

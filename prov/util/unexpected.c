@@ -5,14 +5,14 @@
 #define WALKS_PER_INDEX 4
 #define FREE_STEPS 64
 
-static struct util_arrival *arrival_of(struct list *link)
+static struct util_unexp *unexp_of(struct list *link)
 {
-	return owner_of(link, struct util_arrival, link);
+	return container_of(link, struct util_unexp, link);
 }
 
-static bool accepts(const struct util_pattern *pattern, const struct util_arrival *arrival)
+static bool accepts(const struct util_pattern *pattern, const struct util_unexp *unexp)
 {
-	return util_pattern_accepts(pattern, arrival->message.tag, arrival->message.source);
+	return util_pattern_accepts(pattern, unexp->message.tag, unexp->message.source);
 }
 
 void util_unexpected_init(struct util_unexpected *unexpected)
@@ -23,25 +23,25 @@ void util_unexpected_init(struct util_unexpected *unexpected)
 		util_table_init(&unexpected->indexes[i].table);
 }
 
-static void add_to_index(struct util_unexpected *unexpected, size_t i, struct util_arrival *arrival)
+static void add_to_index(struct util_unexpected *unexpected, size_t i, struct util_unexp *unexp)
 {
-	util_table_insert(&unexpected->indexes[i].table, &arrival->nodes[i],
-			  util_shape_hash(unexpected->indexes[i].shape, arrival->message.tag,
-					  arrival->message.source));
+	util_table_insert(&unexpected->indexes[i].table, &unexp->nodes[i],
+			  util_shape_hash(unexpected->indexes[i].shape, unexp->message.tag,
+					  unexp->message.source));
 }
 
-void util_unexpected_add(struct util_unexpected *unexpected, struct util_arrival *arrival)
+void util_unexpected_add(struct util_unexpected *unexpected, struct util_unexp *unexp)
 {
-	list_append(&unexpected->queue, &arrival->link);
+	list_append(&unexpected->queue, &unexp->link);
 	unexpected->count++;
 	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++)
 		if (unexpected->indexes[i].table.count)
-			add_to_index(unexpected, i, arrival);
+			add_to_index(unexpected, i, unexp);
 }
 
-void util_unexpected_remove(struct util_unexpected *unexpected, struct util_arrival *arrival)
+void util_unexpected_remove(struct util_unexpected *unexpected, struct util_unexp *unexp)
 {
-	list_remove(&arrival->link);
+	list_remove(&unexp->link);
 	if (!--unexpected->count)
 		unexpected->walked = 0;
 	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++) {
@@ -50,20 +50,20 @@ void util_unexpected_remove(struct util_unexpected *unexpected, struct util_arri
 		if (table->count == 1)
 			util_table_clear(table);
 		else if (table->count)
-			util_table_remove(table, &arrival->nodes[i]);
+			util_table_remove(table, &unexp->nodes[i]);
 	}
 }
 
-static struct util_arrival *look_up(struct util_unexpected *unexpected, size_t i,
-				    const struct util_pattern *pattern)
+static struct util_unexp *look_up(struct util_unexpected *unexpected, size_t i,
+				  const struct util_pattern *pattern)
 {
 	const uint64_t hash =
 		util_shape_hash(util_shape_of(pattern), pattern->tag, pattern->source);
 
 	unexpected->last_used = i;
 	util_table_for_hash (node, &unexpected->indexes[i].table, hash)
-		if (accepts(pattern, owner_of(node - i, struct util_arrival, nodes)))
-			return owner_of(node - i, struct util_arrival, nodes);
+		if (accepts(pattern, container_of(node - i, struct util_unexp, nodes)))
+			return container_of(node - i, struct util_unexp, nodes);
 	return NULL;
 }
 
@@ -74,13 +74,13 @@ static size_t build_index(struct util_unexpected *unexpected, struct util_shape 
 	util_table_clear(&unexpected->indexes[i].table);
 	unexpected->indexes[i].shape = shape;
 	list_for_each (at, &unexpected->queue)
-		add_to_index(unexpected, i, arrival_of(at));
+		add_to_index(unexpected, i, unexp_of(at));
 	unexpected->walked = 0;
 	return i;
 }
 
-struct util_arrival *util_unexpected_find(struct util_unexpected *unexpected,
-					  const struct util_pattern *pattern)
+struct util_unexp *util_unexpected_find(struct util_unexpected *unexpected,
+					const struct util_pattern *pattern)
 {
 	const struct util_shape shape = util_shape_of(pattern);
 
@@ -91,8 +91,8 @@ struct util_arrival *util_unexpected_find(struct util_unexpected *unexpected,
 	if (unexpected->walked > FREE_STEPS + WALKS_PER_INDEX * unexpected->count)
 		return look_up(unexpected, build_index(unexpected, shape), pattern);
 	list_for_each (at, &unexpected->queue) {
-		if (accepts(pattern, arrival_of(at)))
-			return arrival_of(at);
+		if (accepts(pattern, unexp_of(at)))
+			return unexp_of(at);
 		unexpected->walked++;
 	}
 	return NULL;

@@ -19,7 +19,7 @@ struct util_message {
 	uint64_t flags;
 };
 
-struct util_arrival {
+struct util_unexp {
 	struct list link;
 	struct util_message message;
 	bool claimed;
@@ -43,11 +43,11 @@ struct util_unexpected {
 };
 
 void util_unexpected_init(struct util_unexpected *unexpected);
-void util_unexpected_add(struct util_unexpected *unexpected, struct util_arrival *arrival);
-void util_unexpected_remove(struct util_unexpected *unexpected, struct util_arrival *arrival);
+void util_unexpected_add(struct util_unexpected *unexpected, struct util_unexp *unexp);
+void util_unexpected_remove(struct util_unexpected *unexpected, struct util_unexp *unexp);
 
 /* The oldest message that a pattern accepts. */
-struct util_arrival *util_unexpected_find(struct util_unexpected *unexpected,
-					  const struct util_pattern *pattern);
+struct util_unexp *util_unexpected_find(struct util_unexpected *unexpected,
+					const struct util_pattern *pattern);
 
 #endif

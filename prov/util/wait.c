@@ -40,9 +40,9 @@ static int open_descriptors(struct util_wait *wait)
 	    watch_descriptor(wait, wait->event_fd) || watch_descriptor(wait, wait->timer_fd)) {
 		const int err = errno;
 
-		return util_refuse(err, FI_LOG_CORE,
-				   "cannot open descriptors for FI_WAIT_FD (%s): raise ulimit -n",
-				   fi_strerror(err));
+		return util_err(err, FI_LOG_CORE,
+				"cannot open descriptors for FI_WAIT_FD (%s): raise ulimit -n",
+				fi_strerror(err));
 	}
 	/* The first event wakes even a program that polls without fi_trywait(). */
 	wait->descriptor_armed = true;
@@ -57,17 +57,16 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool lock
 
 	if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_YIELD &&
 	    kind != FI_WAIT_FD)
-		return util_refuse(
-			FI_ENOSYS, FI_LOG_CORE,
-			"wait object %d is not offered: use FI_WAIT_NONE, FI_WAIT_UNSPEC, "
-			"FI_WAIT_YIELD or FI_WAIT_FD",
-			(int)kind);
+		return util_err(FI_ENOSYS, FI_LOG_CORE,
+				"wait object %d is not offered: use FI_WAIT_NONE, FI_WAIT_UNSPEC, "
+				"FI_WAIT_YIELD or FI_WAIT_FD",
+				(int)kind);
 	*wait = (struct util_wait){
 		.watch_mutex = PTHREAD_MUTEX_INITIALIZER,
 		.kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_YIELD : kind,
 	};
 	list_init(&wait->sleepers);
-	err = util_guard_init(&wait->guard, &fabric->locks, locked);
+	err = util_lock_group_init(&wait->group, &fabric->locks, locked);
 	if (err || kind != FI_WAIT_FD)
 		return err;
 	err = open_descriptors(wait);
@@ -83,7 +82,7 @@ void util_wait_destroy(struct util_wait *wait)
 	for (size_t i = 0; wait->kind == FI_WAIT_FD && i < ARRAY_SIZE(fds); i++)
 		if (fds[i] >= 0)
 			close(fds[i]);
-	util_guard_destroy(&wait->guard);
+	util_lock_group_destroy(&wait->group);
 	pthread_mutex_destroy(&wait->watch_mutex);
 	util_set_destroy(&wait->sources);
 }
@@ -139,7 +138,7 @@ void util_wait_wake(struct util_wait *wait)
 {
 	pthread_mutex_lock(&wait->watch_mutex);
 	list_for_each (at, &wait->sleepers) {
-		os_ring(owner_of(at, struct sleeper, link)->word);
+		os_ring(container_of(at, struct sleeper, link)->word);
 		list_remove(at);
 	}
 	if (wait->descriptor_armed)
@@ -223,9 +222,9 @@ static bool sleep_until(struct waiter *waiter, const struct os_alarm *alarms, si
 }
 
 /* Sleeps once, unless the sources or the check object. */
-static ssize_t doze(struct util_wait *wait, struct waiter *waiter)
+static ssize_t block(struct util_wait *wait, struct waiter *waiter)
 {
-	struct util_lock *lock = util_enter(&wait->guard);
+	struct util_biased_lock *lock = util_lock(&wait->group);
 	const size_t count = clamp_u64(wait->sources.count, 1, OS_ALARM_MAX);
 	struct os_alarm alarms[OS_ALARM_MAX];
 	struct sleeper sleeper;
@@ -237,7 +236,7 @@ static ssize_t doze(struct util_wait *wait, struct waiter *waiter)
 	sleeper.word = alarms[0].word;
 	set_asleep(wait, &sleeper, true);
 	result = waiter->check(waiter->arg);
-	util_leave(lock);
+	util_unlock(lock);
 	if (result == -FI_EAGAIN && until &&
 	    !sleep_until(waiter, alarms, count, min_u64(until, waiter->deadline)))
 		result = -FI_ETIMEDOUT;
@@ -253,7 +252,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 	bool spinning = timeout_ms && !load_relaxed(&wait->crowded);
 
 	for (unsigned int polls = 0;; polls++) {
-		struct util_lock *lock = util_enter(&wait->guard);
+		struct util_biased_lock *lock = util_lock(&wait->group);
 		ssize_t result;
 		uint64_t now;
 
@@ -261,7 +260,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 			util_wait_tick(wait);
 		worked |= util_wait_poll(wait);
 		result = waiter->check(waiter->arg);
-		util_leave(lock);
+		util_unlock(lock);
 		if (result != -FI_EAGAIN)
 			return result;
 		/* An answer that is not prompt can wait while the core's other thread runs. */
@@ -283,7 +282,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 		    ((!spinning || now - start >= SPIN_TIME) && is_interrupted(waiter, now)))
 			return -FI_ETIMEDOUT;
 		if (now - last_work >= AWAKE_TIME)
-			result = doze(wait, waiter);
+			result = block(wait, waiter);
 		else if (!spinning && !worked)
 			util_wait_yield(wait);
 		if (result != -FI_EAGAIN)
@@ -310,13 +309,13 @@ ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg,
 int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
 {
 	struct itimerspec timer = { 0 };
-	struct util_lock *lock;
+	struct util_biased_lock *lock;
 	uint64_t until;
 
 	if (wait->kind != FI_WAIT_FD)
-		return util_refuse(FI_EINVAL, FI_LOG_CORE,
-				   "fi_trywait needs an object opened with FI_WAIT_FD");
-	lock = util_enter(&wait->guard);
+		return util_err(FI_EINVAL, FI_LOG_CORE,
+				"fi_trywait needs an object opened with FI_WAIT_FD");
+	lock = util_lock(&wait->group);
 	until = arm_sources(wait, NULL);
 	pthread_mutex_lock(&wait->watch_mutex);
 	os_drain(wait->event_fd);
@@ -330,7 +329,7 @@ int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
 			timer.it_value = os_timespec(until);
 		timerfd_settime(wait->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
 	}
-	util_leave(lock);
+	util_unlock(lock);
 	return until ? 0 : -FI_EAGAIN;
 }
 
@@ -339,14 +338,13 @@ int util_wait_control(struct util_wait *wait, int command, void *arg)
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
 		return (int)util_not_offered();
 	if (!arg)
-		return util_refuse(FI_EINVAL, FI_LOG_CORE,
-				   "fi_control needs a place for its answer");
+		return util_err(FI_EINVAL, FI_LOG_CORE, "fi_control needs a place for its answer");
 	if (command == FI_GETWAITOBJ)
 		*(enum fi_wait_obj *)arg = wait->kind;
 	else if (wait->kind == FI_WAIT_FD)
 		*(int *)arg = wait->epoll_fd;
 	else
-		return util_refuse(FI_ENODATA, FI_LOG_CORE,
-				   "there is no descriptor: open the object with FI_WAIT_FD");
+		return util_err(FI_ENODATA, FI_LOG_CORE,
+				"there is no descriptor: open the object with FI_WAIT_FD");
 	return 0;
 }

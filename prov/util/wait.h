@@ -32,7 +32,7 @@ struct util_source {
 };
 
 struct util_wait {
-	struct util_guard guard;
+	struct util_lock_group group;
 	struct util_set sources;
 	/* Sleeping threads, and one more for an armed descriptor. */
 	_Atomic unsigned int watchers;

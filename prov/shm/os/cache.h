@@ -17,7 +17,7 @@
  * before later stores. A core that shares no cache with us reads memory several times faster
  * than it takes lines out of our cache.
  */
-static inline void os_copy_past_cache(void *to, const void *from, size_t len)
+static inline void os_copy_non_temporal(void *to, const void *from, size_t len)
 {
 	__m128i *out = to;
 	const char *in = from;
@@ -32,7 +32,7 @@ static inline void os_copy_past_cache(void *to, const void *from, size_t len)
 }
 #else
 #define OS_CAN_BYPASS_CACHE false
-#define os_copy_past_cache memcpy
+#define os_copy_non_temporal memcpy
 #endif
 
 /* Starts to take a line from whoever holds it, so that a store to it will not wait. */

@@ -84,9 +84,9 @@ bool os_process_reachable(const struct os_process *other)
 	return !pull(other, NULL, 0, NULL, 0, 0);
 }
 
-int os_kernel_copy(const struct os_process *other, enum os_direction direction,
-		   const struct iovec *here, size_t here_count, const struct iovec *there,
-		   size_t there_count, size_t len)
+int os_cma_copy(const struct os_process *other, enum os_direction direction,
+		const struct iovec *here, size_t here_count, const struct iovec *there,
+		size_t there_count, size_t len)
 {
 	if (direction == OS_PULL)
 		return pull(other, here, here_count, there, there_count, len);
@@ -96,7 +96,7 @@ int os_kernel_copy(const struct os_process *other, enum os_direction direction,
 		process_vm_writev((pid_t)other->pid, here, here_count, there, there_count, 0), len);
 }
 
-void os_allow_kernel_copies(void)
+void os_allow_cma(void)
 {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
 }

@@ -22,7 +22,7 @@ int os_process_init(struct os_process *self);
 void os_process_destroy(const struct os_process *self);
 
 /* A word that is zero in a forked child, and only there. */
-static inline const uint64_t *os_process_witness(const struct os_process *self)
+static inline const uint64_t *os_process_fork_guard(const struct os_process *self)
 {
 	return (const uint64_t *)(uintptr_t)self->cookie_address;
 }
@@ -41,12 +41,12 @@ enum os_direction { OS_PULL, OS_PUSH };
  * Moves all of len bytes to or from that very process, or gives a negative errno. -EFAULT concerns
  * these buffers alone.
  */
-int os_kernel_copy(const struct os_process *other, enum os_direction direction,
-		   const struct iovec *here, size_t here_count, const struct iovec *there,
-		   size_t there_count, size_t len);
+int os_cma_copy(const struct os_process *other, enum os_direction direction,
+		const struct iovec *here, size_t here_count, const struct iovec *there,
+		size_t there_count, size_t len);
 
 /* Under Yama's ptrace_scope=1, only a process's ancestors may copy with it unless it says this. */
-void os_allow_kernel_copies(void);
+void os_allow_cma(void);
 
 /* Valgrind does not see what another process writes into this one. */
 bool os_under_valgrind(void);

@@ -78,7 +78,7 @@ bool seg_file_is_stale(const struct seg_file *file)
 	       !seg_lock_is_shared(file->fd, lock_of_life(file->life));
 }
 
-static void put_out_beacon(const struct seg_file *file)
+static void clear_liveness(const struct seg_file *file)
 {
 	const uint32_t dark = 0;
 	char fifo[PATH_MAX];
@@ -96,8 +96,8 @@ int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
 		err = seg_lock_exclusive(file->fd, lock_of_life(file->life));
 	if (!err)
 		err = seg_file_check_name(file);
-	if (!err && file->life == SEG_BEACON)
-		put_out_beacon(file);
+	if (!err && file->life == SEG_WITH_LIVENESS)
+		clear_liveness(file);
 	if (!err && unlink(file->path))
 		err = -errno;
 	if (err == -ESTALE)

@@ -39,7 +39,7 @@ int seg_marker_create(const struct seg_file *file)
 
 enum seg_life seg_marker_read(const struct seg_file *file)
 {
-	static const enum seg_life lives[] = { SEG_BEACON, SEG_WHILE_USED, SEG_WITH_CREATOR,
+	static const enum seg_life lives[] = { SEG_WITH_LIVENESS, SEG_WHILE_USED, SEG_WITH_CREATOR,
 					       SEG_KEPT };
 	char marker[PATH_MAX];
 	struct stat status;

@@ -304,8 +304,8 @@ int seg_open(const struct seg_request *request, struct seg *seg, struct seg_faul
 	return err;
 }
 
-static int visit_file(const struct seg_file *file, size_t size, struct seg *seg,
-		      struct seg_fault *fault)
+static int attach_file(const struct seg_file *file, size_t size, struct seg *seg,
+		       struct seg_fault *fault)
 {
 	int err;
 
@@ -323,7 +323,7 @@ static int visit_file(const struct seg_file *file, size_t size, struct seg *seg,
 	return err ? seg_fail_call(fault, err, "map it") : 0;
 }
 
-int seg_visit(const char *path, size_t size, struct seg *seg, struct seg_fault *fault)
+int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault)
 {
 	struct seg_file file;
 	int err = seg_file_open(&file, path, O_RDWR);
@@ -331,7 +331,7 @@ int seg_visit(const char *path, size_t size, struct seg *seg, struct seg_fault *
 	*seg = (struct seg){ 0 };
 	if (err)
 		return seg_fail_call(fault, err, "open it");
-	err = visit_file(&file, size, seg, fault);
+	err = attach_file(&file, size, seg, fault);
 	close(file.fd);
 	if (err)
 		seg_close(seg);

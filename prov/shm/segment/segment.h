@@ -28,7 +28,7 @@ enum seg_life {
 	SEG_WHILE_USED = 'u',
 	SEG_WITH_CREATOR = 'c',
 	/* Goes with its creator, and its first four bytes are then zeroed for those who map it. */
-	SEG_BEACON = 'b',
+	SEG_WITH_LIVENESS = 'b',
 	SEG_KEPT = 'k',
 };
 
@@ -78,7 +78,7 @@ struct seg_fault {
 int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
 
 /* Maps a beacon of this size without becoming its user. -ESTALE: its creator had died. */
-int seg_visit(const char *path, size_t size, struct seg *seg, struct seg_fault *fault);
+int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault);
 
 /* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */
 void seg_release(struct seg *seg);

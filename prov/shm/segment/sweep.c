@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UNLINK_PATIENCE_MS 1000
+#define UNLINK_TIMEOUT_MS 1000
 
 enum seg_state seg_probe(const char *path, const struct seg_id *id)
 {
@@ -39,7 +39,7 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id)
 
 int seg_unlink(const char *path, struct seg_fault *fault)
 {
-	const uint64_t deadline = os_deadline(UNLINK_PATIENCE_MS);
+	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);
 	struct seg_file file;
 	int err = seg_file_open(&file, path, O_RDWR);
 

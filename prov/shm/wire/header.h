@@ -15,8 +15,8 @@
 
 enum wire_magic {
 	WIRE_PORT_MAGIC = 0x74726f70, /* "port" */
-	WIRE_REGIONS_MAGIC = 0x73676572, /* "regs" */
-	WIRE_BOOK_MAGIC = 0x6b6f6f62, /* "book" */
+	WIRE_MR_MAGIC = 0x73676572, /* "regs" */
+	WIRE_AV_MAGIC = 0x6b6f6f62, /* "book" */
 };
 
 struct wire_header {
@@ -46,7 +46,7 @@ static inline const char *wire_file_kind(enum wire_magic magic)
 {
 	if (magic == WIRE_PORT_MAGIC)
 		return "ep";
-	return magic == WIRE_REGIONS_MAGIC ? "mr" : "av";
+	return magic == WIRE_MR_MAGIC ? "mr" : "av";
 }
 
 #endif

@@ -88,11 +88,11 @@ void wire_extent_free(struct wire_port *port, uint32_t index)
 	store_release(&port->extent_users[index], 0);
 }
 
-void wire_ring_bell(struct wire_port *port, uint32_t lane)
+void wire_ring_doorbell(struct wire_port *port, uint32_t lane)
 {
 	const uint32_t word = lane / 64;
 
 	/* Sequentially consistent, like the owner's store to asleep and its load of the summary. */
-	atomic_fetch_or(&port->bells[word], UINT64_C(1) << lane % 64);
+	atomic_fetch_or(&port->doorbells[word], UINT64_C(1) << lane % 64);
 	atomic_fetch_or(&port->summary, UINT64_C(1) << word / WIRE_WORDS_PER_SUMMARY_BIT);
 }

@@ -35,16 +35,16 @@
 #define WIRE_LARGE_OFFSET (WIRE_EXTENTS_OFFSET + WIRE_SMALL_EXTENTS * WIRE_SMALL_EXTENT_SIZE)
 #define WIRE_PORT_SIZE (WIRE_LARGE_OFFSET + WIRE_LARGE_EXTENTS * WIRE_LARGE_EXTENT_SIZE)
 
-#define WIRE_BELL_WORDS (WIRE_LANE_COUNT / 64)
-#define WIRE_WORDS_PER_SUMMARY_BIT (WIRE_BELL_WORDS / 64)
+#define WIRE_DOORBELL_WORDS (WIRE_LANE_COUNT / 64)
+#define WIRE_WORDS_PER_SUMMARY_BIT (WIRE_DOORBELL_WORDS / 64)
 #define WIRE_AWAITED_MAX 4
 
 enum wire_feature {
 	/* The owner calls membarrier before it sleeps, so its peers need no fence of their own. */
 	WIRE_HEAVY_FENCE = 1 << 0,
-	WIRE_KERNEL_COPY = 1 << 1,
+	WIRE_CMA = 1 << 1,
 	/* It counts remote accesses, and must hear of those that it takes no part in. */
-	WIRE_COUNTS_ACCESS = 1 << 2,
+	WIRE_COUNTS_RMA = 1 << 2,
 	WIRE_LISTENS = 1 << 3,
 	/* It has closed, as opposed to died. */
 	WIRE_CLOSED = 1 << 4,
@@ -67,16 +67,16 @@ struct wire_identity {
 	char name[WIRE_NAME_MAX];
 };
 
-struct wire_tally {
+struct wire_counter {
 	_Atomic uint64_t transfers;
 	_Atomic uint64_t bytes;
 };
 
 /* Written by the owner, for `fi_shm stat` alone. */
 struct wire_stats {
-	struct wire_tally sent;
+	struct wire_counter sent;
 	/* Messages received, and one-sided operations started. */
-	struct wire_tally routes[WIRE_ROUTE_COUNT];
+	struct wire_counter modes[WIRE_MODE_COUNT];
 	_Atomic uint64_t posted;
 	_Atomic uint64_t unexpected;
 	/* Some of the sources at which posted receives are directed, or 0. */
@@ -87,7 +87,7 @@ struct wire_port {
 	/* The owner writes these rarely, and senders read them with every record. */
 	struct wire_header header;
 	_Atomic uint32_t features;
-	uint64_t regions_id;
+	uint64_t mr_table_id;
 	struct wire_identity owner;
 
 	/* The owner sets how it sleeps. Whoever clears that has to wake it. */
@@ -96,7 +96,7 @@ struct wire_port {
 
 	/* Senders set their lane's bit, then the summary's. The owner clears them in reverse. */
 	alignas(LINE_PAIR) _Atomic uint64_t summary;
-	alignas(LINE_PAIR) _Atomic uint64_t bells[WIRE_BELL_WORDS];
+	alignas(LINE_PAIR) _Atomic uint64_t doorbells[WIRE_DOORBELL_WORDS];
 
 	/* Senders take these, and the owner gives them back. */
 	alignas(LINE_PAIR) _Atomic uint32_t lanes_used;
@@ -112,7 +112,7 @@ enum wire_signal {
 	/* The reader looks at the lane with every poll, so the bell need not be rung. */
 	WIRE_POLLED = 1 << 0,
 	/* The reader buffers all that it will of this sender's messages. */
-	WIRE_HOLD = 1 << 1,
+	WIRE_XOFF = 1 << 1,
 	/* The reader has given up on the lane. */
 	WIRE_REFUSED = 1 << 2,
 };
@@ -125,7 +125,7 @@ struct wire_lane {
 	/* The reader writes these rarely, and the writer reads them with every record. */
 	alignas(LINE_PAIR) _Atomic uint32_t signals;
 	/* A route for each size class, two bits each. */
-	_Atomic uint32_t advice;
+	_Atomic uint32_t mode_hints;
 	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
 	_Atomic uint32_t wants_room;
 	/*
@@ -139,14 +139,14 @@ struct wire_lane {
 	alignas(LINE_PAIR) _Atomic uint64_t tail;
 
 	/* The writer's. While it touches the reader's own memory, inside says which (regions.h). */
-	alignas(LINE_PAIR) _Atomic uint64_t inside;
+	alignas(LINE_PAIR) _Atomic uint64_t mr_refs;
 	/* For `fi_shm stat`. */
 	_Atomic uint64_t head;
 	_Atomic uint32_t queued;
 	_Atomic uint32_t unanswered;
 
 	/* Both sides': the chunks of the writer's current kernel copy (board.h). */
-	alignas(LINE_PAIR) _Atomic uint64_t board;
+	alignas(LINE_PAIR) _Atomic uint64_t chunk_queue;
 
 	struct wire_tickets tickets;
 
@@ -183,13 +183,13 @@ static inline uint32_t wire_lanes_used(const struct wire_port *port)
 }
 
 /* A counter with one writer needs no atomic addition. */
-static inline void wire_count_many(struct wire_tally *tally, size_t transfers, size_t bytes)
+static inline void wire_count_many(struct wire_counter *tally, size_t transfers, size_t bytes)
 {
 	store_relaxed(&tally->transfers, load_relaxed(&tally->transfers) + transfers);
 	store_relaxed(&tally->bytes, load_relaxed(&tally->bytes) + bytes);
 }
 
-static inline void wire_count(struct wire_tally *tally, size_t bytes)
+static inline void wire_count(struct wire_counter *tally, size_t bytes)
 {
 	wire_count_many(tally, 1, bytes);
 }
@@ -207,7 +207,7 @@ void wire_lane_free(struct wire_port *port, uint32_t index);
 int wire_extent_claim(struct wire_port *port, uint32_t lane, bool large);
 void wire_extent_free(struct wire_port *port, uint32_t index);
 
-void wire_ring_bell(struct wire_port *port, uint32_t lane);
+void wire_ring_doorbell(struct wire_port *port, uint32_t lane);
 
 /* Returns how the owner slept, if this caller is the one to wake it. Follows a full fence. */
 static inline uint32_t wire_take_sleeper(struct wire_port *port)

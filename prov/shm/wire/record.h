@@ -10,22 +10,22 @@
 /* The most data that travels in one record with its request. */
 #define WIRE_EAGER_MAX 4096
 /* The most that a STREAM may ask its reader to buffer. */
-#define WIRE_STREAM_MAX (64 * MIB)
+#define WIRE_SAR_MAX (64 * MIB)
 
 /*
  * kind     tag           data          op           body
  * JUMP     extent + 1, or 0 for the lane's own ring
  * MESSAGE  tag           CQ data       to answer    the message
- * STREAM   tag           CQ data       to answer    wire_notice; DATA with op 0 follows
- * OFFER    tag           CQ data       to answer    wire_offer
+ * STREAM   tag           CQ data       to answer    wire_msg_header; DATA with op 0 follows
+ * OFFER    tag           CQ data       to answer    wire_rts
  * PULL     reader's op   bytes wanted  the offer's  -
  * DATA     -             -             reader's op  the next bytes
  * DONE     errno or 0    -             request's    what a short read or an atomic found
- * WRITE    wire_shape    CQ data       to answer    spans, then the data; or DATA follows
- * READ     wire_shape    -             to answer    spans
- * ATOMIC   wire_shape    CQ data       to answer    spans, operands, then comparands
- * HELP     -             -             the offer's  wire_help
- * CONNECT  wire_greeting -             -            connection data
+ * WRITE    wire_rma_header    CQ data       to answer    spans, then the data; or DATA follows
+ * READ     wire_rma_header    -             to answer    spans
+ * ATOMIC   wire_rma_header    CQ data       to answer    spans, operands, then comparands
+ * HELP     -             -             the offer's  wire_assist
+ * CONNECT  wire_cm_msg -             -            connection data
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
  * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
@@ -35,17 +35,17 @@
 
 enum wire_kind {
 	WIRE_JUMP = 1,
-	WIRE_MESSAGE,
-	WIRE_STREAM,
-	WIRE_OFFER,
-	WIRE_PULL,
+	WIRE_EAGER,
+	WIRE_SAR,
+	WIRE_RTS,
+	WIRE_CTS,
 	WIRE_DATA,
-	WIRE_DONE,
+	WIRE_ACK,
 	WIRE_WRITE,
 	WIRE_READ,
 	WIRE_ATOMIC,
-	WIRE_HELP,
-	WIRE_CONNECT,
+	WIRE_ASSIST,
+	WIRE_CM,
 	WIRE_KIND_COUNT,
 };
 
@@ -55,7 +55,7 @@ enum wire_flag {
 	/* Answer when the message is matched, not as soon as it is buffered. */
 	WIRE_AT_MATCH = 1 << 2,
 	/* The bytes bypass the writer's cache; in a PULL or a READ, they are asked to. */
-	WIRE_PAST_CACHE = 1 << 3,
+	WIRE_NON_TEMPORAL = 1 << 3,
 	/* The first line of a long MESSAGE says when it was sent. */
 	WIRE_TIMED = 1 << 4,
 	/* The initiator has moved the bytes itself, and this record only reports the event. */
@@ -111,7 +111,7 @@ static inline void *wire_record_body(struct wire_record *record, size_t len)
 }
 
 /* A range of a registered region. */
-struct wire_span {
+struct wire_rma_iov {
 	uint64_t addr;
 	uint64_t len;
 	uint64_t key;
@@ -126,20 +126,20 @@ struct wire_buffer {
 	} parts[WIRE_IOV_MAX];
 };
 
-struct wire_notice {
+struct wire_msg_header {
 	uint64_t size;
 	uint64_t sent_at;
 };
 
-struct wire_offer {
-	struct wire_notice notice;
+struct wire_rts {
+	struct wire_msg_header header;
 	struct wire_buffer buffer;
 	/* Where the message lies in a region that can be mapped; else its length is 0. */
-	struct wire_span window;
+	struct wire_rma_iov window;
 };
 
 /* Invites the reader to take chunks of a kernel copy from the board. */
-struct wire_help {
+struct wire_assist {
 	uint64_t size;
 	uint64_t chunk;
 	uint32_t ticket;
@@ -147,20 +147,20 @@ struct wire_help {
 	uint32_t inbound;
 	struct wire_buffer buffer;
 	/* The reader's memory, if the record names no offer. */
-	uint64_t span_count;
-	struct wire_span spans[WIRE_IOV_MAX];
+	uint64_t rma_iov_count;
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
 };
 
-union wire_shape {
+union wire_rma_header {
 	struct {
-		uint8_t span_count;
+		uint8_t rma_iov_count;
 		uint8_t datatype;
 		uint8_t op;
 	};
 	uint64_t tag;
 };
 
-enum wire_greeting {
+enum wire_cm_msg {
 	WIRE_REQUEST = 1,
 	/* The writer has been opened for the reader's request, and will answer it. */
 	WIRE_TAKEN,
@@ -170,12 +170,12 @@ enum wire_greeting {
 };
 
 /* How bytes get from one process to another. A lane's advice is one of the first three. */
-enum wire_route {
-	WIRE_ROUTE_CACHE,
-	WIRE_ROUTE_MEMORY,
-	WIRE_ROUTE_KERNEL,
-	WIRE_ROUTE_WINDOW,
-	WIRE_ROUTE_COUNT,
+enum wire_copy_mode {
+	WIRE_MODE_CACHE,
+	WIRE_MODE_MEMORY,
+	WIRE_MODE_CMA,
+	WIRE_MODE_WINDOW,
+	WIRE_MODE_COUNT,
 };
 
 #endif

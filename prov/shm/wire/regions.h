@@ -13,12 +13,12 @@
 #include "base/hash.h"
 #include "shm/wire/header.h"
 
-#define WIRE_REGION_LEVELS 5
+#define WIRE_MR_LEVELS 5
 /* A key lives in one of this many slots, from its hash on. */
-#define WIRE_REGION_PROBES 16
+#define WIRE_MR_PROBES 16
 #define WIRE_PATH_MAX 184
 
-enum wire_access {
+enum wire_mr_access {
 	WIRE_MAY_READ = 1 << 0,
 	WIRE_MAY_WRITE = 1 << 1,
 	/* It has a counter, so its owner must hear of each write. */
@@ -28,7 +28,7 @@ enum wire_access {
 };
 
 /* Written by the owner while the generation is even; it is odd while the region is open. */
-struct wire_region {
+struct wire_mr {
 	alignas(CACHE_LINE) _Atomic uint32_t generation;
 	_Atomic uint32_t access;
 	_Atomic uint64_t key;
@@ -44,16 +44,16 @@ struct wire_region {
 	char path[WIRE_PATH_MAX];
 };
 
-struct wire_regions {
+struct wire_mr_table {
 	struct wire_header header;
 	_Atomic uint32_t has_next;
-	struct wire_region slots[];
+	struct wire_mr slots[];
 };
-static_assert(sizeof(struct wire_region) == 256, "the first level takes 128 KiB");
+static_assert(sizeof(struct wire_mr) == 256, "the first level takes 128 KiB");
 
 /* What a peer has read of a slot. It holds only if the generation still does. */
-struct wire_sighting {
-	const struct wire_region *region;
+struct wire_mr_snapshot {
+	const struct wire_mr *region;
 	uint32_t slot;
 	uint32_t generation;
 	uint32_t access;
@@ -63,65 +63,65 @@ struct wire_sighting {
 	uint64_t len;
 };
 
-static inline uint32_t wire_regions_slots(uint32_t level)
+static inline uint32_t wire_mr_table_slots(uint32_t level)
 {
 	return 512U << 2 * level;
 }
 
-static inline size_t wire_regions_size(uint32_t level)
+static inline size_t wire_mr_table_size(uint32_t level)
 {
-	return sizeof(struct wire_regions) + wire_regions_slots(level) * sizeof(struct wire_region);
+	return sizeof(struct wire_mr_table) + wire_mr_table_slots(level) * sizeof(struct wire_mr);
 }
 
 /* The id of a level's file. */
-static inline uint64_t wire_regions_id(uint64_t first, uint32_t level)
+static inline uint64_t wire_mr_table_id(uint64_t first, uint32_t level)
 {
 	return first + level;
 }
 
-static inline uint32_t wire_region_slot(uint64_t key, uint32_t level, uint32_t probe)
+static inline uint32_t wire_mr_slot(uint64_t key, uint32_t level, uint32_t probe)
 {
 	return (uint32_t)(hash_mix(hash_mix(key, level), 0) + probe) &
-	       (wire_regions_slots(level) - 1);
+	       (wire_mr_table_slots(level) - 1);
 }
 
 /* Slots share bits, which at worst makes a closing owner wait for an unrelated access. */
-static inline uint64_t wire_region_bit(uint32_t slot)
+static inline uint64_t wire_mr_bit(uint32_t slot)
 {
 	return UINT64_C(1) << slot % 64;
 }
 
-static inline bool wire_region_is_open(const struct wire_region *region)
+static inline bool wire_mr_is_open(const struct wire_mr *region)
 {
 	return load_relaxed(&region->generation) & 1;
 }
 
-static inline bool wire_region_find(const struct wire_regions *table, uint32_t level, uint64_t key,
-				    struct wire_sighting *seen)
+static inline bool wire_mr_find(const struct wire_mr_table *table, uint32_t level, uint64_t key,
+				struct wire_mr_snapshot *snapshot)
 {
-	for (uint32_t probe = 0; probe < WIRE_REGION_PROBES; probe++) {
-		const uint32_t slot = wire_region_slot(key, level, probe);
-		const struct wire_region *region = &table->slots[slot];
+	for (uint32_t probe = 0; probe < WIRE_MR_PROBES; probe++) {
+		const uint32_t slot = wire_mr_slot(key, level, probe);
+		const struct wire_mr *region = &table->slots[slot];
 
-		seen->generation = load_acquire(&region->generation);
-		if (!(seen->generation & 1) || load_acquire(&region->key) != key)
+		snapshot->generation = load_acquire(&region->generation);
+		if (!(snapshot->generation & 1) || load_acquire(&region->key) != key)
 			continue;
 		/* Each acquire keeps the second look at the generation behind it. */
-		seen->region = region;
-		seen->slot = slot;
-		seen->key = key;
-		seen->access = load_acquire(&region->access);
-		seen->base = load_acquire(&region->base);
-		seen->address = load_acquire(&region->address);
-		seen->len = load_acquire(&region->len);
-		return load_relaxed(&region->generation) == seen->generation;
+		snapshot->region = region;
+		snapshot->slot = slot;
+		snapshot->key = key;
+		snapshot->access = load_acquire(&region->access);
+		snapshot->base = load_acquire(&region->base);
+		snapshot->address = load_acquire(&region->address);
+		snapshot->len = load_acquire(&region->len);
+		return load_relaxed(&region->generation) == snapshot->generation;
 	}
 	return false;
 }
 
-static inline bool wire_region_still_open(const struct wire_sighting *seen)
+static inline bool wire_mr_still_open(const struct wire_mr_snapshot *snapshot)
 {
-	return atomic_load(&seen->region->generation) == seen->generation;
+	return atomic_load(&snapshot->region->generation) == snapshot->generation;
 }
 
 #endif

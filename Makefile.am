@@ -21,28 +21,28 @@ prov_libbase_la_SOURCES = \
 	prov/base/iov.h \
 	prov/base/list.h \
 	prov/base/text.c prov/base/text.h \
-	prov/shm/os/cache.h \
-	prov/shm/os/clock.h \
-	prov/shm/os/fence.c prov/shm/os/fence.h \
-	prov/shm/os/memory.c prov/shm/os/memory.h \
-	prov/shm/os/pages.c prov/shm/os/pages.h \
-	prov/shm/os/signals.c prov/shm/os/signals.h \
-	prov/shm/os/process.c prov/shm/os/process.h \
-	prov/shm/os/wake.c prov/shm/os/wake.h \
-	prov/shm/segment/file.c prov/shm/segment/file.h \
-	prov/shm/segment/lock.c prov/shm/segment/lock.h \
-	prov/shm/segment/marker.c prov/shm/segment/marker.h \
-	prov/shm/segment/open.c \
-	prov/shm/segment/segment.h \
-	prov/shm/segment/sweep.c \
-	prov/shm/wire/board.h \
-	prov/shm/wire/book.h \
-	prov/shm/wire/header.h \
-	prov/shm/wire/lane.c prov/shm/wire/lane.h \
-	prov/shm/wire/port.c prov/shm/wire/port.h \
-	prov/shm/wire/record.h \
-	prov/shm/wire/ticket.h \
-	prov/shm/wire/regions.h
+	prov/os/cache.h \
+	prov/os/clock.h \
+	prov/os/fence.c prov/os/fence.h \
+	prov/os/memory.c prov/os/memory.h \
+	prov/os/pages.c prov/os/pages.h \
+	prov/os/signals.c prov/os/signals.h \
+	prov/os/process.c prov/os/process.h \
+	prov/os/wake.c prov/os/wake.h \
+	prov/segment/file.c prov/segment/file.h \
+	prov/segment/lock.c prov/segment/lock.h \
+	prov/segment/marker.c prov/segment/marker.h \
+	prov/segment/open.c \
+	prov/segment/segment.h \
+	prov/segment/sweep.c \
+	prov/wire/chunks.h \
+	prov/wire/av.h \
+	prov/wire/header.h \
+	prov/wire/lane.c prov/wire/lane.h \
+	prov/wire/port.c prov/wire/port.h \
+	prov/wire/record.h \
+	prov/wire/ticket.h \
+	prov/wire/mr.h
 
 plugindir = $(libdir)/libfabric
 plugin_LTLIBRARIES = prov/libshm-fi.la
@@ -51,54 +51,54 @@ prov_libshm_fi_la_LIBADD = prov/libbase.la $(FABRIC_LIBS)
 # The core unloads plugins at exit, while a program's threads may still be polling.
 prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
-prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
-	prov/shm/access.c prov/shm/access.h \
-	prov/shm/arrival.c \
-	prov/shm/atomic.c \
-	prov/shm/autopilot.c \
-	prov/shm/av.c prov/shm/av.h \
-	prov/shm/bind.c \
-	prov/shm/book.c prov/shm/book.h \
-	prov/shm/complete.c prov/shm/complete.h \
-	prov/shm/connection.c prov/shm/connection.h \
-	prov/shm/context.c prov/shm/context.h \
-	prov/shm/copy.c prov/shm/copy.h \
-	prov/shm/domain.c prov/shm/domain.h \
-	prov/shm/env.c prov/shm/env.h \
-	prov/shm/ep.c prov/shm/ep.h \
-	prov/shm/fabric.c prov/shm/fabric.h \
-	prov/shm/files.c prov/shm/files.h \
-	prov/shm/info.c prov/shm/info.h \
-	prov/shm/init.c \
-	prov/shm/insert.c \
-	prov/shm/lifecycle.c prov/shm/lifecycle.h \
-	prov/shm/link.c prov/shm/link.h \
-	prov/shm/listener.c prov/shm/listener.h \
-	prov/shm/msg.c \
-	prov/shm/name.c prov/shm/name.h \
-	prov/shm/op.c prov/shm/op.h \
-	prov/shm/options.c \
-	prov/shm/owner.c prov/shm/owner.h \
-	prov/shm/peer.c prov/shm/peer.h \
-	prov/shm/progress.c prov/shm/progress.h \
-	prov/shm/reader.c prov/shm/reader.h \
-	prov/shm/receive.c prov/shm/receive.h \
-	prov/shm/recv.c \
-	prov/shm/region.c prov/shm/region.h \
-	prov/shm/registry.c prov/shm/registry.h \
-	prov/shm/request.h \
-	prov/shm/rma.c \
-	prov/shm/route.c prov/shm/route.h \
-	prov/shm/scalable.c prov/shm/scalable.h \
-	prov/shm/send.c prov/shm/send.h \
-	prov/shm/serve.c prov/shm/serve.h \
-	prov/shm/session.c \
-	prov/shm/sleep.c \
-	prov/shm/trigger.c prov/shm/trigger.h \
-	prov/shm/verbs.c prov/shm/verbs.h \
-	prov/shm/view.c prov/shm/view.h \
-	prov/shm/watch.c \
-	prov/shm/window.c prov/shm/window.h \
+prov_libshm_fi_la_SOURCES = prov/shm/core/select.c prov/shm/core/select.h \
+	prov/shm/proto/rma.c prov/shm/proto/rma.h \
+	prov/shm/proto/unexpected.c \
+	prov/shm/api/atomic.c \
+	prov/shm/api/thread.c \
+	prov/shm/api/av.c prov/shm/api/av.h \
+	prov/shm/api/bind.c \
+	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
+	prov/shm/core/comp.c prov/shm/core/comp.h \
+	prov/shm/api/cm.c prov/shm/api/cm.h \
+	prov/shm/api/srx.c prov/shm/api/srx.h \
+	prov/shm/transport/cma.c prov/shm/transport/cma.h \
+	prov/shm/api/domain.c prov/shm/api/domain.h \
+	prov/shm/core/env.c prov/shm/core/env.h \
+	prov/shm/api/ep.c prov/shm/api/ep.h \
+	prov/shm/api/fabric.c prov/shm/core/fabric.h \
+	prov/shm/core/files.c prov/shm/core/files.h \
+	prov/shm/api/info.c prov/shm/api/info.h \
+	prov/shm/api/init.c \
+	prov/shm/api/av_insert.c \
+	prov/shm/progress/lifecycle.c prov/shm/progress/lifecycle.h \
+	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
+	prov/shm/api/pep.c prov/shm/api/pep.h \
+	prov/shm/api/msg.c \
+	prov/shm/core/addr.c prov/shm/core/addr.h \
+	prov/shm/core/op.c prov/shm/core/op.h \
+	prov/shm/api/options.c \
+	prov/shm/proto/peer_srx.c prov/shm/proto/peer_srx.h \
+	prov/shm/core/peer.c prov/shm/core/peer.h \
+	prov/shm/progress/progress.c prov/shm/progress/progress.h \
+	prov/shm/progress/dispatch.c prov/shm/progress/dispatch.h \
+	prov/shm/proto/rx.c prov/shm/proto/rx.h \
+	prov/shm/proto/recv_post.c \
+	prov/shm/core/mr_table.c prov/shm/core/mr_table.h \
+	prov/shm/core/registry.c prov/shm/core/registry.h \
+	prov/shm/core/request.h \
+	prov/shm/api/rma.c \
+	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
+	prov/shm/api/sep.c prov/shm/api/sep.h \
+	prov/shm/proto/tx.c prov/shm/proto/tx.h \
+	prov/shm/proto/rma_target.c prov/shm/proto/rma_target.h \
+	prov/shm/transport/session.c \
+	prov/shm/progress/sleep.c \
+	prov/shm/proto/trigger.c prov/shm/proto/trigger.h \
+	prov/shm/api/submit.c prov/shm/api/submit.h \
+	prov/shm/core/seg_cache.c prov/shm/core/seg_cache.h \
+	prov/shm/progress/timer.c \
+	prov/shm/transport/mr_cache.c prov/shm/transport/mr_cache.h \
 	prov/util/abi.h \
 	prov/util/array.c prov/util/array.h \
 	prov/util/atomic.c prov/util/atomic.h \
@@ -107,8 +107,8 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/util/cq.c prov/util/cq.h \
 	prov/util/domain.h \
 	prov/util/eq.c prov/util/eq.h \
-	prov/util/guard.c prov/util/guard.h \
-	prov/util/inbox.c prov/util/inbox.h \
+	prov/util/lock.c prov/util/lock.h \
+	prov/util/match.c prov/util/match.h \
 	prov/util/info.c prov/util/info.h \
 	prov/util/log.c prov/util/log.h \
 	prov/util/minifloat.c prov/util/minifloat.h \
@@ -121,18 +121,18 @@ prov_libshm_fi_la_SOURCES = prov/shm/choice.c prov/shm/choice.h \
 	prov/util/wait.c prov/util/wait.h
 
 lib_LTLIBRARIES = prov/libfi_shm.la
-prov_libfi_shm_la_SOURCES = prov/shm/segment/library.c
+prov_libfi_shm_la_SOURCES = prov/segment/library.c
 prov_libfi_shm_la_LIBADD = prov/libbase.la
 prov_libfi_shm_la_LDFLAGS = -version-info 1:0:0 \
-	-Wl,--version-script=$(srcdir)/prov/shm/segment/libfi_shm.map
+	-Wl,--version-script=$(srcdir)/prov/segment/libfi_shm.map
 fi_shmincludedir = $(includedir)/fi_shm
 fi_shminclude_HEADERS = include/fi_shm/segment.h
-pkgconfig_DATA = prov/shm/segment/fi_shm.pc
+pkgconfig_DATA = prov/segment/fi_shm.pc
 
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR='"$(plugindir)"'
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
-util_fi_shm_SOURCES = prov/shm/choice.c \
+util_fi_shm_SOURCES = prov/shm/core/select.c \
 	util/bench.c util/bench.h \
 	util/command.h \
 	util/doctor.c \
@@ -245,5 +245,5 @@ deb: distdir
 dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/fi_shm.7
 CLEANFILES = $(EXTRA_PROGRAMS)
 EXTRA_DIST = README.md autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
-	prov/shm/plugin.map prov/shm/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
+	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
 .PHONY: test-programs check-mpi bench fuzz format lint deb

@@ -2,7 +2,7 @@ m4_define([shm_major], [0])
 m4_define([shm_minor], [1])
 AC_PREREQ([2.69])
 AC_INIT([libfabric-shm], [shm_major.shm_minor.0])
-AC_CONFIG_SRCDIR([prov/shm/init.c])
+AC_CONFIG_SRCDIR([prov/shm/api/init.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux/m4])
 AC_DEFINE([PACKAGE_MAJOR], [shm_major], [The major version.])
@@ -48,5 +48,5 @@ dnl clang needs a linker plugin for it, which may not be installed.
 AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto=auto])])
 
-AC_CONFIG_FILES([Makefile prov/shm/segment/fi_shm.pc])
+AC_CONFIG_FILES([Makefile prov/segment/fi_shm.pc])
 AC_OUTPUT

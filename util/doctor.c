@@ -3,10 +3,10 @@
 #include "command.h"
 #include "pair.h"
 
-#include "shm/choice.h"
-#include "shm/os/memory.h"
-#include "shm/os/process.h"
-#include "shm/segment/segment.h"
+#include "os/memory.h"
+#include "os/process.h"
+#include "segment/segment.h"
+#include "shm/core/select.h"
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>

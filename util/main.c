@@ -2,7 +2,7 @@
 /* fi_shm: the command line. */
 #include "command.h"
 
-#include "shm/segment/segment.h"
+#include "segment/segment.h"
 
 #include <getopt.h>
 #include <stdarg.h>

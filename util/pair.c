@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "pair.h"
 
-#include "shm/choice.h"
-#include "shm/os/clock.h"
+#include "os/clock.h"
+#include "shm/core/select.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>

@@ -3,8 +3,8 @@
 #ifndef CMD_PORT_H
 #define CMD_PORT_H
 
-#include "shm/segment/segment.h"
-#include "shm/wire/port.h"
+#include "segment/segment.h"
+#include "wire/port.h"
 
 /* Reads through a descriptor: in a mapping, a look at a hole would allocate it. */
 struct port_file {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* How long after a segment's init has returned a waiting process has it open. */
-#include "shm/os/clock.h"
+#include "os/clock.h"
 
 #include <fi_shm/segment.h>
 #include <stdio.h>

@@ -7,7 +7,7 @@
 #define FABTESTS_COMMON_TEST_H
 
 #include "base/compiler.h"
-#include "shm/os/clock.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <signal.h>

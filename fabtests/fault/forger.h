@@ -4,7 +4,7 @@
 #define FABTESTS_FAULT_FORGER_H
 
 #include "node.h"
-#include "shm/wire/lane.h"
+#include "wire/lane.h"
 
 struct forger {
 	struct node victim;

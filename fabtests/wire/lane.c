@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The wire alone, between two threads. It needs no libfabric, so it also runs under an emulator. */
-#include "shm/wire/lane.h"
+#include "wire/lane.h"
 
-#include "shm/wire/board.h"
 #include "test.h"
+#include "wire/chunks.h"
 
 #include <pthread.h>
 #include <sched.h>

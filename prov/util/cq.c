@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/cq.h"
 
-#include "shm/os/clock.h"
+#include "os/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

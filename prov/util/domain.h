@@ -4,7 +4,7 @@
 #define UTIL_DOMAIN_H
 
 #include "util/abi.h"
-#include "util/guard.h"
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/table.h"
 

@@ -3,7 +3,7 @@
 #ifndef UTIL_MR_H
 #define UTIL_MR_H
 
-#include "shm/os/pages.h"
+#include "os/pages.h"
 #include "util/cntr.h"
 
 #define UTIL_IOV_MAX 4

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/wait.h"
 
-#include "shm/os/signals.h"
+#include "os/signals.h"
 
 #include <errno.h>
 #include <sched.h>

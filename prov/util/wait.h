@@ -6,8 +6,8 @@
 #ifndef UTIL_WAIT_H
 #define UTIL_WAIT_H
 
-#include "shm/os/clock.h"
-#include "shm/os/wake.h"
+#include "os/clock.h"
+#include "os/wake.h"
 #include "util/array.h"
 #include "util/domain.h"
 

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Which pages of a range are known to exist. A program's memory may be a sparse file, where
+ * touching a page allocates it, or raises SIGBUS if there is no room. So each is reserved at its
+ * first use.
+ */
+#ifndef OS_PAGES_H
+#define OS_PAGES_H
+
+#include "base/compiler.h"
+
+#define OS_PAGE_SHIFT 12
+#define OS_PAGES_PER_GROUP 32
+
+/* A cache that threads may share. Each entry has a group's number above a bit for each page. */
+struct os_pages {
+	size_t mask;
+	_Atomic uint64_t groups[];
+};
+
+/* For a range of this length. It is released by free(). */
+struct os_pages *os_pages_new(size_t len);
+void os_pages_forget(struct os_pages *pages);
+
+static ALWAYS_INLINE bool os_pages_have(const struct os_pages *pages, uintptr_t page)
+{
+	const uintptr_t group = page / OS_PAGES_PER_GROUP;
+	const uint64_t entry = load_relaxed(&pages->groups[group & pages->mask]);
+
+	return entry >> 32 == (uint32_t)group && (entry >> page % OS_PAGES_PER_GROUP & 1);
+}
+
+int os_pages_reserve_slow(struct os_pages *pages, void *start, size_t len, bool writes);
+
+/* Makes a range safe to touch. -ENOSPC: there is no room. -EFAULT: nothing is mapped there. */
+static ALWAYS_INLINE int os_pages_reserve(struct os_pages *pages, void *start, size_t len,
+					  bool writes)
+{
+	const uintptr_t page = (uintptr_t)start >> OS_PAGE_SHIFT;
+
+	if (likely(((uintptr_t)start + len - 1) >> OS_PAGE_SHIFT == page &&
+		   os_pages_have(pages, page)))
+		return 0;
+	return os_pages_reserve_slow(pages, start, len, writes);
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "os/wake.h"
+
+#include "os/clock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* futex_waitv(2) came with Linux 5.16, after the oldest headers that we build with. */
+#define WAITV_SYSCALL 449
+#define WAITV_32_BITS 2
+
+struct waitv_entry {
+	uint64_t value;
+	uint64_t word;
+	uint32_t flags;
+	uint32_t reserved;
+};
+
+static bool sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
+{
+	const struct timespec end = os_timespec(deadline);
+
+	return !syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
+			FUTEX_BITSET_MATCH_ANY) ||
+	       errno != EINTR;
+}
+
+static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+{
+	const struct timespec end = os_timespec(deadline);
+	struct waitv_entry entries[OS_ALARM_MAX];
+
+	for (size_t i = 0; i < count; i++)
+		entries[i] = (struct waitv_entry){ alarms[i].value, (uintptr_t)alarms[i].word,
+						   WAITV_32_BITS, 0 };
+	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) < 0 ? errno : 0;
+}
+
+bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+{
+	int err;
+
+	if (count == 1)
+		return sleep_on_one(alarms, deadline);
+	err = sleep_on_many(alarms, count, deadline);
+	if (err == ENOSYS || err == EPERM)
+		return sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
+	return err != EINTR;
+}
+
+void os_ring(_Atomic uint32_t *word)
+{
+	atomic_fetch_add(word, 1);
+	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+/* Open for reading too, so that it neither blocks, hangs up nor raises SIGPIPE. */
+static int open_fifo(const char *path)
+{
+	return open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+}
+
+int os_fifo_create(const char *path)
+{
+	int fd;
+
+	unlink(path);
+	if (mkfifo(path, 0600))
+		return -errno;
+	fd = open_fifo(path);
+	return fd < 0 ? -errno : fd;
+}
+
+void os_fifo_ring(const char *path)
+{
+	const int fd = open_fifo(path);
+
+	if (fd < 0)
+		return;
+	/* A full FIFO is ringing already. */
+	(void)!write(fd, "", 1);
+	close(fd);
+}
+
+bool os_drain(int fd)
+{
+	char bytes[4096];
+
+	return read(fd, bytes, sizeof(bytes)) > 0;
+}

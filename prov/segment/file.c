@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "segment/file.h"
+
+#include "os/clock.h"
+#include "segment/lock.h"
+#include "segment/marker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+const char *seg_name_of(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+int seg_file_describe(struct seg_file *file)
+{
+	const bool is_open = file->fd >= 0;
+	struct statx status;
+
+	if (statx(is_open ? file->fd : AT_FDCWD, is_open ? "" : file->path,
+		  AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &status))
+		return -errno;
+	if (!S_ISREG(status.stx_mode))
+		return S_ISLNK(status.stx_mode) ? -ELOOP : -ENODEV;
+	if (!(status.stx_mask & STATX_BTIME))
+		status.stx_btime = (struct statx_timestamp){ 0 };
+	file->id.inode = status.stx_ino;
+	file->id.birth = (uint64_t)status.stx_btime.tv_sec * SECOND + status.stx_btime.tv_nsec;
+	file->owner = status.stx_uid;
+	file->size = status.stx_size;
+	file->allocated = status.stx_blocks * S_BLKSIZE;
+	file->born = file->id.birth ? status.stx_btime.tv_sec : status.stx_ctime.tv_sec;
+	return 0;
+}
+
+int seg_file_open(struct seg_file *file, const char *path, int flags)
+{
+	int err;
+
+	*file = (struct seg_file){ .path = path };
+	file->fd = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	if (file->fd < 0)
+		return -errno;
+	err = seg_file_describe(file);
+	if (err)
+		close(file->fd);
+	else
+		file->life = seg_marker_read(file);
+	return err;
+}
+
+int seg_file_check_name(const struct seg_file *file)
+{
+	struct seg_file named = { .path = file->path, .fd = -1 };
+	const int err = seg_file_describe(&named);
+
+	if (err)
+		return err == -ENOMEM ? err : -ESTALE;
+	return memcmp(&named.id, &file->id, sizeof(named.id)) != 0 ? -ESTALE : 0;
+}
+
+static enum seg_lock lock_of_life(enum seg_life life)
+{
+	return life == SEG_WHILE_USED ? SEG_LOCK_USERS : SEG_LOCK_CREATOR;
+}
+
+bool seg_file_is_stale(const struct seg_file *file)
+{
+	return file->life != SEG_FOREIGN && file->life != SEG_KEPT &&
+	       !seg_lock_is_shared(file->fd, lock_of_life(file->life));
+}
+
+static void clear_liveness(const struct seg_file *file)
+{
+	const uint32_t dark = 0;
+	char fifo[PATH_MAX];
+
+	(void)!pwrite(file->fd, &dark, sizeof(dark), 0);
+	snprintf(fifo, sizeof(fifo), "%s" SEG_FIFO_SUFFIX, file->path);
+	unlink(fifo);
+}
+
+int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
+{
+	int err = seg_lock_exclusive(file->fd, SEG_LOCK_REMOVAL);
+
+	if (!err && removal == SEG_IF_STALE)
+		err = seg_lock_exclusive(file->fd, lock_of_life(file->life));
+	if (!err)
+		err = seg_file_check_name(file);
+	if (!err && file->life == SEG_WITH_LIVENESS)
+		clear_liveness(file);
+	if (!err && unlink(file->path))
+		err = -errno;
+	if (err == -ESTALE)
+		err = 0;
+	if (!err)
+		seg_marker_remove(file->path, &file->id, file->life);
+	seg_unlock(file->fd);
+	return err;
+}
+
+int seg_fail(struct seg_fault *fault, int err, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(fault->text, sizeof(fault->text), format, args);
+	va_end(args);
+	return err;
+}
+
+static const char *remedy_for(int err)
+{
+	switch (-err) {
+	case ELOOP:
+		return "the name is a symbolic link: remove it or use another name";
+	case ENODEV:
+	case EISDIR:
+		return "the name is not a regular file: remove it or use another name";
+	case EACCES:
+	case EPERM:
+		return "the file or its directory is another user's: use another name";
+	case EMFILE:
+		return "raise ulimit -n";
+	case EOPNOTSUPP:
+		return "use a directory on tmpfs or hugetlbfs";
+	default:
+		return "check the directory, its room and the process's limits";
+	}
+}
+
+int seg_fail_call(struct seg_fault *fault, int err, const char *doing)
+{
+	return seg_fail(fault, err, "cannot %s (%s); %s", doing, strerror(-err), remedy_for(err));
+}

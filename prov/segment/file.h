@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* An open segment file, as the parts of this room see it. */
+#ifndef SEGMENT_FILE_H
+#define SEGMENT_FILE_H
+
+#include "segment/segment.h"
+
+struct seg_file {
+	const char *path;
+	int fd;
+	struct seg_id id;
+	enum seg_life life;
+	uid_t owner;
+	size_t size;
+	size_t allocated;
+	time_t born;
+};
+
+/* Opens a regular file, never through a link, and reads its marker. */
+int seg_file_open(struct seg_file *file, const char *path, int flags);
+
+/* Fills in all but the life, from the descriptor, or from the path if there is none. */
+int seg_file_describe(struct seg_file *file);
+
+/* -ESTALE: the path does not lead to this file any more. */
+int seg_file_check_name(const struct seg_file *file);
+
+/* Whether its life has ended: nobody holds it, or its creator does not. */
+bool seg_file_is_stale(const struct seg_file *file);
+
+enum seg_removal { SEG_IF_STALE, SEG_REGARDLESS };
+
+/* Removes the name, if it still is this file's. -EAGAIN: the file is held, or being removed. */
+int seg_file_remove(const struct seg_file *file, enum seg_removal removal);
+
+/* The part of a path up to its last slash, as printf arguments for "%.*s". */
+#define SEG_DIR_OF(path) (int)(seg_name_of(path) - (path)), (path)
+const char *seg_name_of(const char *path);
+
+int seg_fail(struct seg_fault *fault, int err, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* The same for a system call on the name, with the remedy that its errno suggests. */
+int seg_fail_call(struct seg_fault *fault, int err, const char *doing);
+
+#endif

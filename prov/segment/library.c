@@ -1,0 +1,256 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* libfi_shm: the public face of this room. It checks arguments and words the messages. */
+#include "base/text.h"
+#include "segment/marker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fi_shm/segment.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define INTENTS (FI_SHM_SEG_CREATE_ONLY | FI_SHM_SEG_OPEN_ONLY)
+#define LIVES (FI_SHM_SEG_TIE_TO_CREATOR | FI_SHM_SEG_KEEP)
+#define KNOWN_FLAGS \
+	(INTENTS | LIVES | FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_GROUP | FI_SHM_SEG_ANY_OWNER)
+/* Leaves room in a path for the marker's name, which may be longer than the segment's. */
+#define LONGEST_PATH (PATH_MAX - 128)
+
+struct fi_shm_seg {
+	struct seg seg;
+	bool read_only;
+	_Atomic int fd;
+	char name[];
+};
+
+static _Thread_local char message[sizeof(struct seg_fault) + NAME_MAX + 32];
+
+static int report(int err, const char *name, const char *cause)
+{
+	snprintf(message, sizeof(message), "segment \"%.255s\": %.511s",
+		 text_printable(name ? name : "").chars, cause);
+	return err;
+}
+
+static int refuse_null(const char *argument)
+{
+	snprintf(message, sizeof(message), "segment: the argument %s is NULL", argument);
+	return -EINVAL;
+}
+
+const char *fi_shm_seg_errmsg(void)
+{
+	return message;
+}
+
+static int resolve(const char *name, char path[PATH_MAX])
+{
+	const char *last;
+	bool is_key;
+
+	if (!name)
+		return refuse_null("name");
+	last = seg_name_of(name);
+	is_key = last == name + strspn(name, "/");
+	if (!*last || !strcmp(last, ".") || !strcmp(last, ".."))
+		return report(-EINVAL, name, "the name is empty, or a directory's");
+	if (strlen(last) > NAME_MAX || strlen(name) > LONGEST_PATH)
+		return report(-ENAMETOOLONG, name, "the name is too long: use at most 255 bytes");
+	if (!is_key && *name != '/')
+		return report(-EINVAL, name, "a name with a slash inside must be an absolute path");
+	if (!strncmp(last, SEG_MARKER_PREFIX, strlen(SEG_MARKER_PREFIX)))
+		return report(-EINVAL, name,
+			      "names that start with " SEG_MARKER_PREFIX " are reserved");
+	snprintf(path, PATH_MAX, "%s%s", is_key ? SEG_DEFAULT_DIR "/" : "", is_key ? last : name);
+	return 0;
+}
+
+static int translate(const struct fi_shm_seg_attr *attr, struct seg_request *request)
+{
+	const uint64_t flags = attr->flags;
+
+	if (flags & ~KNOWN_FLAGS)
+		return report(-EINVAL, attr->name, "a flag is unknown to this release");
+	if ((flags & INTENTS) == INTENTS || (flags & LIVES) == LIVES)
+		return report(-EINVAL, attr->name, "two of the flags exclude each other");
+	if (attr->mode & ~(mode_t)0777)
+		return report(-EINVAL, attr->name, "the mode has bits beyond 0777");
+
+	request->size = attr->size;
+	request->timeout_ms = attr->timeout_ms;
+	request->init = attr->init;
+	request->arg = attr->arg;
+	request->inherit = true;
+	request->read_only = flags & FI_SHM_SEG_READ_ONLY;
+	request->set_group = flags & FI_SHM_SEG_GROUP;
+	request->group = attr->group;
+	request->mode = !attr->mode && request->set_group ? 0660 : attr->mode;
+	request->any_owner = flags & FI_SHM_SEG_ANY_OWNER;
+	if (flags & INTENTS)
+		request->intent = flags & FI_SHM_SEG_OPEN_ONLY ? SEG_OPEN_ONLY : SEG_CREATE_ONLY;
+	if (flags & LIVES)
+		request->life = flags & FI_SHM_SEG_KEEP ? SEG_KEPT : SEG_WITH_CREATOR;
+	return 0;
+}
+
+int fi_shm_seg_open(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg)
+{
+	char path[PATH_MAX];
+	struct seg_request request = { .path = path, .life = SEG_WHILE_USED };
+	struct fi_shm_seg *handle;
+	struct seg_fault fault;
+	size_t name_size;
+	int err;
+
+	if (!attr || !seg)
+		return refuse_null(attr ? "seg" : "attr");
+	*seg = NULL;
+	err = resolve(attr->name, path);
+	if (!err)
+		err = translate(attr, &request);
+	if (err)
+		return err;
+
+	name_size = strlen(attr->name) + 1;
+	handle = malloc(sizeof(*handle) + name_size);
+	if (!handle)
+		return report(-ENOMEM, attr->name, "out of memory");
+	err = seg_open(&request, &handle->seg, &fault);
+	if (err) {
+		free(handle);
+		return report(err, attr->name, fault.text);
+	}
+	handle->read_only = request.read_only;
+	atomic_init(&handle->fd, -1);
+	memcpy(handle->name, attr->name, name_size);
+	*seg = handle;
+	return 0;
+}
+
+int fi_shm_seg_close(struct fi_shm_seg *seg)
+{
+	if (!seg)
+		return refuse_null("seg");
+	if (seg->fd >= 0)
+		close(seg->fd);
+	seg_close(&seg->seg);
+	free(seg);
+	return 0;
+}
+
+void *fi_shm_seg_addr(const struct fi_shm_seg *seg)
+{
+	return seg ? seg->seg.mem : NULL;
+}
+
+size_t fi_shm_seg_size(const struct fi_shm_seg *seg)
+{
+	return seg ? seg->seg.size : 0;
+}
+
+const char *fi_shm_seg_name(const struct fi_shm_seg *seg)
+{
+	return seg ? seg->name : NULL;
+}
+
+int fi_shm_seg_created(const struct fi_shm_seg *seg)
+{
+	return seg && seg->seg.created;
+}
+
+/* Opened on demand, so that a segment costs no descriptor otherwise. */
+int fi_shm_seg_fd(struct fi_shm_seg *seg)
+{
+	int known;
+	int fd;
+
+	if (!seg)
+		return refuse_null("seg");
+	known = seg->fd;
+	if (known >= 0)
+		return known;
+	fd = seg_reopen(&seg->seg, seg->read_only ? O_RDONLY : O_RDWR);
+	if (fd == -ESTALE)
+		return report(fd, seg->name,
+			      "its name is gone: ask for the descriptor before that");
+	if (fd < 0)
+		return report(fd, seg->name, strerror(-fd));
+	if (atomic_compare_exchange_strong(&seg->fd, &known, fd))
+		return fd;
+	close(fd);
+	return known;
+}
+
+static int check_window(const struct fi_shm_seg *seg, size_t offset, size_t len)
+{
+	struct seg_fault fault;
+
+	if (!len)
+		return report(-EINVAL, seg->name, "a window cannot be empty");
+	if (range_fits(offset, len, seg->seg.size))
+		return 0;
+	seg_fail(&fault, 0, "a window of %zu bytes at offset %zu is not within its %zu bytes", len,
+		 offset, seg->seg.size);
+	return report(-ENXIO, seg->name, fault.text);
+}
+
+/* The segment is mapped whole, so a window is a checked view, and needs neither name nor file. */
+int fi_shm_seg_map(struct fi_shm_seg *seg, size_t offset, size_t len, void **addr)
+{
+	int err;
+
+	if (!seg || !addr)
+		return refuse_null(seg ? "addr" : "seg");
+	err = check_window(seg, offset, len);
+	*addr = err ? NULL : (char *)seg->seg.mem + offset;
+	return err;
+}
+
+int fi_shm_seg_unmap(struct fi_shm_seg *seg, void *addr, size_t len)
+{
+	if (!seg || !addr)
+		return refuse_null(seg ? "addr" : "seg");
+	return check_window(seg, (uintptr_t)addr - (uintptr_t)seg->seg.mem, len);
+}
+
+int fi_shm_seg_exists(const char *name)
+{
+	char path[PATH_MAX];
+	enum seg_state state;
+	const int err = resolve(name, path);
+
+	if (err)
+		return err;
+	state = seg_probe(path, NULL);
+	if (state == SEG_UNKNOWN)
+		return !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW);
+	return state == SEG_ALIVE;
+}
+
+int fi_shm_seg_unlink(const char *name)
+{
+	char path[PATH_MAX];
+	struct seg_fault fault;
+	int err = resolve(name, path);
+
+	if (err)
+		return err;
+	err = seg_unlink(path, &fault);
+	return err ? report(err, name, fault.text) : 0;
+}
+
+static void count_one(const struct seg_entry *entry, void *count)
+{
+	(void)entry;
+	++*(int *)count;
+}
+
+int fi_shm_seg_sweep(const char *dir)
+{
+	int count = 0;
+	const int err = seg_sweep(dir ? dir : SEG_DEFAULT_DIR, count_one, &count);
+
+	return err ? report(err, dir, strerror(-err)) : count;
+}

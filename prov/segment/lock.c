@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "segment/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int set_lock(int fd, short type, off_t start, off_t len)
+{
+	struct flock lock = { .l_type = type, .l_start = start, .l_len = len };
+
+	return fcntl(fd, F_OFD_SETLK, &lock) ? -errno : 0;
+}
+
+int seg_lock_exclusive(int fd, enum seg_lock lock)
+{
+	return set_lock(fd, F_WRLCK, lock, 1);
+}
+
+bool seg_lock_is_shared(int fd, enum seg_lock lock)
+{
+	struct flock query = { .l_type = F_WRLCK, .l_start = lock, .l_len = 1 };
+
+	/* In doubt it is held: that spares a dead segment, where the opposite kills a live one. */
+	return fcntl(fd, F_OFD_GETLK, &query) || query.l_type == F_RDLCK;
+}
+
+/* Closing is not enough if another thread has forked since the descriptor was opened. */
+void seg_unlock(int fd)
+{
+	set_lock(fd, F_UNLCK, 0, 0);
+}
+
+static int pin_description(int fd, const struct stat *file, struct os_mapping *pin)
+{
+	void *start;
+
+	pin->len = (size_t)file->st_blksize;
+	start = mmap(NULL, pin->len, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	if (start == MAP_FAILED)
+		return -errno;
+	if (madvise(start, pin->len, MADV_DONTFORK)) {
+		const int err = -errno;
+
+		munmap(start, pin->len);
+		return err;
+	}
+	pin->start = start;
+	return 0;
+}
+
+struct seg_fd_path seg_path_of_fd(int fd)
+{
+	struct seg_fd_path path;
+
+	snprintf(path.chars, sizeof(path.chars), "/proc/thread-self/fd/%d", fd);
+	return path;
+}
+
+int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin)
+{
+	/* A description of its own, since children may inherit the one that maps the data. */
+	const int own = open(seg_path_of_fd(fd).chars, O_RDONLY | O_CLOEXEC);
+	struct stat file;
+	int err;
+
+	if (own < 0)
+		return -errno;
+	err = set_lock(own, F_RDLCK, 0, (off_t)last + 1);
+	if (!err)
+		err = fstat(own, &file) ? -errno : pin_description(own, &file, pin);
+	close(own);
+	return err;
+}
+
+static int lock_election(int fd, struct seg_election *election)
+{
+	struct stat file;
+	int err = set_lock(fd, F_WRLCK, 0, 1);
+
+	if (err)
+		return err == -EAGAIN ? -EBUSY : err;
+	if (fstat(fd, &file))
+		return -errno;
+	/* The last winner unlinks the file before it lets go. */
+	if (!file.st_nlink)
+		return -EAGAIN;
+	err = pin_description(fd, &file, &election->pin);
+	if (err)
+		unlink(election->path);
+	return err;
+}
+
+int seg_election_win(struct seg_election *election, mode_t mode)
+{
+	const int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+	int fd = open(election->path, flags | O_CREAT | O_EXCL, mode);
+	int err;
+
+	/* In a sticky directory O_CREAT fails on another user's file, whatever its mode. */
+	if (fd < 0 && errno == EEXIST) {
+		fd = open(election->path, flags);
+		if (fd < 0 && (errno == ENOENT || errno == EACCES))
+			return errno == ENOENT ? -EAGAIN : -EBUSY;
+	}
+	if (fd < 0)
+		return -errno;
+	err = lock_election(fd, election);
+	close(fd);
+	return err;
+}
+
+void seg_election_end(const struct seg_election *election)
+{
+	unlink(election->path);
+	os_unmap(&election->pin);
+}

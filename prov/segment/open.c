@@ -1,0 +1,370 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Create-or-wait, and the end of a holder's use. */
+#include "base/text.h"
+#include "os/clock.h"
+#include "segment/marker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+/* A waiter looks again after these naps. No lock can be waited for with a timeout. */
+#define FIRST_NAP (50 * MICROSECOND)
+#define LONGEST_NAP MILLISECOND
+/* Removals take microseconds, and are waited out even by a caller who gave no time to wait. */
+#define REMOVAL_GRACE_MS 1000
+
+/* One call of seg_open(). A step that leaves an obstacle has not failed, but must be repeated. */
+struct attempt {
+	const struct seg_request *request;
+	struct seg *seg;
+	struct seg_fault *fault;
+	char dir[PATH_MAX];
+	/* The size asked for, in whole huge pages where the directory needs that. */
+	size_t size;
+	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
+};
+
+static int postpone(struct attempt *attempt, enum obstacle obstacle)
+{
+	attempt->obstacle = obstacle;
+	return -EAGAIN;
+}
+
+static int no_room(const struct attempt *attempt, size_t size)
+{
+	const struct os_room room = os_room_in(attempt->dir);
+
+	if (room.total == SIZE_MAX)
+		return seg_fail(attempt->fault, -ENOSPC,
+				"cannot reserve %s in %s: on hugetlbfs, raise vm.nr_hugepages",
+				text_of_size(size).chars, text_printable(attempt->dir).chars);
+
+	return seg_fail(attempt->fault, -ENOSPC,
+			"cannot reserve %s in %s (%s, %s free): enlarge it (docker run --shm-size)",
+			text_of_size(size).chars, text_printable(attempt->dir).chars,
+			text_of_size(room.total).chars, text_of_size(room.free).chars);
+}
+
+static int map_file(struct seg *seg, const struct seg_file *file, int protection, bool inherit)
+{
+	void *mem = mmap(NULL, file->size, protection, MAP_SHARED, file->fd, 0);
+
+	if (mem == MAP_FAILED)
+		return -errno;
+	seg->mem = mem;
+	seg->size = file->size;
+	seg->id = file->id;
+	return inherit || !madvise(mem, file->size, MADV_DONTFORK) ? 0 : -errno;
+}
+
+static int map_and_reserve(const struct attempt *attempt, const struct seg_file *file,
+			   bool writable)
+{
+	const struct seg_request *request = attempt->request;
+	const size_t wanted = request->reserve ? request->reserve : file->size;
+	struct seg *seg = attempt->seg;
+	int err;
+
+	if (!file->allocated && wanted > os_room_in(attempt->dir).free)
+		return no_room(attempt, wanted);
+	err = map_file(seg, file, PROT_READ | (writable ? PROT_WRITE : 0), request->inherit);
+	if (!err && file->allocated < wanted)
+		err = writable ? os_reserve(seg->mem, wanted) :
+				 os_reserve_for_reading(seg->mem, wanted);
+	/* hugetlbfs has no pages for a mapping when it says ENOMEM. */
+	if (err == -ENOSPC || (err == -ENOMEM && !seg->mem && !file->allocated))
+		return no_room(attempt, wanted);
+	return err ? seg_fail_call(attempt->fault, err, "map it") : 0;
+}
+
+static int refuse_owner(struct seg_fault *fault, const struct seg_file *file)
+{
+	return seg_fail(fault, -EACCES, "the file is another user's (uid %u): use another name",
+			file->owner);
+}
+
+static int join(struct attempt *attempt, const struct seg_file *file)
+{
+	const struct seg_request *request = attempt->request;
+	struct seg *seg = attempt->seg;
+	int err;
+
+	if (file->owner != geteuid() && !request->any_owner)
+		return refuse_owner(attempt->fault, file);
+	if (seg_file_is_stale(file) && seg_probe(file->path, &file->id) != SEG_ALIVE)
+		return postpone(attempt, NAME_IN_FLUX);
+	if (request->intent == SEG_CREATE_ONLY)
+		return seg_fail(attempt->fault, -EEXIST,
+				"it exists already: open it, unlink it or use another name");
+	/* Other programs name a file first, and give it a size afterwards. */
+	if (!file->size)
+		return postpone(attempt, BEING_BUILT);
+	if (attempt->size && attempt->size != file->size)
+		return seg_fail(attempt->fault, -ERANGE,
+				"it has %zu bytes, not %zu: ask for its size, or for 0", file->size,
+				request->size);
+
+	seg->id = file->id;
+	seg->life = file->life;
+	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, &seg->pin);
+	if (err == -EAGAIN || (!err && seg_file_check_name(file)))
+		return postpone(attempt, NAME_IN_FLUX);
+	if (err)
+		return seg_fail_call(attempt->fault, err, "lock it");
+	return map_and_reserve(attempt, file, !request->read_only);
+}
+
+static int open_existing(struct attempt *attempt)
+{
+	const struct seg_request *request = attempt->request;
+	struct seg_file file;
+	int err = seg_file_open(&file, request->path, request->read_only ? O_RDONLY : O_RDWR);
+
+	if (err == -ENOENT)
+		return postpone(attempt, NAME_ABSENT);
+	if (err)
+		return seg_fail_call(attempt->fault, err, "open it");
+	err = join(attempt, &file);
+	close(file.fd);
+	return err;
+}
+
+static int shape_file(const struct attempt *attempt, struct seg_file *file)
+{
+	const struct seg_request *request = attempt->request;
+	struct rlimit limit;
+
+	/* Past the limit, ftruncate() raises SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && attempt->size > limit.rlim_cur)
+		return seg_fail(attempt->fault, -EFBIG, "a file of %s needs a higher ulimit -f",
+				text_of_size(attempt->size).chars);
+	if (attempt->size > INT64_MAX)
+		return no_room(attempt, attempt->size);
+	if (request->set_group && fchown(file->fd, (uid_t)-1, request->group))
+		return seg_fail(attempt->fault, -errno, "cannot give it group %u: use one of yours",
+				request->group);
+	if (fchmod(file->fd, request->mode | 0600) || ftruncate(file->fd, (off_t)attempt->size))
+		return seg_fail_call(attempt->fault, -errno, "size it");
+	return 0;
+}
+
+static int fill(const struct attempt *attempt, struct seg_file *file)
+{
+	const struct seg_request *request = attempt->request;
+	struct seg *seg = attempt->seg;
+	int err = seg_file_describe(file);
+
+	if (err)
+		return seg_fail_call(attempt->fault, err, "examine it");
+	err = map_and_reserve(attempt, file, true);
+	if (err)
+		return err;
+	err = request->init ? request->init(seg->mem, seg->size, request->arg) : 0;
+	if (err)
+		return seg_fail(attempt->fault, err, "its init function returned %d", err);
+	if (request->read_only && mprotect(seg->mem, seg->size, PROT_READ))
+		return seg_fail_call(attempt->fault, -errno, "protect it");
+	return 0;
+}
+
+static int publish(struct attempt *attempt, const struct seg_file *file)
+{
+	struct seg *seg = attempt->seg;
+	int err = seg_lock_hold(file->fd, SEG_LOCK_CREATOR, &seg->pin);
+
+	seg->life = file->life;
+	if (!err)
+		err = seg_marker_create(file);
+	if (!err && linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, file->path,
+			   AT_SYMLINK_FOLLOW))
+		err = -errno;
+	/* A program that holds no elections has taken the name. */
+	if (err == -EEXIST)
+		return postpone(attempt, NAME_IN_FLUX);
+	seg->created = !err;
+	return err ? seg_fail_call(attempt->fault, err, "name it") : 0;
+}
+
+static int build(struct attempt *attempt)
+{
+	struct seg_file file = { .path = attempt->request->path, .life = attempt->request->life };
+	struct stat status;
+	int err;
+
+	if (!lstat(file.path, &status))
+		return postpone(attempt, NAME_IN_FLUX);
+	file.fd = open(attempt->dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (file.fd < 0)
+		return seg_fail_call(attempt->fault, -errno, "create it");
+	err = shape_file(attempt, &file);
+	if (!err)
+		err = fill(attempt, &file);
+	if (!err)
+		err = publish(attempt, &file);
+	close(file.fd);
+	return err;
+}
+
+static int stand_for_election(struct attempt *attempt)
+{
+	const struct seg_request *request = attempt->request;
+	struct seg_election election;
+	int err;
+
+	attempt->obstacle = NO_OBSTACLE;
+	seg_election_locate(&election, request->path, seg_name_hash(seg_name_of(request->path)));
+	err = seg_election_win(&election, request->mode | 0600);
+	if (err == -EBUSY || err == -EAGAIN)
+		return postpone(attempt, err == -EBUSY ? BEING_BUILT : NAME_IN_FLUX);
+	if (err)
+		return seg_fail_call(attempt->fault, err, "create it");
+	if (attempt->size)
+		err = build(attempt);
+	else
+		err = seg_fail(attempt->fault, -EINVAL,
+			       "it does not exist: give a size to create it");
+	seg_election_end(&election);
+	return err;
+}
+
+static int give_up(const struct attempt *attempt)
+{
+	const struct seg_request *request = attempt->request;
+
+	if (attempt->obstacle == NAME_ABSENT && !request->timeout_ms)
+		return seg_fail(attempt->fault, -ENOENT,
+				"it does not exist: create it, or give a timeout to wait for it");
+	if (attempt->obstacle == BEING_BUILT && request->intent == SEG_CREATE_ONLY)
+		return seg_fail(attempt->fault, -EEXIST, "another process is creating it");
+	return seg_fail(attempt->fault, -ETIMEDOUT, "%s after %d ms: give a longer timeout",
+			attempt->obstacle == NAME_ABSENT ? "it has not appeared" :
+							   "another process is still busy with it",
+			request->timeout_ms);
+}
+
+static void let_go(struct seg *seg)
+{
+	seg_release(seg);
+	if (seg->mem)
+		munmap(seg->mem, seg->size);
+	seg->mem = NULL;
+}
+
+static int keep_trying(struct attempt *attempt)
+{
+	const uint64_t deadline = os_deadline(attempt->request->timeout_ms);
+	const uint64_t grace = max_u64(deadline, os_deadline(REMOVAL_GRACE_MS));
+
+	for (uint64_t nap = FIRST_NAP;; nap = min_u64(2 * nap, LONGEST_NAP)) {
+		int err;
+
+		attempt->obstacle = NO_OBSTACLE;
+		err = open_existing(attempt);
+		if (attempt->obstacle == NAME_ABSENT && attempt->request->intent != SEG_OPEN_ONLY)
+			err = stand_for_election(attempt);
+		if (err)
+			let_go(attempt->seg);
+		if (attempt->obstacle == NO_OBSTACLE)
+			return err;
+		if (os_now() >= (attempt->obstacle == NAME_IN_FLUX ? grace : deadline))
+			return give_up(attempt);
+		os_nap(nap);
+	}
+}
+
+int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault)
+{
+	struct attempt attempt = { .request = request, .seg = seg, .fault = fault };
+	struct statfs fs;
+	int err;
+
+	*seg = (struct seg){ .holder = getpid() };
+	snprintf(attempt.dir, sizeof(attempt.dir), "%.*s", SEG_DIR_OF(request->path));
+	if (statfs(attempt.dir, &fs))
+		return seg_fail_call(fault, -errno, "use its directory");
+	attempt.size = request->size;
+	if (fs.f_type == HUGETLBFS_MAGIC && request->size <= INT64_MAX)
+		attempt.size = round_up(request->size, (uint64_t)fs.f_bsize);
+
+	seg->path = strdup(request->path);
+	if (!seg->path)
+		return seg_fail(fault, -ENOMEM, "out of memory");
+	err = keep_trying(&attempt);
+	if (err)
+		seg_close(seg);
+	return err;
+}
+
+static int attach_file(const struct seg_file *file, size_t size, struct seg *seg,
+		       struct seg_fault *fault)
+{
+	int err;
+
+	if (file->owner != geteuid())
+		return refuse_owner(fault, file);
+	if (seg_file_is_stale(file)) {
+		seg_file_remove(file, SEG_IF_STALE);
+		return seg_fail(fault, -ESTALE, "its process has died");
+	}
+	if (file->size != size || !file->allocated)
+		return seg_fail(fault, -EPROTO,
+				"its file has another layout: run one release in every process");
+	seg->path = strdup(file->path);
+	err = seg->path ? map_file(seg, file, PROT_READ | PROT_WRITE, false) : -ENOMEM;
+	return err ? seg_fail_call(fault, err, "map it") : 0;
+}
+
+int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault)
+{
+	struct seg_file file;
+	int err = seg_file_open(&file, path, O_RDWR);
+
+	*seg = (struct seg){ 0 };
+	if (err)
+		return seg_fail_call(fault, err, "open it");
+	err = attach_file(&file, size, seg, fault);
+	close(file.fd);
+	if (err)
+		seg_close(seg);
+	return err;
+}
+
+void seg_release(struct seg *seg)
+{
+	/* A forked child has no pin, and something else may be mapped in its place. */
+	if (!seg->pin.start || seg->holder != getpid())
+		return;
+	os_unmap(&seg->pin);
+	seg->pin.start = NULL;
+	if (seg_probe(seg->path, &seg->id) == SEG_ABSENT)
+		seg_marker_remove(seg->path, &seg->id, seg->life);
+}
+
+void seg_close(struct seg *seg)
+{
+	let_go(seg);
+	free(seg->path);
+	seg->path = NULL;
+}
+
+int seg_reopen(const struct seg *seg, int flags)
+{
+	struct seg_file file;
+	const int err = seg_file_open(&file, seg->path, flags);
+
+	if (err)
+		return err == -ENOENT ? -ESTALE : err;
+	if (!memcmp(&file.id, &seg->id, sizeof(file.id)))
+		return file.fd;
+	close(file.fd);
+	return -ESTALE;
+}

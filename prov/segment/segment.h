@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Named segments: create-or-wait, liveness and sweeping.
+ *
+ * A segment is a plain file, built unnamed and linked once it is whole. It has no header of
+ * ours. That it is ours, and how long it lives, is said by an empty marker file beside it
+ * (marker.h); who uses it is said by locks on the file (lock.h).
+ *
+ * This code can be in a process twice, in the plugin and in the library, so it has no globals.
+ * Calls return 0 or a negative errno.
+ */
+#ifndef SEGMENT_SEGMENT_H
+#define SEGMENT_SEGMENT_H
+
+#include "base/compiler.h"
+#include "os/memory.h"
+
+#include <sys/types.h>
+#include <time.h>
+
+#define SEG_DEFAULT_DIR "/dev/shm"
+/* A beacon may have a FIFO beside it, under its name with this ending, which goes with it. */
+#define SEG_FIFO_SUFFIX ".wake"
+
+/* The values are the letters that end the markers' names. */
+enum seg_life {
+	SEG_FOREIGN = 0,
+	SEG_WHILE_USED = 'u',
+	SEG_WITH_CREATOR = 'c',
+	/* Goes with its creator, and its first four bytes are then zeroed for those who map it. */
+	SEG_WITH_LIVENESS = 'b',
+	SEG_KEPT = 'k',
+};
+
+enum seg_intent { SEG_CREATE_OR_WAIT, SEG_CREATE_ONLY, SEG_OPEN_ONLY };
+
+struct seg_request {
+	const char *path;
+	size_t size;
+	/* If not 0, only this many leading bytes are reserved, and the caller reserves the rest. */
+	size_t reserve;
+	enum seg_intent intent;
+	enum seg_life life;
+	bool read_only;
+	bool any_owner;
+	bool inherit;
+	bool set_group;
+	mode_t mode;
+	gid_t group;
+	int timeout_ms;
+	int (*init)(void *mem, size_t size, void *arg);
+	void *arg;
+};
+
+/* Tells one file from any other that has had its name. */
+struct seg_id {
+	uint64_t inode;
+	uint64_t birth;
+};
+
+struct seg {
+	void *mem;
+	size_t size;
+	char *path;
+	struct seg_id id;
+	enum seg_life life;
+	bool created;
+	/* Keeps our locks, and exists only in the process named beside it. */
+	struct os_mapping pin;
+	pid_t holder;
+};
+
+/* Why a call failed, and what to do about it. */
+struct seg_fault {
+	char text[512];
+};
+
+int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
+
+/* Maps a beacon of this size without becoming its user. -ESTALE: its creator had died. */
+int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault);
+
+/* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */
+void seg_release(struct seg *seg);
+void seg_close(struct seg *seg);
+
+/* Opens the segment's file again by name. -ESTALE: the name is gone, or is another file's. */
+int seg_reopen(const struct seg *seg, int flags);
+
+enum seg_state { SEG_ALIVE, SEG_STALE, SEG_ABSENT, SEG_UNKNOWN };
+
+/* What a name stands for. A segment found stale is removed. Given an id, no other file counts. */
+enum seg_state seg_probe(const char *path, const struct seg_id *id);
+
+int seg_unlink(const char *path, struct seg_fault *fault);
+
+struct seg_entry {
+	const char *path;
+	const char *name;
+	enum seg_life life;
+	enum seg_state state;
+	uid_t owner;
+	size_t size;
+	size_t allocated;
+	time_t born;
+};
+
+typedef void seg_reporter(const struct seg_entry *entry, void *arg);
+
+/* Reports each segment of ours in a directory, whichever user made it, and changes nothing. */
+int seg_list(const char *dir, seg_reporter *report, void *arg);
+
+/* Removes this user's stale segments, and reports each if asked to. */
+int seg_sweep(const char *dir, seg_reporter *report, void *arg);
+
+#endif

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Finding out what is alive, and removing what is not. */
+#include "os/clock.h"
+#include "segment/marker.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define UNLINK_TIMEOUT_MS 1000
+
+enum seg_state seg_probe(const char *path, const struct seg_id *id)
+{
+	enum seg_state state = SEG_ALIVE;
+	struct seg_file file;
+	int err = seg_file_open(&file, path, O_RDWR);
+
+	if (err == -EACCES || err == -EROFS)
+		err = seg_file_open(&file, path, O_RDONLY);
+	if (err)
+		return err == -ENOENT ? SEG_ABSENT : SEG_UNKNOWN;
+	if (id && memcmp(id, &file.id, sizeof(*id)) != 0) {
+		state = SEG_ABSENT;
+	} else if (seg_file_is_stale(&file)) {
+		/* A new user may get in first. */
+		const bool removed =
+			file.owner == geteuid() && !seg_file_remove(&file, SEG_IF_STALE);
+
+		state = removed || seg_file_is_stale(&file) ? SEG_STALE : SEG_ALIVE;
+	}
+	close(file.fd);
+	return state;
+}
+
+int seg_unlink(const char *path, struct seg_fault *fault)
+{
+	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);
+	struct seg_file file;
+	int err = seg_file_open(&file, path, O_RDWR);
+
+	if (err == -ENOENT)
+		return seg_fail(fault, err, "it does not exist");
+	if (err)
+		return seg_fail_call(fault, err, "open it");
+	while ((err = seg_file_remove(&file, SEG_REGARDLESS)) == -EAGAIN && os_now() < deadline)
+		os_nap(100 * MICROSECOND);
+	close(file.fd);
+	return err ? seg_fail_call(fault, err, "unlink it") : 0;
+}
+
+/* A directory's entries. Markers tell a segment by its inode, which readdir() gives for free. */
+struct survey {
+	const char *dir;
+	struct dirent **entries;
+	size_t count;
+};
+
+static int by_inode(const struct dirent **a, const struct dirent **b)
+{
+	return ((*a)->d_ino > (*b)->d_ino) - ((*a)->d_ino < (*b)->d_ino);
+}
+
+static const char *name_marked(const struct survey *survey, const struct seg_marker *marker)
+{
+	size_t low = 0;
+
+	for (size_t high = survey->count; low < high;) {
+		const size_t middle = low + (high - low) / 2;
+
+		if (survey->entries[middle]->d_ino < marker->inode)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	for (; low < survey->count && survey->entries[low]->d_ino == marker->inode; low++)
+		if (seg_name_hash(survey->entries[low]->d_name) == marker->hash)
+			return survey->entries[low]->d_name;
+	return NULL;
+}
+
+static int survey_open(struct survey *survey, const char *dir)
+{
+	const int count = scandir(dir, &survey->entries, NULL, by_inode);
+
+	survey->dir = dir;
+	survey->count = count < 0 ? 0 : (size_t)count;
+	return count < 0 ? -errno : 0;
+}
+
+static void survey_close(const struct survey *survey)
+{
+	for (size_t i = 0; i < survey->count; i++)
+		free(survey->entries[i]);
+	free(survey->entries);
+}
+
+static bool examine(const char *path, struct seg_entry *entry)
+{
+	struct seg_file file;
+
+	*entry =
+		(struct seg_entry){ .path = path, .name = seg_name_of(path), .state = SEG_UNKNOWN };
+	if (!seg_file_open(&file, path, O_RDONLY)) {
+		entry->state = seg_file_is_stale(&file) ? SEG_STALE : SEG_ALIVE;
+		close(file.fd);
+	} else {
+		file.fd = -1;
+		if (seg_file_describe(&file))
+			return false;
+		file.life = seg_marker_read(&file);
+	}
+	entry->life = file.life;
+	entry->owner = file.owner;
+	entry->size = file.size;
+	entry->allocated = file.allocated;
+	entry->born = file.born;
+	return file.life != SEG_FOREIGN;
+}
+
+/* Whether a segment has been linked since the survey. */
+static bool has_appeared(const char *dir, const struct seg_marker *marker)
+{
+	DIR *stream = opendir(dir);
+	const struct dirent *entry;
+
+	if (!stream)
+		return true;
+	while ((entry = readdir(stream)) &&
+	       (entry->d_ino != marker->inode || seg_name_hash(entry->d_name) != marker->hash))
+		continue;
+	closedir(stream);
+	return entry;
+}
+
+/* What a killed creator left, or the marker of a segment that somebody else has deleted. */
+static void remove_orphan(const char *dir, const char *path, const struct seg_marker *marker)
+{
+	struct seg_election election;
+
+	seg_election_locate(&election, path, marker->hash);
+	if (seg_election_win(&election, 0600))
+		return;
+	if (marker->inode && !has_appeared(dir, marker))
+		unlink(path);
+	seg_election_end(&election);
+}
+
+static bool is_ours(const char *path)
+{
+	struct stat status;
+
+	return !lstat(path, &status) && status.st_uid == geteuid();
+}
+
+static int walk(const char *dir, bool sweep, seg_reporter *report, void *arg)
+{
+	struct survey survey;
+	const int err = survey_open(&survey, dir);
+
+	if (err)
+		return err;
+	for (size_t i = 0; i < survey.count; i++) {
+		struct seg_marker marker;
+		struct seg_entry entry;
+		char path[PATH_MAX];
+		const char *name;
+
+		if (!seg_marker_parse(survey.entries[i]->d_name, &marker))
+			continue;
+		name = name_marked(&survey, &marker);
+		snprintf(path, sizeof(path), "%s/%s", dir, name ? name : survey.entries[i]->d_name);
+		if (sweep && !is_ours(path))
+			continue;
+		if (sweep && !name)
+			remove_orphan(dir, path, &marker);
+		if (!name || !examine(path, &entry))
+			continue;
+		if (sweep && (entry.state != SEG_STALE || seg_probe(path, NULL) != SEG_STALE))
+			continue;
+		if (report)
+			report(&entry, arg);
+	}
+	survey_close(&survey);
+	return 0;
+}
+
+int seg_list(const char *dir, seg_reporter *report, void *arg)
+{
+	return walk(dir, false, report, arg);
+}
+
+int seg_sweep(const char *dir, seg_reporter *report, void *arg)
+{
+	return walk(dir, true, report, arg);
+}

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/api/domain.h"
+
+#include "shm/api/av.h"
+#include "shm/api/ep.h"
+#include "shm/api/sep.h"
+#include "shm/api/srx.h"
+#include "shm/api/submit.h"
+
+#include <stdlib.h>
+
+int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
+{
+	int err;
+
+	pthread_mutex_lock(&domain->mutex);
+	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
+	list_for_each (at, &domain->endpoints)
+		if (!err)
+			err = shm_ep_add_domain_wait(container_of(at, struct shm_ep, link), wait);
+	pthread_mutex_unlock(&domain->mutex);
+	return err;
+}
+
+void shm_domain_forget_counter(struct util_cntr *cntr)
+{
+	struct shm_domain *domain = shm_domain_of(cntr->domain);
+	struct util_wait *wait = &cntr->wait;
+	struct util_biased_lock *lock;
+
+	pthread_mutex_lock(&domain->mutex);
+	util_set_remove(&domain->waits, wait);
+	lock = util_lock(&wait->group);
+	while (wait->sources.count)
+		shm_ep_remove_wait(container_of(wait->sources.members[0], struct shm_ep, source),
+				   wait);
+	util_unlock(lock);
+	pthread_mutex_unlock(&domain->mutex);
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct shm_domain *domain = container_of(fid, struct shm_domain, util.fid.fid);
+
+	if (util_inherited(domain->util.fabric))
+		return 0;
+	if (util_check_unused(&domain->util.users, FI_LOG_DOMAIN, "domain"))
+		return -FI_EBUSY;
+	shm_unregister(&domain->registration);
+	if (domain->progress)
+		shm_progress_thread_stop(domain->progress);
+	shm_mr_table_destroy(&domain->mr_table);
+	util_table_clear(&domain->util.mrs);
+	pthread_mutex_destroy(&domain->util.mr_mutex);
+	pthread_mutex_destroy(&domain->mutex);
+	domain->util.fabric->users--;
+	util_set_destroy(&domain->waits);
+	free(domain);
+	return 0;
+}
+
+/* Nothing here is asynchronous, so an EQ would never hear from the domain. */
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	if (other && other->fclass == FI_CLASS_EQ && !flags)
+		return 0;
+	return util_err(FI_EINVAL, FI_LOG_DOMAIN,
+			"a domain takes an EQ without flags: registration is synchronous");
+}
+
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	const struct fi_mr_map_raw *raw = arg;
+
+	if (command == FI_UNMAP_KEY)
+		return 0;
+	if (command != FI_MAP_RAW_MR)
+		return (int)util_not_offered();
+	if (raw->key_size != sizeof(*raw->key))
+		return util_err(FI_EINVAL, FI_LOG_MR, "a raw key has 8 bytes");
+	memcpy(raw->key, raw->raw_key, sizeof(*raw->key));
+	return 0;
+}
+
+static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct fid_ep **ep,
+			    uint64_t flags, void *context)
+{
+	if (flags)
+		return util_err(FI_EBADFLAGS, FI_LOG_EP_CTRL, "an endpoint takes no flags");
+	return shm_endpoint_open(fid, info, ep, context);
+}
+
+static struct fi_ops fid_ops = UTIL_FID_OPS(domain_close, domain_bind, domain_control);
+
+static struct fi_ops_domain domain_ops = {
+	.size = ABI_OPS_SIZE(fi_ops_domain, endpoint2),
+	.av_open = shm_av_open,
+	.cq_open = util_cq_open,
+	.endpoint = shm_endpoint_open,
+	.scalable_ep = shm_scalable_open,
+	.cntr_open = util_cntr_open,
+	.poll_open = UTIL_NOT_OFFERED,
+	.stx_ctx = shm_stx_open,
+	.srx_ctx = shm_srx_open,
+	.query_atomic = shm_query_atomic,
+	.query_collective = UTIL_NOT_OFFERED,
+	.endpoint2 = domain_endpoint2,
+};
+
+int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
+		    void *context)
+{
+	struct shm_fabric *fabric = container_of(fabric_fid, struct shm_fabric, util.fid);
+	struct shm_domain *domain;
+	int err = shm_info_check(info);
+
+	if (err)
+		return err;
+	if (!fid || util_inherited(&fabric->util))
+		return util_err(FI_EINVAL, FI_LOG_DOMAIN,
+				"a domain needs a result, and a fabric that this process opened");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return util_no_memory(FI_LOG_DOMAIN);
+
+	const struct fi_domain_attr *attr = info->domain_attr;
+	const bool automatic = attr->data_progress == FI_PROGRESS_AUTO;
+
+	domain->util = (struct util_domain){
+		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &util_mr_ops },
+		.fabric = &fabric->util,
+		.locked = automatic || attr->threading != FI_THREAD_DOMAIN,
+		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
+				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
+				   attr->mr_mode,
+		.mr_hooks = &shm_mr_hooks,
+		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
+	};
+	util_table_init(&domain->util.mrs);
+	domain->fabric = fabric;
+	pthread_mutex_init(&domain->mutex, NULL);
+	list_init(&domain->endpoints);
+	fabric->util.users++;
+
+	err = shm_mr_table_init(&domain->mr_table);
+	if (!err && automatic)
+		err = shm_progress_thread_start(domain);
+	if (err) {
+		domain_close(&domain->util.fid.fid);
+		return err;
+	}
+	shm_files_sweep_if_due();
+	*fid = &domain->util.fid;
+	shm_register(&domain->registration, &(*fid)->fid, fabric_fid);
+	return 0;
+}

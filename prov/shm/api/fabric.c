@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/fabric.h"
+
+#include "os/fence.h"
+#include "shm/api/domain.h"
+#include "shm/api/pep.h"
+#include "util/cq.h"
+#include "util/eq.h"
+#include "wire/port.h"
+
+#include <stdlib.h>
+
+static int try_one(struct fid *fid)
+{
+	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_CQ:
+		return util_cq_trywait(container_of(fid, struct util_cq, fid.fid));
+	case FI_CLASS_CNTR:
+		return util_cntr_trywait(container_of(fid, struct util_cntr, fid.fid));
+	case FI_CLASS_EQ:
+		return util_eq_trywait(container_of(fid, struct util_eq, fid.fid));
+	default:
+		return util_err(FI_EINVAL, FI_LOG_FABRIC, "fi_trywait takes CQs, counters and EQs");
+	}
+}
+
+static int fabric_trywait(struct fid_fabric *fid, struct fid **fids, int count)
+{
+	int err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = try_one(fids ? fids[i] : NULL);
+	return err;
+}
+
+/* FI_PEER lets a provider import the owner's domain, of which we need nothing. */
+static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **domain,
+			  uint64_t flags, void *context)
+{
+	if (flags & ~FI_PEER)
+		return util_err(FI_EBADFLAGS, FI_LOG_DOMAIN, "a domain takes no flag but FI_PEER");
+	return shm_domain_open(fid, info, domain, context);
+}
+
+static int fabric_close(struct fid *fid)
+{
+	struct shm_fabric *fabric = container_of(fid, struct shm_fabric, util.fid.fid);
+
+	if (util_inherited(&fabric->util))
+		return 0;
+	if (util_check_unused(&fabric->util.users, FI_LOG_FABRIC, "fabric"))
+		return -FI_EBUSY;
+	shm_unregister(&fabric->registration);
+	shm_requests_drop(fabric);
+	pthread_mutex_destroy(&fabric->requests_mutex);
+	shm_seg_cache_destroy(&fabric->seg_cache);
+	util_locks_destroy(&fabric->util.locks);
+	os_process_destroy(&fabric->self);
+	free(fabric);
+	return 0;
+}
+
+static struct fi_ops fid_ops = UTIL_FID_OPS(fabric_close, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = ABI_OPS_SIZE(fi_ops_fabric, domain2),
+	.domain = shm_domain_open,
+	.passive_ep = shm_listener_open,
+	.eq_open = util_eq_open,
+	.wait_open = UTIL_NOT_OFFERED,
+	.trywait = fabric_trywait,
+	.domain2 = fabric_domain2,
+};
+
+int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
+{
+	struct shm_fabric *fabric;
+	int err;
+
+	if (!fid || (attr->name && strcmp(attr->name, "shm") != 0))
+		return util_err(FI_ENODATA, FI_LOG_FABRIC, "the only fabric is called \"shm\"");
+	fabric = calloc(1, sizeof(*fabric));
+	if (!fabric)
+		return util_no_memory(FI_LOG_FABRIC);
+	err = os_process_init(&fabric->self);
+	if (err) {
+		free(fabric);
+		return util_err(-err, FI_LOG_FABRIC,
+				"cannot set up (%s): allow mmap, madvise and getrandom",
+				fi_strerror(-err));
+	}
+	fabric->util.fid = (struct fid_fabric){ { FI_CLASS_FABRIC, context, &fid_ops },
+						&fabric_ops,
+						attr->api_version };
+	fabric->util.fork_guard = os_process_fork_guard(&fabric->self);
+	util_locks_init(&fabric->util.locks);
+	fabric->dir_id = os_directory_id(shm_env.dir);
+	if (os_heavy_fence_works())
+		fabric->features |= WIRE_HEAVY_FENCE;
+	if (!shm_env.disable_cma && !os_under_valgrind()) {
+		fabric->features |= WIRE_CMA;
+		os_allow_cma();
+	}
+	shm_seg_cache_init(&fabric->seg_cache);
+	pthread_mutex_init(&fabric->requests_mutex, NULL);
+	list_init(&fabric->requests);
+	*fid = &fabric->util.fid;
+	shm_register(&fabric->registration, &(*fid)->fid, *fid);
+	return 0;
+}

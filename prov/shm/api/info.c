@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/api/info.h"
+
+#include "shm/core/addr.h"
+#include "shm/core/env.h"
+#include "shm/core/registry.h"
+#include "shm/core/select.h"
+#include "util/eq.h"
+
+#include <stdlib.h>
+
+#define ALL_ORDERS                                                                                 \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
+	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |        \
+	 FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |         \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+/* What the built-in lacks, and a program that did not choose us gets from a network provider. */
+#define CAPS_WHEN_SELECTED (FI_TRIGGER | FI_NAMED_RX_CTX | FI_SHARED_AV)
+#define CAPS_WITHOUT_CONNECTION                                                          \
+	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | \
+	 FI_AV_USER_ID)
+#define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
+/* For objects that only memory limits. */
+#define PLENTY 65536
+
+struct offer {
+	struct fi_info info;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+	struct fi_fabric_attr fabric;
+};
+
+static uint64_t offered_caps(enum fi_ep_type type, bool selected)
+{
+	uint64_t caps = UTIL_DOMAIN_CAPS | UTIL_TX_CAPS;
+
+	caps |= UTIL_RX_CAPS;
+
+	if (!shm_env.remote_comm)
+		caps &= ~FI_REMOTE_COMM;
+	if (!selected)
+		caps &= ~CAPS_WHEN_SELECTED;
+	return type == FI_EP_MSG ? caps & ~CAPS_WITHOUT_CONNECTION : caps;
+}
+
+static void make_offer(struct offer *offer, enum fi_ep_type type, bool selected)
+{
+	static char name[] = "shm";
+	const uint64_t caps = offered_caps(type, selected);
+	const size_t contexts = caps & FI_NAMED_RX_CTX ? SHM_CONTEXTS_MAX : 1;
+
+	*offer = (struct offer){
+		.info = {
+			.caps = caps,
+			.addr_format = FI_ADDR_STR,
+			.tx_attr = &offer->tx,
+			.rx_attr = &offer->rx,
+			.ep_attr = &offer->ep,
+			.domain_attr = &offer->domain,
+			.fabric_attr = &offer->fabric,
+		},
+		.tx = {
+			.op_flags = SHM_TX_OP_FLAGS,
+			.msg_order = ALL_ORDERS,
+			.inject_size = SHM_INJECT_SIZE,
+			.size = shm_env.tx_size,
+			.iov_limit = WIRE_IOV_MAX,
+			.rma_iov_limit = WIRE_IOV_MAX,
+		},
+		.rx = {
+			.op_flags = SHM_RX_OP_FLAGS,
+			.msg_order = ALL_ORDERS,
+			.total_buffered_recv = shm_env.unexpected_limit,
+			.size = shm_env.rx_size,
+			.iov_limit = WIRE_IOV_MAX,
+		},
+		.ep = {
+			.type = type,
+			.protocol = FI_PROTO_SHM,
+			.protocol_version = WIRE_VERSION,
+			.max_msg_size = SIZE_MAX,
+			.max_order_raw_size = SIZE_MAX,
+			.max_order_war_size = SIZE_MAX,
+			.max_order_waw_size = SIZE_MAX,
+			.mem_tag_format = ANY_TAG_FORMAT,
+			.tx_ctx_cnt = 1,
+			.rx_ctx_cnt = 1,
+		},
+		.domain = {
+			.name = name,
+			.threading = FI_THREAD_SAFE,
+			.control_progress = FI_PROGRESS_AUTO,
+			.data_progress = FI_PROGRESS_AUTO,
+			.resource_mgmt = FI_RM_ENABLED,
+			.mr_key_size = sizeof(uint64_t),
+			.cq_data_size = sizeof(uint64_t),
+			.cq_cnt = PLENTY,
+			.ep_cnt = PLENTY,
+			.tx_ctx_cnt = PLENTY,
+			.rx_ctx_cnt = PLENTY,
+			.max_ep_tx_ctx = contexts,
+			.max_ep_rx_ctx = contexts,
+			.max_ep_stx_ctx = selected ? PLENTY : 0,
+			.max_ep_srx_ctx = selected ? PLENTY : 0,
+			.cntr_cnt = PLENTY,
+			.mr_iov_limit = WIRE_IOV_MAX,
+			.caps = caps & UTIL_DOMAIN_CAPS,
+			.max_err_data = UTIL_CM_DATA_MAX,
+			.mr_cnt = PLENTY,
+		},
+		.fabric = { .name = name, .prov_version = util_provider.version },
+	};
+}
+
+int shm_info_check(const struct fi_info *info)
+{
+	struct offer offer;
+
+	if (!info || !info->ep_attr || !info->domain_attr)
+		return util_err(FI_EINVAL, FI_LOG_CORE, "pass an info that fi_getinfo returned");
+	if (info->ep_attr->type > FI_EP_RDM)
+		return util_err(FI_EINVAL, FI_LOG_CORE, "endpoint type %d is not offered",
+				(int)info->ep_attr->type);
+	/* Only what decides behaviour: lnx, for one, passes the limits of its other links. */
+	make_offer(&offer, FI_EP_RDM, true);
+	return util_info_meets(&offer.info,
+			       &(struct fi_info){ .caps = info->caps & ~FI_REMOTE_COMM }, 0,
+			       FI_LOG_WARN) ?
+		       0 :
+		       -FI_ENODATA;
+}
+
+/* Whether the program means us. If it may not, it must not get us where it used to get tcp. */
+static bool is_selected(const struct fi_info *hints)
+{
+	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
+		return true;
+	return hints && hints->fabric_attr &&
+	       shm_selection_in(hints->fabric_attr->prov_name) != SHM_NOT_SELECTED;
+}
+
+struct addresses {
+	char source[WIRE_NAME_MAX];
+	char destination[WIRE_NAME_MAX];
+};
+
+static int resolve(struct addresses *addresses, const char *node, const char *service,
+		   uint64_t flags, const struct fi_info *hints)
+{
+	const bool names_source = flags & FI_SOURCE;
+	int err = shm_name_of_service(addresses->source, NULL, NULL);
+
+	*addresses->destination = '\0';
+	if (!err && hints && hints->src_addr)
+		err = shm_name_copy(addresses->source, hints->src_addr, hints->src_addrlen);
+	if (!err && hints && hints->dest_addr)
+		err = shm_name_copy(addresses->destination, hints->dest_addr, hints->dest_addrlen);
+	if (!err && (node || service))
+		err = shm_name_of_service(names_source ? addresses->source : addresses->destination,
+					  node, service);
+	return err;
+}
+
+static struct fi_info *answer(struct offer *offer, struct addresses *addresses,
+			      const struct fi_info *hints, uint32_t version)
+{
+	util_info_narrow(&offer->info, hints, version);
+	offer->info.src_addr = addresses->source;
+	/* Programs that restart under an old name copy it over this one. */
+	offer->info.src_addrlen = max_u64(strlen(addresses->source) + 1, FI_NAME_MAX);
+	if (*addresses->destination) {
+		offer->info.dest_addr = addresses->destination;
+		offer->info.dest_addrlen = strlen(addresses->destination) + 1;
+	}
+	return fi_dupinfo(&offer->info);
+}
+
+int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		const struct fi_info *hints, struct fi_info **info)
+{
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
+	const enum fi_ep_type asked = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
+	const bool selected = is_selected(hints);
+	struct addresses addresses = { 0 };
+	struct fi_info **last = info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+
+	*info = NULL;
+	if (!shm_find_open(hints, &fabric, &domain))
+		return -FI_ENODATA;
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		struct offer offer;
+
+		if (asked && asked <= FI_EP_RDM && asked != types[i])
+			continue;
+		if (!selected && types[i] != FI_EP_RDM) {
+			util_note(FI_LOG_CORE,
+				  "ep_attr->type %d needs FI_PROVIDER=shm, or prov_name",
+				  (int)types[i]);
+			continue;
+		}
+		make_offer(&offer, types[i], selected);
+		/* A program that names no provider tries them all, and most are bound to fail. */
+		if (!util_info_meets(&offer.info, hints, version,
+				     selected && (asked || !i) ? FI_LOG_WARN : FI_LOG_INFO))
+			continue;
+		if (!*info && resolve(&addresses, node, service, flags, hints))
+			return -FI_ENODATA;
+		offer.fabric.fabric = fabric;
+		offer.domain.domain = domain;
+		*last = answer(&offer, &addresses, hints, version);
+		if (!*last) {
+			fi_freeinfo(*info);
+			*info = NULL;
+			return util_no_memory(FI_LOG_CORE);
+		}
+		last = &(*last)->next;
+	}
+	return *info ? 0 : -FI_ENODATA;
+}

@@ -1,0 +1,268 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The verbs of fi_msg(3) and fi_tagged(3). */
+#include "shm/api/submit.h"
+#include "shm/proto/rx.h"
+#include "shm/proto/tx.h"
+
+#define TX(fid) (shm_handle_of(fid)->tx_flags)
+#define RX(fid) (shm_handle_of(fid)->rx_flags)
+#define SEND (FI_MSG | FI_SEND)
+#define TSEND (FI_TAGGED | FI_SEND)
+#define RECV (FI_MSG | FI_RECV)
+#define TRECV (FI_TAGGED | FI_RECV)
+#define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+
+/* Here and below, data holds for a receive the bits of the tag to ignore. */
+static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size_t count,
+			       fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
+			       void *context)
+{
+	struct shm_request request;
+	int err;
+
+	if ((flags & FI_MULTI_RECV) && count != 1)
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA, "FI_MULTI_RECV takes one buffer");
+	if ((flags & PROBE_FLAGS) == FI_DISCARD)
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+	/* Connected programs post NULL to await an empty message. A longer one is truncated. */
+	if ((flags & FI_RECV) && count == 1 && iov && !iov->iov_base && !(flags & FI_MULTI_RECV) &&
+	    (fid->fid.fclass == FI_CLASS_SRX_CTX || shm_handle_of(fid)->ep->type == FI_EP_MSG))
+		count = 0;
+	shm_request_init(&request, flags, addr, context, data);
+	request.tag = tag;
+	err = shm_buffer_take(&request.buffer, iov, flags & (FI_PEEK | FI_DISCARD) ? 0 : count,
+			      &request.len);
+	return err ? err : shm_submit(fid, &request);
+}
+
+/* A send of one record still needs no request. */
+static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
+				      void *context)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+
+	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len)) {
+		struct util_biased_lock *lock = util_lock(&handle->group);
+		const struct shm_transfer send = {
+			unconst(buf), len, addr, tag, { data }, shm_with_implied(handle->ep, flags),
+			context
+		};
+		const bool sent = shm_send_eager(handle->ep, &send);
+
+		util_unlock(lock);
+		if (sent)
+			return 0;
+	}
+	return submit(fid, &(struct iovec){ unconst(buf), len }, 1, addr, tag, data, flags,
+		      context);
+}
+
+/* What needs more than a few stores is left to a last call, so this has few registers to save. */
+static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t kind,
+				      uint64_t flags, void *context)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+	struct util_biased_lock *lock;
+
+	flags = kind | (flags & ~SHM_KIND_FLAGS);
+	if (likely(((kind & FI_RECV) || len <= SHM_SHORT_MAX) && (buf || !len) &&
+		   util_trylock_fast(&handle->group, &lock))) {
+		struct shm_ep *ep = handle->ep;
+		const struct shm_transfer call = {
+			unconst(buf), len, addr, tag, { data }, shm_with_implied(ep, flags), context
+		};
+		const bool done =
+			kind & FI_RECV ? shm_recv_fast(ep, &call) : shm_send_short(ep, &call);
+
+		util_unlock_fast(lock);
+		if (likely(done))
+			return 0;
+	}
+	return transfer_slow(fid, buf, len, addr, tag, data, flags, context);
+}
+
+static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, size_t count,
+			     fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t kind,
+			     uint64_t flags, void *context)
+{
+	if (count == 1 && iov && !(flags & PROBE_FLAGS))
+		return transfer(fid, iov->iov_base, iov->iov_len, addr, tag, data, kind, flags,
+				context);
+	return submit(fid, iov, count, addr, tag, data, kind | flags, context);
+}
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			void *context)
+{
+	return transfer(fid, buf, len, addr, 0, 0, RECV, RX(fid), context);
+}
+
+static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t addr, void *context)
+{
+	return transfer_list(fid, iov, count, addr, 0, 0, RECV, RX(fid), context);
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	if (!msg)
+		return shm_refuse_null_message();
+	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, 0, 0, RECV,
+			     flags & SHM_RX_OP_FLAGS, msg->context);
+}
+
+static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
+			void *context)
+{
+	return transfer(fid, buf, len, addr, 0, 0, SEND, TX(fid), context);
+}
+
+static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t addr, void *context)
+{
+	return transfer_list(fid, iov, count, addr, 0, 0, SEND, TX(fid), context);
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	if (!msg)
+		return shm_refuse_null_message();
+	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, 0,
+			     flags & FI_REMOTE_CQ_DATA ? msg->data : 0, SEND,
+			     shm_given_tx_flags(flags), msg->context);
+}
+
+static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
+{
+	return transfer(fid, buf, len, addr, 0, 0, SEND, shm_inject_flags(fid), NULL);
+}
+
+static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			    uint64_t data, fi_addr_t addr, void *context)
+{
+	return transfer(fid, buf, len, addr, 0, data, SEND, TX(fid) | FI_REMOTE_CQ_DATA, context);
+}
+
+static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+			      fi_addr_t addr)
+{
+	return transfer(fid, buf, len, addr, 0, data, SEND,
+			shm_inject_flags(fid) | FI_REMOTE_CQ_DATA, NULL);
+}
+
+struct fi_ops_msg shm_msg_ops = {
+	.size = ABI_OPS_SIZE(fi_ops_msg, injectdata),
+	.recv = msg_recv,
+	.recvv = msg_recvv,
+	.recvmsg = msg_recvmsg,
+	.send = msg_send,
+	.sendv = msg_sendv,
+	.sendmsg = msg_sendmsg,
+	.inject = msg_inject,
+	.senddata = msg_senddata,
+	.injectdata = msg_injectdata,
+};
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	return transfer(fid, buf, len, addr, tag, ignore, TRECV, RX(fid) & ~FI_MULTI_RECV, context);
+}
+
+static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
+{
+	return transfer_list(fid, iov, count, addr, tag, ignore, TRECV, RX(fid) & ~FI_MULTI_RECV,
+			     context);
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	if (!msg)
+		return shm_refuse_null_message();
+	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, msg->tag, msg->ignore,
+			     TRECV, flags & (SHM_RX_OP_FLAGS | PROBE_FLAGS) & ~FI_MULTI_RECV,
+			     msg->context);
+}
+
+static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			   fi_addr_t addr, uint64_t tag, void *context)
+{
+	return transfer(fid, buf, len, addr, tag, 0, TSEND, TX(fid), context);
+}
+
+static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t addr, uint64_t tag, void *context)
+{
+	return transfer_list(fid, iov, count, addr, tag, 0, TSEND, TX(fid), context);
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	if (!msg)
+		return shm_refuse_null_message();
+	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, msg->tag,
+			     flags & FI_REMOTE_CQ_DATA ? msg->data : 0, TSEND,
+			     shm_given_tx_flags(flags), msg->context);
+}
+
+static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
+			     uint64_t tag)
+{
+	return transfer(fid, buf, len, addr, tag, 0, TSEND, shm_inject_flags(fid), NULL);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			       uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
+{
+	return transfer(fid, buf, len, addr, tag, data, TSEND, TX(fid) | FI_REMOTE_CQ_DATA,
+			context);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+				 fi_addr_t addr, uint64_t tag)
+{
+	return transfer(fid, buf, len, addr, tag, data, TSEND,
+			shm_inject_flags(fid) | FI_REMOTE_CQ_DATA, NULL);
+}
+
+struct fi_ops_tagged shm_tagged_ops = {
+	.size = ABI_OPS_SIZE(fi_ops_tagged, injectdata),
+	.recv = tagged_recv,
+	.recvv = tagged_recvv,
+	.recvmsg = tagged_recvmsg,
+	.send = tagged_send,
+	.sendv = tagged_sendv,
+	.sendmsg = tagged_sendmsg,
+	.inject = tagged_inject,
+	.senddata = tagged_senddata,
+	.injectdata = tagged_injectdata,
+};
+
+struct fi_ops_msg shm_srx_msg_ops = {
+	ABI_OPS_SIZE(fi_ops_msg, injectdata),
+	msg_recv,
+	msg_recvv,
+	msg_recvmsg,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+struct fi_ops_tagged shm_srx_tagged_ops = {
+	ABI_OPS_SIZE(fi_ops_tagged, injectdata),
+	tagged_recv,
+	tagged_recvv,
+	tagged_recvmsg,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};

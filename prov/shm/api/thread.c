@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The thread behind FI_PROGRESS_AUTO. */
+#include "shm/api/domain.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+struct shm_progress_thread {
+	struct util_wait wait;
+	pthread_t thread;
+	_Atomic bool stop;
+};
+
+static ssize_t told_to_stop(void *arg)
+{
+	return ((struct shm_progress_thread *)arg)->stop ? 0 : -FI_EAGAIN;
+}
+
+static void *run_thread(void *arg)
+{
+	struct shm_progress_thread *progress = arg;
+
+	pthread_setname_np(pthread_self(), "fi_shm progress");
+	util_wait_for(&progress->wait, told_to_stop, progress, -1, UTIL_OUTLASTS_SIGNALS);
+	return NULL;
+}
+
+/* The program's signals go to its own threads. */
+static int spawn(struct shm_progress_thread *progress)
+{
+	sigset_t all;
+	sigset_t before;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = pthread_create(&progress->thread, NULL, run_thread, progress);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return err ? util_err(FI_ENOMEM, FI_LOG_DOMAIN,
+			      "cannot start the progress thread: raise ulimit -u") :
+		     0;
+}
+
+int shm_progress_thread_start(struct shm_domain *domain)
+{
+	struct shm_progress_thread *progress = calloc(1, sizeof(*progress));
+	int err;
+
+	if (!progress)
+		return util_no_memory(FI_LOG_DOMAIN);
+	err = util_wait_init(&progress->wait, domain->util.fabric, true, FI_WAIT_UNSPEC);
+	if (err)
+		goto free_memory;
+	err = shm_domain_add_wait(domain, &progress->wait);
+	if (!err)
+		err = spawn(progress);
+	if (err)
+		goto destroy_wait;
+	domain->progress = progress;
+	return 0;
+
+destroy_wait:
+	util_wait_destroy(&progress->wait);
+free_memory:
+	free(progress);
+	return err;
+}
+
+void shm_progress_thread_stop(struct shm_progress_thread *progress)
+{
+	progress->stop = true;
+	util_wait_wake(&progress->wait);
+	pthread_join(progress->thread, NULL);
+	util_wait_destroy(&progress->wait);
+	free(progress);
+}

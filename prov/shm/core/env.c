@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/env.h"
+
+#include "base/compiler.h"
+#include "base/text.h"
+#include "segment/segment.h"
+#include "shm/core/select.h"
+#include "util/log.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LARGEST_QUEUE ((size_t)1 << 24)
+#define LONGEST_TIMEOUT_MS ((size_t)1 << 40)
+
+struct shm_env shm_env;
+
+/* Every variable is declared as a string, since the core would read "64k" as 64. */
+static const char *declare(const char *name, const char *help)
+{
+	char *value = NULL;
+
+	fi_param_define(&util_provider, name, FI_PARAM_STRING, "%s", help);
+	fi_param_get(&util_provider, name, &value);
+	return value && value[strspn(value, " \t")] ? value : NULL;
+}
+
+static void ignore(const char *name, const char *value, const char *expected)
+{
+	char variable[64];
+
+	snprintf(variable, sizeof(variable), "FI_SHM_%s", name);
+	for (char *at = variable; *at; at++)
+		*at = (char)toupper((unsigned char)*at);
+	util_warn(FI_LOG_CORE, "ignoring %s=\"%s\": give %s", variable, text_printable(value).chars,
+		  expected);
+}
+
+static const struct number {
+	const char *name;
+	size_t *value;
+	size_t fallback;
+	size_t least;
+	size_t most;
+	bool (*parse)(const char *text, size_t *value);
+	const char *expected;
+	const char *help;
+} numbers[] = {
+	{ "tx_size", &shm_env.tx_size, 1024, 1, LARGEST_QUEUE, text_to_size,
+	  "a count from 1 to 16M",
+	  "Operations that may queue for one peer before -FI_EAGAIN (default: 1024)" },
+	{ "rx_size", &shm_env.rx_size, 1024, 1, LARGEST_QUEUE, text_to_size,
+	  "a count from 1 to 16M",
+	  "The receive queue's size as reported; the queue grows past it (default: 1024)" },
+	{ "buffer_threshold", &shm_env.buffer_threshold, 1, 0, SIZE_MAX, text_to_size, "a count",
+	  "When no more than this many of a peer's FI_SHM_TX_SIZE operations are left, the "
+	  "receiver buffers even large unexpected messages (default: 1)" },
+	{ "unexpected_limit", &shm_env.unexpected_limit, GIB, 0, SIZE_MAX, text_to_size,
+	  "a size such as 64k or 1GiB",
+	  "Memory that one sender's unexpected messages may take before it is held back "
+	  "(default: 1GiB)" },
+	{ "connect_timeout", &shm_env.connect_timeout_ms, 10000, 0, LONGEST_TIMEOUT_MS, text_to_ms,
+	  "a time such as 500ms or 30s",
+	  "How long operations wait for an endpoint with a chosen name to appear (default: 10s)" },
+};
+
+static void read_number(const struct number *number)
+{
+	const char *text = declare(number->name, number->help);
+	size_t value;
+
+	*number->value = number->fallback;
+	if (text && number->parse(text, &value) && value >= number->least && value <= number->most)
+		*number->value = value;
+	else if (text)
+		ignore(number->name, text, number->expected);
+}
+
+static bool read_flag(const char *name, bool fallback, const char *help)
+{
+	const char *text = declare(name, help);
+	bool value = fallback;
+
+	if (text && !text_to_bool(text, &value))
+		ignore(name, text, "yes or no");
+	return value;
+}
+
+static void read_windows(void)
+{
+	const char *text = declare(
+		"direct_windows",
+		"Let peers map registered memory that lies in a shared file, which must then stay "
+		"mapped until fi_mr_refresh or fi_close (default: only with FI_MR_ALLOCATED)");
+
+	shm_env.windows_if_promised = true;
+	if (text && text_to_bool(text, &shm_env.windows_unpromised))
+		shm_env.windows_if_promised = shm_env.windows_unpromised;
+	else if (text)
+		ignore("direct_windows", text, "yes or no");
+}
+
+static void read_dir(void)
+{
+	const char *text =
+		declare("dir", "The directory for the provider's files, on tmpfs and the "
+			       "same for all peers (default: " SEG_DEFAULT_DIR ")");
+	const size_t len = text ? text_trim(&text, strlen(text)) : 0;
+	char resolved[PATH_MAX];
+
+	strcpy(shm_env.dir, SEG_DEFAULT_DIR);
+	if (len >= sizeof(shm_env.dir))
+		ignore("dir", text, "a path of at most 1023 bytes");
+	else if (len)
+		snprintf(shm_env.dir, sizeof(shm_env.dir), "%.*s", (int)len, text);
+	/* The program may change its working directory. */
+	if (realpath(shm_env.dir, resolved) && strlen(resolved) < sizeof(shm_env.dir))
+		memcpy(shm_env.dir, resolved, strlen(resolved) + 1);
+}
+
+void shm_env_init(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		read_number(&numbers[i]);
+	read_dir();
+	shm_env.disable_cma =
+		read_flag("disable_cma", false, "Do not use cross-memory attach (default: no)");
+	shm_env.remote_comm = read_flag(
+		"remote_comm", shm_selection_in(getenv("FI_PROVIDER")) == SHM_SELECTED_ALONE,
+		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
+		"FI_PROVIDER is shm alone)");
+	read_windows();
+	read_flag("use_builtin", false,
+		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
+		  "not name shm, and the node has an accelerator or a peer API from before 2.3)");
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The settings from the environment, read once when the plugin is loaded. */
+#ifndef SHM_CORE_ENV_H
+#define SHM_CORE_ENV_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct shm_env {
+	char dir[1024];
+	size_t tx_size;
+	size_t rx_size;
+	size_t buffer_threshold;
+	size_t unexpected_limit;
+	size_t connect_timeout_ms;
+	bool disable_cma;
+	bool remote_comm;
+	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */
+	bool windows_if_promised;
+	bool windows_unpromised;
+};
+
+extern struct shm_env shm_env;
+
+void shm_env_init(void);
+
+#endif

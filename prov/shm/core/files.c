@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/files.h"
+
+#include "base/text.h"
+#include "os/clock.h"
+#include "wire/port.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define CREATE_TIMEOUT_MS 5000
+/* Enough for the lanes of 180 processes, all to all. */
+#define AMPLE_ROOM (256 * MIB)
+
+static struct {
+	pthread_mutex_t mutex;
+	struct list files;
+	pthread_once_t once;
+} held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files }, PTHREAD_ONCE_INIT };
+
+static _Atomic uint64_t last_sweep;
+
+struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix)
+{
+	struct shm_path path;
+
+	snprintf(path.chars, sizeof(path.chars), "%s/" WIRE_FILE_PREFIX "%s.%016" PRIx64 "%s",
+		 shm_env.dir, wire_file_kind(magic), id, suffix);
+	return path;
+}
+
+/* A child holds none of its parent's files, whatever another thread was doing at the fork. */
+static void forget_parents_files(void)
+{
+	pthread_mutex_init(&held.mutex, NULL);
+	list_init(&held.files);
+	last_sweep = 0;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents_files);
+}
+
+int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
+		  struct seg_request request, struct seg_fault *fault)
+{
+	const struct shm_path path = shm_path_of(magic, id, "");
+	int err;
+
+	request.path = path.chars;
+	request.timeout_ms = request.intent == SEG_OPEN_ONLY ? 0 : CREATE_TIMEOUT_MS;
+	err = seg_open(&request, &file->seg, fault);
+	if (err == -ENOSPC) {
+		shm_files_sweep();
+		err = seg_open(&request, &file->seg, fault);
+	}
+	if (err)
+		return err;
+	pthread_once(&held.once, watch_forks);
+	pthread_mutex_lock(&held.mutex);
+	list_append(&held.files, &file->link);
+	pthread_mutex_unlock(&held.mutex);
+	return 0;
+}
+
+int shm_file_failed(int err, const struct seg_fault *fault)
+{
+	util_alert("in %s: %s; or set FI_SHM_DIR to a writable tmpfs directory with room",
+		   text_printable(shm_env.dir).chars, fault->text);
+	return err;
+}
+
+static void withdraw(struct shm_file *file)
+{
+	struct wire_header *header = file->seg.mem;
+
+	if (!list_linked(&file->link))
+		return;
+	list_remove(&file->link);
+	if (header->magic == WIRE_PORT_MAGIC)
+		atomic_fetch_or(&((struct wire_port *)file->seg.mem)->features, WIRE_CLOSED);
+	if (file->seg.life == SEG_WITH_LIVENESS)
+		atomic_store(&header->alive, 0);
+	seg_release(&file->seg);
+}
+
+void shm_file_close(struct shm_file *file)
+{
+	pthread_mutex_lock(&held.mutex);
+	withdraw(file);
+	pthread_mutex_unlock(&held.mutex);
+	seg_close(&file->seg);
+}
+
+void shm_files_withdraw(void)
+{
+	pthread_mutex_lock(&held.mutex);
+	list_for_each (at, &held.files)
+		withdraw(container_of(at, struct shm_file, link));
+	pthread_mutex_unlock(&held.mutex);
+	if (last_sweep)
+		shm_files_sweep();
+}
+
+void shm_files_sweep(void)
+{
+	pthread_once(&held.once, watch_forks);
+	last_sweep = os_now();
+	seg_sweep(shm_env.dir, NULL, NULL);
+}
+
+void shm_files_sweep_if_due(void)
+{
+	if (!last_sweep || os_now() - last_sweep > SECOND)
+		shm_files_sweep();
+}
+
+bool shm_files_have_room(void)
+{
+	const struct os_room room = os_room_in(shm_env.dir);
+
+	return room.free > min_u64(AMPLE_ROOM, room.total - room.total / 4);
+}

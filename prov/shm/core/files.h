@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The provider's segments that this process holds, and the directory that they are in. */
+#ifndef SHM_CORE_FILES_H
+#define SHM_CORE_FILES_H
+
+#include "base/list.h"
+#include "os/process.h"
+#include "segment/segment.h"
+#include "shm/core/env.h"
+#include "util/log.h"
+#include "wire/header.h"
+
+struct shm_path {
+	char chars[sizeof(shm_env.dir) + 64];
+};
+
+struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix);
+
+struct shm_file {
+	struct seg seg;
+	struct list link;
+};
+
+/* Opens the segment of a kind and an id. The request's path is filled in here. */
+int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
+		  struct seg_request request, struct seg_fault *fault);
+void shm_file_close(struct shm_file *file);
+
+/* Logs a failure of the directory, with the remedy, and returns the code. */
+int shm_file_failed(int err, const struct seg_fault *fault);
+
+/* At exit: removes the files that are still open. Threads may go on using their memory. */
+void shm_files_withdraw(void);
+
+/* Removes what this user's dead processes left. */
+void shm_files_sweep(void);
+
+/* The same, unless this process has just done that. */
+void shm_files_sweep_if_due(void);
+
+/* Whether there is room to spare, beyond what every pair of processes needs to talk at all. */
+bool shm_files_have_room(void);
+
+#endif

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/registry.h"
+
+#include "util/log.h"
+
+#include <pthread.h>
+
+static struct {
+	pthread_mutex_t mutex;
+	struct list entries;
+	pthread_once_t once;
+} registry = { PTHREAD_MUTEX_INITIALIZER,
+	       { &registry.entries, &registry.entries },
+	       PTHREAD_ONCE_INIT };
+
+/* A child cannot use its parent's objects. */
+static void forget_all(void)
+{
+	pthread_mutex_init(&registry.mutex, NULL);
+	list_init(&registry.entries);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_all);
+}
+
+static void lock_registry(void)
+{
+	pthread_once(&registry.once, watch_forks);
+	pthread_mutex_lock(&registry.mutex);
+}
+
+void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fabric *fabric)
+{
+	entry->fid = fid;
+	entry->fabric = fabric;
+	lock_registry();
+	list_append(&registry.entries, &entry->link);
+	pthread_mutex_unlock(&registry.mutex);
+}
+
+void shm_unregister(struct shm_registration *entry)
+{
+	if (!entry->fid)
+		return;
+	lock_registry();
+	list_remove(&entry->link);
+	pthread_mutex_unlock(&registry.mutex);
+	entry->fid = NULL;
+}
+
+/* The first of a class. A NULL for the object or for its fabric stands for any. */
+static struct shm_registration find(size_t fclass, const void *object,
+				    const struct fid_fabric *fabric)
+{
+	struct shm_registration found = { 0 };
+
+	lock_registry();
+	list_for_each (at, &registry.entries) {
+		const struct shm_registration *entry =
+			container_of(at, struct shm_registration, link);
+
+		if (entry->fid->fclass == fclass && (!object || entry->fid == object) &&
+		    (!fabric || entry->fabric == fabric)) {
+			found = *entry;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&registry.mutex);
+	return found;
+}
+
+bool shm_is_registered(const struct fid *fid, size_t fclass)
+{
+	return fid && find(fclass, fid, NULL).fid;
+}
+
+bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,
+		   struct fid_domain **domain)
+{
+	const struct fid_fabric *named_fabric =
+		hints && hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
+	const struct fid_domain *named_domain =
+		hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
+	const struct shm_registration found = find(FI_CLASS_DOMAIN, named_domain, named_fabric);
+
+	*domain = found.fid ? container_of(found.fid, struct fid_domain, fid) : NULL;
+	*fabric = found.fid ? found.fabric : find(FI_CLASS_FABRIC, named_fabric, NULL).fabric;
+	if ((!named_fabric || *fabric) && (!named_domain || *domain))
+		return true;
+	util_note(FI_LOG_CORE,
+		  "the hints name a fabric or a domain that is not an open one of shm");
+	return false;
+}

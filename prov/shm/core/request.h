@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* One call of a data-transfer verb. The many variants of a verb fill this and submit it. */
+#ifndef SHM_CORE_REQUEST_H
+#define SHM_CORE_REQUEST_H
+
+#include "util/mr.h"
+#include "wire/record.h"
+
+static_assert(UTIL_IOV_MAX == WIRE_IOV_MAX, "whatever a program may post fits a record");
+
+/* The flags that say what an operation is, as its completion reports them. */
+#define SHM_KIND_FLAGS \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+
+struct shm_buffer {
+	size_t count;
+	struct iovec iov[WIRE_IOV_MAX];
+};
+
+/* A send or a receive of one buffer, for the paths that are too short to build a request. */
+struct shm_transfer {
+	void *buf;
+	size_t len;
+	fi_addr_t addr;
+	uint64_t tag;
+	union {
+		uint64_t data;
+		uint64_t ignore;
+	};
+	uint64_t flags;
+	void *context;
+};
+
+struct shm_request {
+	/* Its kind, and the flags of the call. A fetching atomic is FI_ATOMIC | FI_READ. */
+	uint64_t flags;
+	fi_addr_t addr;
+	void *context;
+	uint64_t tag;
+	union {
+		uint64_t data;
+		uint64_t ignore;
+	};
+	size_t len;
+	struct shm_buffer buffer;
+
+	/* One-sided operations only. */
+	union wire_rma_header rma;
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
+	struct shm_buffer comparands;
+	struct shm_buffer results;
+};
+
+/* Adds as much of a remote range as there are bytes left for, and returns how many then are. */
+static inline size_t shm_request_add_rma_iov(struct shm_request *request, size_t left,
+					     uint64_t addr, uint64_t len, uint64_t key)
+{
+	len = min_u64(len, left);
+	request->rma_iovs[request->rma.rma_iov_count++] = (struct wire_rma_iov){ addr, len, key };
+	return left - len;
+}
+
+/* Leaves the arrays alone, as clearing them would cost a small operation a tenth of its time. */
+static inline void shm_request_init(struct shm_request *request, uint64_t flags, fi_addr_t addr,
+				    void *context, uint64_t data)
+{
+	request->flags = flags;
+	request->addr = addr;
+	request->context = context;
+	request->tag = 0;
+	request->data = data;
+	request->rma.tag = 0;
+	request->comparands.count = 0;
+	request->results.count = 0;
+}
+
+#endif

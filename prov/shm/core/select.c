@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/select.h"
+
+#include "base/compiler.h"
+#include "base/text.h"
+#include "util/abi.h"
+
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum shm_selection shm_selection_in(const char *providers)
+{
+	bool named = false;
+	bool others = false;
+
+	if (!providers || providers[strspn(providers, " ")] == '^')
+		return SHM_NOT_SELECTED;
+	for (const char *at = providers; *at; at += *at == ',') {
+		const char *name = at;
+		size_t len = strcspn(at, ",");
+
+		at += len;
+		len = text_trim(&name, len);
+		if (len == strlen("shm") && !strncasecmp(name, "shm", len))
+			named = true;
+		else
+			others |= len > 0;
+	}
+	if (!named)
+		return SHM_NOT_SELECTED;
+	return others ? SHM_SELECTED : SHM_SELECTED_ALONE;
+}
+
+static bool node_has_accelerator(void)
+{
+	static const char *const devices[] = {
+		"/dev/nvidiactl", "/dev/nvidia0",	 "/dev/kfd", "/dev/neuron0", "/dev/accel",
+		"/dev/hl0",	  "/dev/dri/renderD128",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
+		if (!access(devices[i], F_OK))
+			return true;
+	return false;
+}
+
+/* Every core has lnx from 2.0 on. Before, only efa sits on shm, and it needs its device. */
+static bool core_has_older_peer_api(uint32_t core_version)
+{
+	return core_version < ABI_PEER_SINCE &&
+	       (core_version >= ABI_2_0 || !access("/sys/module/efa", F_OK));
+}
+
+const char *shm_reason_not_to_register(uint32_t core_version)
+{
+	const char *want = getenv("FI_SHM_USE_BUILTIN");
+	bool use_builtin;
+
+	if (want && text_to_bool(want, &use_builtin))
+		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
+	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
+		return NULL;
+	if (node_has_accelerator())
+		return "FI_PROVIDER does not name shm, and this node has an accelerator, whose "
+		       "memory only the built-in can move";
+	if (core_has_older_peer_api(core_version))
+		return "FI_PROVIDER does not name shm, and this libfabric's lnx or efa uses a peer "
+		       "API from before 2.3";
+	return NULL;
+}

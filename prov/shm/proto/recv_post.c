@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What a program asks of the inbox: receives, peeks, claims and cancellations. */
+#include "shm/proto/rx.h"
+
+static struct shm_unexp *unexp_of(struct util_unexp *base)
+{
+	return base ? container_of(base, struct shm_unexp, base) : NULL;
+}
+
+/* The peer is NULL for any source. */
+static int pattern_of(struct shm_ep *ep, const struct shm_request *request,
+		      struct util_pattern *pattern, struct shm_peer **peer)
+{
+	int err;
+
+	*pattern = (struct util_pattern){ request->tag, request->ignore, UTIL_ANY_SOURCE };
+	*peer = NULL;
+	if (request->addr == FI_ADDR_UNSPEC || !(ep->caps & FI_DIRECTED_RECV))
+		return 0;
+	err = shm_peer_resolve(ep, request->addr, peer);
+	if (!err)
+		pattern->source = (*peer)->source;
+	return err;
+}
+
+/* The oldest message that a pattern accepts, which its sender can then no longer cancel. */
+static struct shm_unexp *find_message(struct util_match_kind *kind,
+				      const struct util_pattern *pattern)
+{
+	struct shm_unexp *unexp;
+
+	do
+		unexp = unexp_of(util_unexpected_find(&kind->unexpected, pattern));
+	while (unexp && !shm_unexp_commit(unexp));
+	return unexp;
+}
+
+void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err)
+{
+	struct fi_cq_tagged_entry entry;
+
+	if (util_match_withdraw(ep->queues, recv, &entry))
+		shm_fail_rx(ep, &entry, err);
+}
+
+/* Completes a call that has looked at a message without receiving it. */
+static void report(const struct shm_unexp *unexp, void *context)
+{
+	const struct util_message *message = &unexp->base.message;
+	const struct fi_cq_tagged_entry entry = { context, message->flags, message->size,
+						  NULL,	   message->data,  message->tag };
+
+	shm_report_rx(unexp->peer, &entry, 0, 0);
+}
+
+static void discard(struct shm_ep *ep, struct shm_unexp *unexp)
+{
+	util_match_dequeue(ep->queues, &unexp->base);
+	shm_unexp_deliver(unexp, NULL);
+}
+
+static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
+{
+	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
+	struct util_pattern pattern;
+	struct shm_unexp *unexp;
+	struct shm_peer *peer;
+	const int err = pattern_of(ep, request, &pattern, &peer);
+
+	if (err)
+		return err;
+	unexp = find_message(kind, &pattern);
+	if (!unexp) {
+		shm_fail_rx(ep,
+			    &(struct fi_cq_tagged_entry){ request->context,
+							  request->flags & SHM_KIND_FLAGS,
+							  .tag = request->tag },
+			    FI_ENOMSG);
+		return 0;
+	}
+	report(unexp, request->context);
+	if (request->flags & FI_DISCARD)
+		discard(ep, unexp);
+	else if (request->flags & FI_CLAIM)
+		util_match_claim(ep->queues, &unexp->base, request->context);
+	return 0;
+}
+
+static struct util_recv *recv_of(struct shm_ep *ep, const struct shm_request *request)
+{
+	struct util_recv *recv = util_pool_take(&ep->queues->recvs);
+
+	if (!recv)
+		return NULL;
+	recv->flags = request->flags;
+	recv->context = request->context;
+	recv->len = request->len;
+	recv->iov_count = (uint8_t)request->buffer.count;
+	recv->whole = NULL;
+	recv->iov[0] = (struct iovec){ 0 };
+	for (size_t i = 0; i < request->buffer.count; i++)
+		recv->iov[i] = request->buffer.iov[i];
+	return recv;
+}
+
+static ssize_t take_claimed(struct shm_ep *ep, const struct shm_request *request)
+{
+	struct shm_unexp *unexp = unexp_of(util_match_claimed_by(ep->queues, request->context));
+	struct util_recv *recv;
+
+	if (!unexp)
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"no message is claimed: pass the context of a FI_PEEK | FI_CLAIM");
+	if (request->flags & FI_DISCARD) {
+		report(unexp, request->context);
+		discard(ep, unexp);
+		return 0;
+	}
+	recv = recv_of(ep, request);
+	if (!recv)
+		return util_no_memory(FI_LOG_EP_DATA);
+	util_match_dequeue(ep->queues, &unexp->base);
+	shm_unexp_deliver(unexp, recv);
+	return 0;
+}
+
+static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list *directed)
+{
+	struct util_match_queues *queues = ep->queues;
+	struct util_match_kind *kind = util_match_kind(queues, buffer->flags);
+	struct shm_unexp *found;
+	bool posted = true;
+
+	buffer->holds = 1;
+	util_posted_add(&kind->posted, buffer, directed);
+	while (posted && (found = find_message(kind, &buffer->pattern))) {
+		struct util_recv *piece;
+
+		/* To pass a message over would break the order, so the buffer ends here. */
+		if (!util_pool_ready(&queues->recvs)) {
+			shm_recv_fail(ep, buffer, FI_ENOMEM);
+			break;
+		}
+		piece = util_match_carve(queues, buffer, found->base.message.size);
+		posted = list_linked(&buffer->node.link);
+		util_match_dequeue(queues, &found->base);
+		shm_unexp_deliver(found, piece);
+	}
+}
+
+ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
+{
+	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
+	struct util_pattern pattern;
+	struct shm_unexp *found;
+	struct shm_peer *peer;
+	struct util_recv *recv;
+	int err;
+
+	if (ep->owner)
+		return util_err(FI_ENOSYS, FI_LOG_EP_DATA,
+				"with FI_PEER, post receives to the owner");
+	if (request->flags & FI_PEEK)
+		return peek(ep, request);
+	if (request->flags & FI_CLAIM)
+		return take_claimed(ep, request);
+	err = pattern_of(ep, request, &pattern, &peer);
+	if (err)
+		return err;
+	found = request->flags & FI_MULTI_RECV ? NULL : find_message(kind, &pattern);
+	/* It is meant for whoever has the name now, and fails with that one. */
+	if (!found && peer && shm_session_watch(peer))
+		return -FI_EBUSY;
+	recv = recv_of(ep, request);
+	if (!recv)
+		return util_no_memory(FI_LOG_EP_DATA);
+	recv->pattern = pattern;
+	if (found) {
+		util_match_dequeue(ep->queues, &found->base);
+		shm_unexp_deliver(found, recv);
+	} else if (recv->flags & FI_MULTI_RECV) {
+		post_multi(ep, recv, peer ? &peer->directed : NULL);
+	} else {
+		util_posted_add(&kind->posted, recv, peer ? &peer->directed : NULL);
+	}
+	return 0;
+}
+
+void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to)
+{
+	list_for_each (at, &from->peers) {
+		struct shm_peer *peer = container_of(at, struct shm_peer, link);
+		struct shm_peer *heir =
+			list_empty(&peer->directed) ?
+				NULL :
+				shm_peer_get(to, peer->node.hash, peer->source, peer->name);
+
+		if (!heir)
+			continue;
+		list_splice(&heir->directed, &peer->directed);
+		if (peer->session.state != SHM_SESSION_UNSEEN)
+			shm_session_expect(heir);
+	}
+}
+
+struct cancellation {
+	struct shm_ep *ep;
+	const void *context;
+};
+
+static bool cancel_if_named(struct util_recv *recv, void *arg)
+{
+	const struct cancellation *cancellation = arg;
+
+	if (recv->context != cancellation->context)
+		return false;
+	shm_recv_fail(cancellation->ep, recv, FI_ECANCELED);
+	return true;
+}
+
+bool shm_recv_cancel(struct shm_ep *ep, const void *context)
+{
+	return util_match_visit(ep->queues, cancel_if_named, &(struct cancellation){ ep, context });
+}

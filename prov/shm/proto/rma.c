@@ -1,0 +1,325 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * An access takes the first of these ways that is open: loads and stores in a window; for a large
+ * one a kernel copy; or the lane, for the target to serve. The first two bypass the lane, so they
+ * wait until the target has read what they must not overtake.
+ */
+#include "shm/proto/rma.h"
+
+#include "base/text.h"
+#include "shm/api/submit.h"
+#include "shm/proto/tx.h"
+#include "shm/transport/cma.h"
+#include "shm/transport/mr_cache.h"
+
+#define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
+#define ORDERS_AFTER_READS \
+	(FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RAR | FI_ORDER_RMA_WAR | FI_ORDER_RMA_RAR)
+
+static const char *remedy_for(int err)
+{
+	if (err == FI_ENOKEY)
+		return "check the key, and that the region is still open";
+	if (err == FI_ENOSPC)
+		return "the region's file system is full: enlarge it";
+	return "check the address, the length and the region's access rights";
+}
+
+int shm_rma_refused(const struct shm_peer *peer, int err)
+{
+	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s",
+		  text_printable(peer->name).chars, fi_strerror(err), remedy_for(err));
+	return err;
+}
+
+static bool is_read(const struct shm_request *request)
+{
+	return (request->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
+}
+
+static uint32_t rights_for(uint64_t flags, unsigned int atomic_op)
+{
+	if (!(flags & FI_READ))
+		return WIRE_MAY_WRITE;
+	return (flags & FI_RMA) || atomic_op == FI_ATOMIC_READ ? WIRE_MAY_READ :
+								 WIRE_MAY_READ | WIRE_MAY_WRITE;
+}
+
+static size_t rma_iovs_size(const struct shm_request *request)
+{
+	return request->rma.rma_iov_count * sizeof(struct wire_rma_iov);
+}
+
+static struct wire_fields fields_of(const struct shm_request *request, size_t payload)
+{
+	const bool atomic = request->flags & FI_ATOMIC;
+	const enum wire_kind rma_kind = is_read(request) ? WIRE_READ : WIRE_WRITE;
+
+	return (struct wire_fields){
+		.kind = (uint8_t)(atomic ? WIRE_ATOMIC : rma_kind),
+		.flags = shm_wire_flags(request->flags) |
+			 (atomic && (request->flags & FI_READ) ? WIRE_FETCH : 0),
+		.len = (uint16_t)(rma_iovs_size(request) + payload),
+		.tag = request->rma.tag,
+		.data = request->data,
+	};
+}
+
+static size_t operands_size(const struct shm_request *request)
+{
+	const bool has_none = is_read(request) ||
+			      ((request->flags & FI_ATOMIC) && request->rma.op == FI_ATOMIC_READ);
+
+	return has_none || request->len > WIRE_EAGER_MAX ? 0 : request->len;
+}
+
+static size_t payload_size(const struct shm_request *request)
+{
+	return operands_size(request) * (request->comparands.count ? 2 : 1);
+}
+
+static void gather_payload(char *payload, const struct shm_request *request)
+{
+	const size_t len = operands_size(request);
+
+	iov_gather(payload, request->buffer.iov, request->buffer.count, 0, len);
+	iov_gather(payload + len, request->comparands.iov, request->comparands.count, 0, len);
+}
+
+static bool write_request(struct shm_op *op, bool is_allowed)
+{
+	const struct shm_request *request = &op->request;
+	struct shm_peer *peer = op->peer;
+	const bool is_large = op->size > WIRE_EAGER_MAX;
+	const bool answered = !is_allowed || is_large || (request->flags & FI_READ) ||
+			      shm_awaits_delivery(peer->ep, request->flags);
+	const bool ordered = !is_read(request) || (peer->ep->order & ORDERS_AFTER_READS);
+	struct wire_fields fields = fields_of(request, payload_size(request));
+	struct wire_record *record = shm_lane_reserve(peer, fields.len);
+	char *body;
+
+	if (!record)
+		return false;
+	if (is_large && !is_read(request))
+		op->mode = shm_hinted_mode(load_relaxed(&peer->out.at.lane->mode_hints), op->size);
+	if (op->mode != WIRE_MODE_MEMORY)
+		op->mode = WIRE_MODE_CACHE;
+	body = wire_record_body(record, fields.len);
+	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
+	gather_payload(body + rma_iovs_size(request), request);
+	if (answered) {
+		fields.op = op->id;
+		fields.ticket = shm_op_issue(op);
+	}
+	shm_lane_publish(peer, &fields);
+	wire_count(&peer->ep->port->stats.modes[op->mode], op->size);
+	if (ordered)
+		peer->ordered_until = lane_position(&peer->out.at);
+
+	if (fields.flags & WIRE_FETCH) {
+		op->iov = request->results.iov;
+		op->iov_count = request->results.count;
+	}
+	if (!answered) {
+		shm_op_finish(op, 0);
+	} else if (is_large && !is_read(request)) {
+		op->step = SHM_STREAMING;
+		return false;
+	} else {
+		shm_op_await(op);
+		if (is_large && ordered)
+			peer->barrier = op;
+		if (!ordered && is_allowed && !op->overdue && !is_large && op->size)
+			shm_op_start_timeout(op);
+	}
+	return true;
+}
+
+static bool is_lock_free(const struct shm_request *request, const struct shm_remote_iov *remote)
+{
+	const size_t size = util_atomic_size(request->rma.datatype, request->rma.op);
+
+	for (size_t i = 0; i < remote->far.count; i++)
+		if (!util_atomic_is_lock_free(size, (uintptr_t)remote->far.iov[i].iov_base))
+			return false;
+	return true;
+}
+
+static void apply_atomic(const struct shm_request *request, const struct shm_buffer *mapped)
+{
+	char payload[WIRE_EAGER_MAX];
+	char results[WIRE_EAGER_MAX];
+	struct util_atomic atomic = { request->rma.datatype, request->rma.op, payload,
+				      payload + operands_size(request), results };
+
+	gather_payload(payload, request);
+	for (size_t i = 0; i < mapped->count; i++)
+		util_atomic_apply(&atomic, mapped->iov[i].iov_base, mapped->iov[i].iov_len);
+	iov_scatter(request->results.iov, request->results.count, 0, results, request->len);
+}
+
+/* Gives -FI_ENOENT if this is no way for it. */
+static int rma_in_window(struct shm_peer *peer, const struct shm_request *request,
+			 struct shm_remote_iov *remote)
+{
+	const struct shm_buffer *own = &request->buffer;
+	const bool atomic = request->flags & FI_ATOMIC;
+	const bool writes = rights_for(request->flags, request->rma.op) & WIRE_MAY_WRITE;
+	const int err = atomic && !is_lock_free(request, remote) ?
+				-FI_ENOENT :
+				shm_window_acquire(peer, remote, writes);
+
+	if (err)
+		return err;
+	if (atomic)
+		apply_atomic(request, &remote->mapped);
+	for (size_t i = 0, offset = 0; !atomic && i < remote->mapped.count; i++) {
+		const struct iovec *part = &remote->mapped.iov[i];
+
+		if (is_read(request))
+			iov_scatter(own->iov, own->count, offset, part->iov_base, part->iov_len);
+		else
+			iov_gather(part->iov_base, own->iov, own->count, offset, part->iov_len);
+		offset += part->iov_len;
+	}
+	shm_mr_release(peer);
+	return 0;
+}
+
+static bool may_bypass_lane(struct shm_peer *peer)
+{
+	const bool after_all = peer->ep->order & ORDERS_AFTER_SENDS;
+
+	return lane_has_passed(&peer->out,
+			       after_all ? lane_position(&peer->out.at) : peer->ordered_until);
+}
+
+static bool must_notify_target(const struct shm_peer *peer, const struct shm_request *request,
+			       const struct shm_remote_iov *remote)
+{
+	return remote->counted || (request->flags & FI_REMOTE_CQ_DATA) ||
+	       shm_peer_has(peer, WIRE_COUNTS_RMA);
+}
+
+bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+	struct util_biased_lock *lock = util_lock(&handle->group);
+	struct shm_ep *ep = handle->ep;
+	struct shm_peer *peer = shm_peer_if_known(ep, access->addr);
+	const uint64_t flags = access->flags;
+	const size_t len = access->rma_iov.len;
+	void *target = NULL;
+
+	if (peer && !list_empty(&peer->windows) && shm_iface_is_live(ep) &&
+	    load_relaxed(peer->gate) && !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) &&
+	    len <= WIRE_EAGER_MAX && may_bypass_lane(peer))
+		target = shm_window_acquire_fast(
+			peer, &access->rma_iov,
+			rights_for(flags, access->atomic ? access->atomic->op : 0),
+			access->atomic ? len : 1);
+	if (target) {
+		if (access->atomic)
+			util_atomic_apply(access->atomic, target, len);
+		else if (flags & FI_READ)
+			copy_bytes(access->buf, target, len);
+		else
+			copy_bytes(target, access->buf, len);
+		shm_mr_release(peer);
+		wire_count(&ep->port->stats.modes[WIRE_MODE_WINDOW], len);
+		shm_succeed_tx(ep, shm_with_implied(ep, flags), access->context);
+	}
+	util_unlock(lock);
+	return target;
+}
+
+static bool suits_cma(const struct shm_op *op)
+{
+	return (op->size > WIRE_EAGER_MAX || op->overdue) && !op->cma_failed &&
+	       shm_cma_may_work(op->peer);
+}
+
+/* Leaves the step as it is if the operation has to wait. */
+static bool start(struct shm_op *op)
+{
+	const struct shm_request *request = &op->request;
+	struct shm_peer *peer = op->peer;
+	struct shm_remote_iov remote;
+	const int err = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
+				       rights_for(request->flags, request->rma.op), &remote);
+
+	if (err == -FI_EACCES) {
+		shm_op_finish(op, shm_rma_refused(peer, FI_EACCES));
+		return true;
+	}
+	if (!err && (remote.mappable || suits_cma(op)) && may_bypass_lane(peer)) {
+		op->must_notify = must_notify_target(peer, request, &remote);
+		/* An inject is all or nothing. */
+		if (op->must_notify && !shm_lane_reserve(peer, rma_iovs_size(request)))
+			return false;
+		const int window_err = rma_in_window(peer, request, &remote);
+
+		if (window_err == -FI_ENOSPC) {
+			shm_op_finish(op, shm_rma_refused(peer, FI_ENOSPC));
+			return true;
+		}
+		if (!window_err) {
+			op->mode = WIRE_MODE_WINDOW;
+			op->step = SHM_NOTIFYING;
+			return false;
+		}
+		if (suits_cma(op) && peer->copy.op)
+			return false;
+		if (suits_cma(op) && shm_mr_acquire(peer, &remote)) {
+			shm_cma_start(op, is_read(request) ? OS_PULL : OS_PUSH, &remote.far,
+				      remote.bits);
+			op->step = SHM_COPYING;
+			return false;
+		}
+	}
+	return peer->unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
+}
+
+static bool notify(struct shm_op *op)
+{
+	struct wire_fields fields = fields_of(&op->request, 0);
+
+	fields.flags |= WIRE_PLACED;
+	if (op->must_notify && !shm_lane_write(op->peer, &fields, op->request.rma_iovs))
+		return false;
+	wire_count(&op->peer->ep->port->stats.modes[op->mode], op->size);
+	shm_op_finish(op, 0);
+	return true;
+}
+
+bool shm_rma_issue(struct shm_op *op)
+{
+	if (op->step == SHM_NEW && start(op))
+		return true;
+	if (op->step == SHM_COPYING) {
+		const enum shm_copy_state state = shm_copy_step(op->peer);
+
+		op->cma_failed = state == SHM_COPY_FAILED;
+		if (state == SHM_COPY_DONE || state == SHM_COPY_FAILED)
+			op->step = op->cma_failed ? SHM_NEW : SHM_NOTIFYING;
+	}
+	if (op->step == SHM_NOTIFYING)
+		return notify(op);
+	if (op->step != SHM_STREAMING || !shm_lane_write_data(op))
+		return false;
+	op->peer->ordered_until = lane_position(&op->peer->out.at);
+	shm_op_await(op);
+	return true;
+}
+
+void shm_rma_on_timeout(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	/* The target may still serve the first request, and must not count the read twice. */
+	if (peer->backlog_len || shm_peer_has(peer, WIRE_COUNTS_RMA) || !may_bypass_lane(peer) ||
+	    !shm_cma_works(peer))
+		return;
+	op->overdue = true;
+	shm_op_restart(op);
+}

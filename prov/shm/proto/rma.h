@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* One-sided operations at their initiator. Inside the guard. */
+#ifndef SHM_PROTO_RMA_H
+#define SHM_PROTO_RMA_H
+
+#include "shm/core/peer.h"
+#include "util/atomic.h"
+
+/* A short access to one range: of one buffer, or an atomic on one element. */
+struct shm_simple_rma {
+	uint64_t flags;
+	fi_addr_t addr;
+	void *context;
+	struct wire_rma_iov rma_iov;
+	void *buf;
+	struct util_atomic *atomic;
+};
+
+/* Outside the guard: does it in a window that is mapped already, if nothing is in its way. */
+bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access);
+
+/* True if the operation no longer holds up those behind it. It may be gone. */
+bool shm_rma_issue(struct shm_op *op);
+
+/* For a read that its target has not got round to: does it by kernel copy, if that can be. */
+void shm_rma_on_timeout(struct shm_op *op);
+
+/* Logs why a target refused an access, and returns the positive code. */
+int shm_rma_refused(const struct shm_peer *peer, int err);
+
+#endif

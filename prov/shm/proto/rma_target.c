@@ -1,0 +1,254 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/proto/rma_target.h"
+
+#include "base/iov.h"
+#include "shm/core/comp.h"
+#include "shm/transport/lane_io.h"
+#include "util/atomic.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* Each endpoint remembers a few, so that contexts do not meet at the domain's mutex. */
+static struct util_mr *find_region(struct shm_ep *ep, uint64_t key)
+{
+	struct util_mr **recent = &ep->recent_regions[key % SHM_RECENT_MRS];
+
+	if (!*recent || (*recent)->fid.key != key)
+		*recent = util_mr_find(&ep->domain->util, key);
+	return *recent;
+}
+
+int shm_mr_resolve(struct shm_ep *ep, struct shm_rma_target *target,
+		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights)
+{
+	size_t iov_count = 0;
+
+	target->region_count = 0;
+	target->iov_count = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct util_mr *mr = find_region(ep, rma_iovs[i].key);
+
+		if (!mr)
+			return FI_ENOKEY;
+		if ((rights & ~mr->access) || rma_iovs[i].addr < mr->base ||
+		    !range_fits(rma_iovs[i].addr - mr->base, rma_iovs[i].len, mr->len))
+			return FI_EACCES;
+		target->regions[i] = mr;
+		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
+				       rma_iovs[i].addr - mr->base, rma_iovs[i].len);
+		target->iov_ends[i] = (uint8_t)iov_count;
+	}
+	target->region_count = count;
+	target->iov_count = iov_count;
+	return 0;
+}
+
+/* Gives 0, or a positive code. A target without its pages is left empty. */
+static int reserve_pages(struct shm_rma_target *target)
+{
+	for (size_t region = 0, i = 0; i < target->iov_count; i++) {
+		while (i == target->iov_ends[region])
+			region++;
+		const int err =
+			util_mr_reserve(target->regions[region], &target->iov[i], target->modifies);
+
+		if (err) {
+			target->region_count = target->iov_count = 0;
+			return -err;
+		}
+	}
+	return 0;
+}
+
+static bool is_first_use(const struct shm_rma_target *target, size_t i)
+{
+	for (size_t before = 0; before < i; before++)
+		if (target->regions[before] == target->regions[i])
+			return false;
+	return true;
+}
+
+static void report(struct shm_peer *peer, const struct shm_rma_target *target)
+{
+	const bool counts_as_write = target->flags & FI_REMOTE_WRITE;
+	struct util_cntr *counter = peer->ep->counters[counts_as_write ? SHM_COUNT_REMOTE_WRITE :
+									 SHM_COUNT_REMOTE_READ];
+
+	if (target->flags & FI_REMOTE_CQ_DATA)
+		shm_report_rx(peer,
+			      &(struct fi_cq_tagged_entry){ NULL, target->flags, target->len,
+							    .data = target->data },
+			      0, 0);
+	if (counter)
+		util_cntr_count(counter, false);
+	for (size_t i = 0; target->modifies && i < target->region_count; i++)
+		if (target->regions[i]->cntr && is_first_use(target, i))
+			util_cntr_count(target->regions[i]->cntr, false);
+}
+
+void shm_rma_target_release(struct shm_op *op)
+{
+	for (size_t i = 0; i < op->target.region_count; i++)
+		op->target.regions[i]->transfers--;
+}
+
+void shm_rma_target_finish(struct shm_op *op)
+{
+	if (!op->err)
+		report(op->peer, &op->target);
+	shm_rma_target_release(op);
+	shm_ack_and_free(op, op->err);
+}
+
+/* A refused write is streamed all the same, into nothing. */
+static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
+		      const struct shm_rma_target *target, int err)
+{
+	struct shm_op *op = shm_op_new(peer, SHM_RMA_TARGET);
+
+	op->target = *target;
+	op->iov = op->target.iov;
+	op->iov_count = target->iov_count;
+	op->size = target->len;
+	op->remote = fields->op;
+	op->err = err;
+	for (size_t i = 0; i < target->region_count; i++)
+		target->regions[i]->transfers++;
+	if (fields->kind == WIRE_READ) {
+		shm_lane_queue_reply(op, SHM_STREAMING);
+	} else {
+		op->step = SHM_FILLING;
+		peer->filling = op;
+	}
+}
+
+/* Does a short access. Its results, if it has any, go where told. */
+static void perform(const struct wire_fields *fields, const struct shm_rma_target *target,
+		    const char *payload, char *results)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+	struct util_atomic atomic = { rma.datatype, rma.op, payload,
+				      util_atomic_compares(rma.op) ? payload + target->len : NULL,
+				      results };
+
+	if (fields->kind == WIRE_WRITE)
+		iov_scatter(target->iov, target->iov_count, 0, payload, target->len);
+	else if (fields->kind == WIRE_READ)
+		iov_gather(results, target->iov, target->iov_count, 0, target->len);
+	for (size_t i = 0; fields->kind == WIRE_ATOMIC && i < target->iov_count; i++)
+		util_atomic_apply(&atomic, target->iov[i].iov_base, target->iov[i].iov_len);
+}
+
+/* An atomic cannot be repeated, so a place for its results is found first. */
+static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *fields,
+			      const struct shm_rma_target *target, const char *payload)
+{
+	const struct wire_fields answer = { WIRE_ACK, .len = (uint16_t)target->len,
+					    .op = fields->op };
+	struct wire_record *record = shm_lane_reserve(peer, target->len);
+	char *results = record ? wire_record_body(record, target->len) : malloc(target->len + 1);
+	struct shm_op *op;
+
+	if (!results)
+		return -EAGAIN;
+	perform(fields, target, payload, results);
+	if (record) {
+		shm_lane_publish(peer, &answer);
+		return 0;
+	}
+	op = shm_op_new(peer, SHM_REPLY);
+	op->remote = fields->op;
+	op->bytes = results;
+	op->size = target->len;
+	shm_lane_queue_reply(op, SHM_NEW);
+	return 0;
+}
+
+static bool has_right_payload(const struct wire_fields *fields, size_t len, size_t payload)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+	const size_t element = util_atomic_size(rma.datatype, rma.op);
+
+	if ((fields->flags & WIRE_PLACED) || fields->kind == WIRE_READ)
+		return !payload;
+	if (fields->kind == WIRE_WRITE)
+		return payload == (len > WIRE_EAGER_MAX ? 0 : len);
+	if (!element || len > WIRE_EAGER_MAX)
+		return false;
+	return payload == (rma.op == FI_ATOMIC_READ ? 0 : len << util_atomic_compares(rma.op));
+}
+
+static bool splits_an_element(const struct shm_rma_target *target, union wire_rma_header rma)
+{
+	const size_t element = util_atomic_size(rma.datatype, rma.op);
+
+	for (size_t i = 0; i < target->iov_count; i++)
+		if (target->iov[i].iov_len & (element - 1))
+			return true;
+	return false;
+}
+
+static uint64_t describe(struct shm_rma_target *target, const struct wire_fields *fields)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+	const bool atomic = fields->kind == WIRE_ATOMIC;
+	const bool reads = fields->kind == WIRE_READ || (atomic && (fields->flags & WIRE_FETCH));
+
+	target->modifies = atomic ? rma.op != FI_ATOMIC_READ : !reads;
+	target->flags = (atomic ? FI_ATOMIC : FI_RMA) | (reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) |
+			(fields->flags & WIRE_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
+	target->data = fields->data;
+	return (target->modifies ? FI_REMOTE_WRITE : 0) |
+	       (reads || !target->modifies ? FI_REMOTE_READ : 0);
+}
+
+int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+	const size_t rma_iov_count = rma.rma_iov_count;
+	const size_t rma_iovs_size = rma_iov_count * sizeof(struct wire_rma_iov);
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
+	struct shm_rma_target target;
+	int err;
+
+	if (peer->filling || rma_iov_count > WIRE_IOV_MAX || rma_iovs_size > fields->len)
+		return -EPROTO;
+	target.len = 0;
+	for (size_t i = 0; i < rma_iov_count; i++) {
+		rma_iovs[i] = ((const struct wire_rma_iov *)body)[i];
+		if (__builtin_add_overflow(target.len, rma_iovs[i].len, &target.len))
+			return -EPROTO;
+	}
+	if (!has_right_payload(fields, target.len, fields->len - rma_iovs_size))
+		return -EPROTO;
+	if (!shm_op_ready(peer->ep))
+		return -EAGAIN;
+
+	err = shm_mr_resolve(peer->ep, &target, rma_iovs, rma_iov_count, describe(&target, fields));
+	if (fields->flags & WIRE_PLACED) {
+		report(peer, &target);
+		return 0;
+	}
+	if (!err && fields->kind == WIRE_ATOMIC && splits_an_element(&target, rma))
+		err = FI_EINVAL;
+	if (!err)
+		err = reserve_pages(&target);
+	if (err == FI_EAGAIN)
+		return -EAGAIN;
+	if (target.len > WIRE_EAGER_MAX && (!err || fields->kind == WIRE_WRITE)) {
+		start_sar(peer, fields, &target, err);
+		return 0;
+	}
+	if (!err && (target.flags & FI_REMOTE_READ)) {
+		if (perform_and_answer(peer, fields, &target, (const char *)body + rma_iovs_size))
+			return -EAGAIN;
+	} else {
+		if (!err)
+			perform(fields, &target, (const char *)body + rma_iovs_size, NULL);
+		shm_ack(peer, fields->op, err);
+	}
+	if (!err)
+		report(peer, &target);
+	return 0;
+}

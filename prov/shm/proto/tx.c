@@ -1,0 +1,372 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/proto/tx.h"
+
+#include "base/text.h"
+#include "shm/proto/rma.h"
+#include "shm/transport/cma.h"
+
+#include <errno.h>
+
+static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
+{
+	const struct shm_request *request = &op->request;
+	const bool answered = kind == WIRE_RTS || shm_awaits_delivery(op->peer->ep, request->flags);
+
+	return (struct wire_fields){
+		.kind = (uint8_t)kind,
+		.flags = shm_wire_flags(request->flags) | shm_mode_flag(op->mode) |
+			 (answered && (request->flags & FI_MATCH_COMPLETE) ? WIRE_AT_MATCH : 0),
+		.len = (uint16_t)len,
+		.tag = request->tag,
+		.data = request->data,
+		.op = answered ? op->id : 0,
+	};
+}
+
+/* The whole message is in the receiver's file, where it outlives us. */
+static bool on_written(struct shm_op *op)
+{
+	if (shm_awaits_delivery(op->peer->ep, op->request.flags))
+		shm_op_await(op);
+	else
+		shm_op_finish(op, 0);
+	return true;
+}
+
+/* The time for a message's notice, or 0. */
+static uint64_t time_for(struct shm_peer *peer, size_t size)
+{
+	return size > SHM_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ? os_now() : 0;
+}
+
+static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
+{
+	if (size <= SHM_SHORT_MAX)
+		return WIRE_MODE_CACHE;
+
+	return shm_modes_send(&peer->modes, load_relaxed(&peer->out.at.lane->mode_hints), size);
+}
+
+/* Writes a MESSAGE record by the advised route. False if it has to wait. */
+static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
+			  const struct iovec *iov, size_t count, struct shm_op *awaiting)
+{
+	const size_t len = fields->len;
+	const enum wire_copy_mode mode = mode_for(peer, len);
+	const size_t gap = len > SHM_SHORT_MAX ? shm_lane_gap(peer, len, mode) : 0;
+	struct wire_record *record = shm_lane_reserve(peer, len + gap);
+	uint64_t sent_at;
+
+	if (!record)
+		return false;
+	if (awaiting)
+		fields->ticket = shm_op_issue(awaiting);
+	sent_at = time_for(peer, len);
+	shm_lane_fill(wire_record_body(record, len), mode, iov, count, 0, len);
+	fields->flags |= shm_mode_flag(mode) | (gap ? WIRE_SPACED : 0);
+	if (sent_at) {
+		record->sent_at = sent_at;
+		fields->flags |= WIRE_TIMED;
+	}
+	shm_lane_publish(peer, fields);
+	if (len <= SHM_SHORT_MAX) {
+		lane_run_ahead(&peer->out);
+		return true;
+	}
+	lane_expect_again(&peer->out, len + gap);
+	if (gap)
+		lane_want(&peer->out, len);
+	return true;
+}
+
+bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send)
+{
+	struct shm_peer *peer = shm_peer_if_ready(ep, send->addr, send->flags);
+	struct wire_fields fields = { WIRE_EAGER, shm_wire_flags(send->flags), (uint16_t)send->len,
+				      send->tag, send->data };
+
+	if (!peer ||
+	    !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL))
+		return false;
+	wire_count(&ep->port->stats.sent, send->len);
+	shm_succeed_tx(ep, send->flags, send->context);
+	return true;
+}
+
+/* Writes the record that starts a message of several. */
+static bool write_first(struct shm_op *op, enum wire_kind kind, const void *body, size_t len)
+{
+	struct wire_fields fields = fields_of(op, kind, len);
+
+	if (!shm_lane_reserve(op->peer, len))
+		return false;
+	fields.ticket = shm_op_issue(op);
+	return shm_lane_write(op->peer, &fields, body);
+}
+
+static bool write_rts(struct shm_op *op, const struct wire_rma_iov *window)
+{
+	struct wire_rts rts = { .header = { op->size, os_now() }, .window = *window };
+
+	shm_buffer_describe(&rts.buffer, op->iov, op->iov_count);
+	if (!write_first(op, WIRE_RTS, &rts, sizeof(rts)))
+		return false;
+	op->mode = WIRE_MODE_CMA;
+	shm_op_await(op);
+	return true;
+}
+
+static bool start_sar(struct shm_op *op)
+{
+	const struct wire_msg_header header = { op->size, time_for(op->peer, op->size) };
+
+	if (!write_first(op, WIRE_SAR, &header, sizeof(header)))
+		return false;
+	op->step = SHM_STREAMING;
+	return shm_lane_write_data(op) && on_written(op);
+}
+
+/* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
+static bool may_send_rts(const struct shm_peer *peer, size_t size)
+{
+	const size_t left = shm_env.tx_size - min_u64(peer->unanswered[SHM_SEND], shm_env.tx_size);
+
+	return left > shm_env.buffer_threshold || size > WIRE_SAR_MAX;
+}
+
+static bool issue_send(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+	struct wire_rma_iov window = { 0 };
+
+	if (op->step == SHM_STREAMING)
+		return shm_lane_write_data(op) && on_written(op);
+	if (shm_peer_has_xoff(peer))
+		return false;
+	if (op->size <= WIRE_EAGER_MAX) {
+		struct wire_fields fields = fields_of(op, WIRE_EAGER, op->size);
+
+		return write_message(peer, &fields, op->iov, op->iov_count,
+				     fields.op ? op : NULL) &&
+		       on_written(op);
+	}
+	op->mode = mode_for(peer, op->size);
+	if (may_send_rts(peer, op->size) &&
+	    ((op->iov_count == 1 && shm_mr_find_window(peer->ep->domain, op->iov, &window)) ||
+	     op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA))
+		return write_rts(op, &window);
+	return start_sar(op);
+}
+
+static bool is_blocked(const struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	if (op->step != SHM_NEW)
+		return false;
+	if (op->request.flags & FI_FENCE) {
+		peer->ordered_until = lane_position(&peer->out.at);
+		if (shm_peer_unanswered(peer))
+			return true;
+	}
+	return peer->barrier;
+}
+
+/* True if the operation no longer holds up those behind it. It may be gone. */
+static bool issue(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	if (peer->session.state != SHM_SESSION_OPEN || !peer->out.at.lane || is_blocked(op))
+		return false;
+	return op->role == SHM_SEND ? issue_send(op) : shm_rma_issue(op);
+}
+
+void shm_backlog_flush(struct shm_peer *peer)
+{
+	while (!list_empty(&peer->backlog)) {
+		struct shm_op *op = list_first(&peer->backlog, struct shm_op, link);
+
+		list_remove(&op->link);
+		if (!issue(op)) {
+			list_append(peer->backlog.next, &op->link);
+			return;
+		}
+		peer->backlog_len--;
+	}
+}
+
+/* Gives 0 if there is a lane, or else what shm_session_connect() does. */
+static int connect_peer(struct shm_peer *peer)
+{
+	const int err = shm_session_check(peer);
+
+	if (err)
+		return err;
+	if (peer->ep->type == FI_EP_MSG && peer->ep->connection != SHM_CONNECTED)
+		return -FI_ENOTCONN;
+	return peer->out.at.lane ? 0 : shm_session_connect(peer);
+}
+
+/* An inject has no completion to fail, so it fails at once. */
+static ssize_t fail(struct shm_ep *ep, const struct shm_request *request, int err)
+{
+	if ((request->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT && !request->context)
+		return err;
+	shm_complete_tx(ep, request->flags, request->context, -err);
+	return 0;
+}
+
+static ssize_t ask_to_retry(struct shm_peer *peer, const struct shm_request *request)
+{
+	peer->refused_len = min_u64(request->len, WIRE_EAGER_MAX) + 1;
+	shm_peer_schedule(peer);
+	return -FI_EAGAIN;
+}
+
+ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
+{
+	const bool is_send = request->flags & FI_SEND;
+	const size_t len = request->len;
+	struct shm_peer *peer;
+	struct shm_op *op;
+	int err = shm_peer_resolve(ep, request->addr, &peer);
+
+	if (err)
+		return err;
+	if (!load_relaxed(peer->gate))
+		err = connect_peer(peer);
+	if (err == -FI_EBUSY)
+		return err;
+	if (err && err != -FI_EAGAIN)
+		return fail(ep, request, err);
+	if (peer->backlog_len)
+		shm_backlog_flush(peer);
+	if (peer->backlog_len >= shm_env.tx_size)
+		return ask_to_retry(peer, request);
+
+	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_RMA);
+	if (!op)
+		return util_no_memory(FI_LOG_EP_DATA);
+	if (is_send)
+		memcpy(&op->request, request, offsetof(struct shm_request, rma));
+	else
+		op->request = *request;
+	op->iov = op->request.buffer.iov;
+	op->iov_count = request->buffer.count;
+	op->size = len;
+	if (!peer->backlog_len && issue(op)) {
+		shm_peer_update_can_send(peer);
+	} else if (request->flags & FI_INJECT) {
+		/* It would be lost if the program exited now, as it may. */
+		shm_op_free(op);
+		return ask_to_retry(peer, request);
+	} else {
+		list_append(&peer->backlog, &op->link);
+		peer->backlog_len++;
+		shm_peer_schedule(peer);
+	}
+	if (is_send)
+		wire_count(&ep->port->stats.sent, len);
+	return 0;
+}
+
+static bool cancel(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+	const bool heavy = peer->ep->domain->fabric->features & WIRE_HEAVY_FENCE;
+
+	if (op->step != SHM_NEW &&
+	    !(op->ticket &&
+	      ticket_cancel(&peer->tickets, &peer->out.at.lane->tickets, op->ticket, heavy)))
+		return false;
+	/* One that streams is at the head of the backlog. */
+	peer->backlog_len -= op->step != SHM_AWAITING_ACK;
+	shm_op_finish(op, FI_ECANCELED);
+	shm_peer_schedule(peer);
+	return true;
+}
+
+bool shm_request_cancel(struct shm_ep *ep, const void *context)
+{
+	for (size_t i = 0; i < ep->op_count; i++) {
+		struct shm_op *op = ep->ops[i];
+
+		if (op->peer && shm_op_is_request(op) && op->request.context == context &&
+		    cancel(op))
+			return true;
+	}
+	return false;
+}
+
+/* What a peer may say of a request. Any other code is garbage. */
+static bool is_peers_error(uint64_t code)
+{
+	return code == FI_ENOKEY || code == FI_EACCES || code == FI_EINVAL || code == FI_ENOSPC ||
+	       code == FI_EFAULT;
+}
+
+void shm_requests_fail_dropped(struct shm_peer *peer)
+{
+	const struct wire_lane *lane = peer->out.at.lane;
+	const uint64_t until = load_acquire(&lane->dropped_until);
+	const int err = load_relaxed(&lane->dropped_err) == FI_ENOSPC ? FI_ENOSPC : FI_EREMOTEIO;
+	bool any = false;
+
+	if (!until)
+		return;
+	list_for_each (at, &peer->ops) {
+		struct shm_op *op = container_of(at, struct shm_op, member);
+
+		if (op->step == SHM_AWAITING_ACK &&
+		    lane_before(op->position, until + LANE_FIRST_POSITION)) {
+			shm_op_finish(op, err);
+			any = true;
+		}
+	}
+	if (!any)
+		return;
+	shm_peer_schedule(peer);
+	util_warn(FI_LOG_EP_DATA,
+		  "\"%s\" cannot answer us: check the room in FI_SHM_DIR, and its ulimit -n",
+		  text_printable(peer->name).chars);
+}
+
+int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_op *op = shm_op_find(peer, fields->op);
+
+	if (!op)
+		return 0;
+	if (op->role != SHM_SEND || op->step != SHM_AWAITING_ACK || op->mode != WIRE_MODE_CMA ||
+	    fields->data > op->size || !fields->tag)
+		return -EPROTO;
+	op->remote = fields->tag;
+	op->size = fields->data;
+	op->mode = shm_mode_of_flags(fields->flags);
+	shm_lane_queue_reply(op, SHM_STREAMING);
+	return 0;
+}
+
+int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_op *op = shm_op_find(peer, fields->op);
+	const int err = (int)fields->tag;
+
+	if (fields->tag && !is_peers_error(fields->tag))
+		return -EPROTO;
+	/* A write that was complete here when it left has been refused after all. */
+	if (!fields->op && err)
+		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_rma_refused(peer, err));
+	if (!op)
+		return 0;
+	if (op->step != SHM_AWAITING_ACK)
+		return -EPROTO;
+	if (!err && (op->request.flags & FI_READ)) {
+		if (fields->len != op->size - op->done)
+			return -EPROTO;
+		iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
+	}
+	shm_op_finish(op, err && op->role == SHM_RMA ? shm_rma_refused(peer, err) : err);
+	return 0;
+}

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "util/lock.h"
+
+#include "os/fence.h"
+#include "util/log.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* Ending a favour costs about as much as this many entries save. */
+#define STREAK_FOR_BIAS 1024
+
+void util_locks_init(struct util_locks *locks)
+{
+	pthread_mutex_init(&locks->mutex, NULL);
+	locks->spares = NULL;
+}
+
+void util_locks_destroy(struct util_locks *locks)
+{
+	while (locks->spares) {
+		struct util_biased_lock *lock = locks->spares;
+
+		locks->spares = lock->next_spare;
+		pthread_mutex_destroy(&lock->mutex);
+		free(lock);
+	}
+	pthread_mutex_destroy(&locks->mutex);
+}
+
+static void revoke_bias(struct util_biased_lock *lock)
+{
+	void *biased_to = load_relaxed(&lock->biased_to);
+
+	if (!biased_to)
+		return;
+	store_relaxed(&lock->biased_to, NULL);
+	if (biased_to == __builtin_thread_pointer())
+		return;
+	os_heavy_thread_fence();
+	while (load_acquire(&lock->owner_inside))
+		sched_yield();
+}
+
+static void consider_bias(struct util_biased_lock *lock)
+{
+	void *self = __builtin_thread_pointer();
+
+	lock->streak = lock->last_thread == self ? lock->streak + 1 : 0;
+	lock->last_thread = self;
+	if (lock->streak != STREAK_FOR_BIAS)
+		return;
+	if (!lock->bias_owner && os_thread_fence_enrol())
+		lock->bias_owner = self;
+	if (lock->bias_owner == self)
+		store_relaxed(&lock->biased_to, self);
+}
+
+static void seize(struct util_biased_lock *lock)
+{
+	pthread_mutex_lock(&lock->mutex);
+	revoke_bias(lock);
+}
+
+struct util_biased_lock *util_lock_slow(struct util_lock_group *group)
+{
+	for (;;) {
+		struct util_biased_lock *lock = load_acquire(&group->lock);
+
+		seize(lock);
+		if (lock == load_relaxed(&group->lock)) {
+			lock->by_mutex = true;
+			consider_bias(lock);
+			return lock;
+		}
+		pthread_mutex_unlock(&lock->mutex);
+	}
+}
+
+static void retire(struct util_locks *locks, struct util_biased_lock *lock)
+{
+	lock->next_spare = locks->spares;
+	locks->spares = lock;
+}
+
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked)
+{
+	struct util_biased_lock *lock = NULL;
+
+	if (locked) {
+		pthread_mutex_lock(&locks->mutex);
+		lock = locks->spares;
+		if (lock)
+			locks->spares = lock->next_spare;
+		pthread_mutex_unlock(&locks->mutex);
+	}
+	if (locked && !lock) {
+		lock = aligned_alloc(alignof(struct util_biased_lock), sizeof(*lock));
+		if (!lock)
+			return util_no_memory(FI_LOG_CORE);
+		*lock = (struct util_biased_lock){ .mutex = PTHREAD_MUTEX_INITIALIZER };
+	}
+	atomic_init(&group->lock, lock);
+	list_init(&group->ring);
+	group->locks = locks;
+	return 0;
+}
+
+void util_lock_group_destroy(struct util_lock_group *group)
+{
+	struct util_biased_lock *lock;
+
+	pthread_mutex_lock(&group->locks->mutex);
+	lock = load_relaxed(&group->lock);
+	if (lock && !list_linked(&group->ring))
+		retire(group->locks, lock);
+	list_remove(&group->ring);
+	pthread_mutex_unlock(&group->locks->mutex);
+}
+
+/* Walks both rings in step, so it takes as long as the smaller one. */
+static enum {
+	SAME_GROUP,
+	A_IS_SMALLER,
+	B_IS_SMALLER
+} compare(const struct list *a, const struct list *b)
+{
+	for (const struct list *in_a = a, *in_b = b; in_a != b && in_b != a;) {
+		in_a = in_a->next;
+		in_b = in_b->next;
+		if (in_a == a || in_b == b)
+			return in_a == a ? A_IS_SMALLER : B_IS_SMALLER;
+	}
+	return SAME_GROUP;
+}
+
+static void merge(struct util_lock_group *keeper, struct util_lock_group *joiner)
+{
+	struct util_biased_lock *kept = load_relaxed(&keeper->lock);
+	struct util_biased_lock *dropped = load_relaxed(&joiner->lock);
+	struct list *keeper_last = keeper->ring.prev;
+	struct list *at = &joiner->ring;
+
+	/* Whoever follows a changed pointer finds the group's state as its last holder left it. */
+	if (dropped)
+		seize(dropped);
+	do {
+		store_release(&container_of(at, struct util_lock_group, ring)->lock, kept);
+		at = at->next;
+	} while (at != &joiner->ring);
+	if (dropped) {
+		dropped->last_thread = NULL;
+		pthread_mutex_unlock(&dropped->mutex);
+		retire(keeper->locks, dropped);
+	}
+
+	joiner->ring.prev->next = &keeper->ring;
+	keeper->ring.prev = joiner->ring.prev;
+	keeper_last->next = &joiner->ring;
+	joiner->ring.prev = keeper_last;
+}
+
+void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b)
+{
+	pthread_mutex_lock(&a->locks->mutex);
+	const bool a_locked = load_relaxed(&a->lock);
+	const bool b_locked = load_relaxed(&b->lock);
+	const int order = (int)compare(&a->ring, &b->ring);
+
+	if (order != SAME_GROUP) {
+		if (a_locked == b_locked ? order == B_IS_SMALLER : a_locked)
+			merge(a, b);
+		else
+			merge(b, a);
+	}
+	pthread_mutex_unlock(&a->locks->mutex);
+}

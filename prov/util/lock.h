@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Objects that are bound together, such as an endpoint and its CQs, form a group with one lock.
+ * So a call takes one lock, and there is no order among them to get wrong. Objects that the
+ * program serialises itself have none.
+ *
+ * A lock that one thread keeps taking comes to favour it. That thread then enters with plain
+ * stores: an atomic instruction would wait for its stores to lanes, which are cache misses. Any
+ * other thread ends the favour with a heavy fence.
+ */
+#ifndef UTIL_LOCK_H
+#define UTIL_LOCK_H
+
+#include "base/list.h"
+
+#include <pthread.h>
+
+struct util_biased_lock {
+	alignas(LINE_PAIR) void *_Atomic biased_to;
+	/* Written by the favourite alone. */
+	_Atomic bool owner_inside;
+	bool by_mutex;
+	/* The one thread that may ever be favoured: another would race with its late stores. */
+	void *bias_owner;
+	void *last_thread;
+	unsigned int streak;
+	pthread_mutex_t mutex;
+	struct util_biased_lock *next_spare;
+};
+
+/* Locks are recycled and not freed: a thread may be about to take one that was just merged. */
+struct util_locks {
+	pthread_mutex_t mutex;
+	struct util_biased_lock *spares;
+};
+
+struct util_lock_group {
+	struct util_biased_lock *_Atomic lock;
+	/* A ring of the group's guards, under the mutex of the locks. */
+	struct list ring;
+	struct util_locks *locks;
+};
+
+void util_locks_init(struct util_locks *locks);
+void util_locks_destroy(struct util_locks *locks);
+
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked);
+void util_lock_group_destroy(struct util_lock_group *group);
+
+/* Makes one group of two. The caller has entered neither. */
+void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b);
+
+struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
+
+/* Enters if that takes no mutex: the guard has no lock, or its lock favours this thread. */
+static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
+					    struct util_biased_lock **entered)
+{
+	struct util_biased_lock *lock = load_acquire(&group->lock);
+	void *self;
+
+	*entered = lock;
+	if (!lock)
+		return true;
+	self = __builtin_thread_pointer();
+	if (unlikely(load_relaxed(&lock->biased_to) != self))
+		return false;
+	store_relaxed(&lock->owner_inside, true);
+	/* Pairs with the heavy fence in revoke_bias(). */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(load_acquire(&lock->biased_to) == self))
+		return true;
+	store_release(&lock->owner_inside, false);
+	return false;
+}
+
+static ALWAYS_INLINE void util_unlock_fast(struct util_biased_lock *lock)
+{
+	/* Pairs with the acquire in revoke_bias(). */
+	if (lock)
+		store_release(&lock->owner_inside, false);
+}
+
+/* Returns what to hand to util_unlock(). */
+static ALWAYS_INLINE struct util_biased_lock *util_lock(struct util_lock_group *group)
+{
+	struct util_biased_lock *lock;
+
+	return likely(util_trylock_fast(group, &lock)) ? lock : util_lock_slow(group);
+}
+
+static ALWAYS_INLINE void util_unlock(struct util_biased_lock *lock)
+{
+	if (likely(!lock || !lock->by_mutex)) {
+		util_unlock_fast(lock);
+		return;
+	}
+	lock->by_mutex = false;
+	pthread_mutex_unlock(&lock->mutex);
+}
+
+#endif

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A board shares out the chunks of one kernel copy between the two processes. Its owner takes
+ * them from the front and needs nobody's help. A helper takes them from the back, one at a time.
+ * So each side tends to get the same chunks of a buffer each time, and finds them in its cache.
+ *
+ * It is one word, changed by exchanges that order the chunks' bytes as well.
+ */
+#ifndef WIRE_CHUNKS_H
+#define WIRE_CHUNKS_H
+
+#include "base/compiler.h"
+
+#define CHUNKS_CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
+#define CHUNKS_TICKET_MASK ((UINT32_C(1) << 15) - 1)
+
+/* From the low end: front and back, 24 bits each; the helper's busy bit; the copy's ticket. */
+#define CHUNKS_BACK_UNIT (UINT64_C(1) << 24)
+#define CHUNKS_BUSY (UINT64_C(1) << 48)
+#define CHUNKS_TICKET_SHIFT 49
+
+static inline uint32_t chunks_front(uint64_t word)
+{
+	return (uint32_t)word & CHUNKS_CHUNKS_MAX;
+}
+
+static inline uint32_t chunks_back(uint64_t word)
+{
+	return (uint32_t)(word / CHUNKS_BACK_UNIT) & CHUNKS_CHUNKS_MAX;
+}
+
+static inline bool chunks_has_chunks(uint64_t word)
+{
+	return chunks_front(word) < chunks_back(word);
+}
+
+/* The owner keeps chunk 0 for itself. */
+static inline void chunks_post(_Atomic uint64_t *chunk_queue, uint32_t ticket, uint32_t chunks)
+{
+	store_release(chunk_queue,
+		      (uint64_t)ticket << CHUNKS_TICKET_SHIFT | chunks * CHUNKS_BACK_UNIT | 1);
+}
+
+static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue, uint32_t *chunk)
+{
+	uint64_t word = load_acquire(chunk_queue);
+
+	while (chunks_has_chunks(word)) {
+		*chunk = chunks_front(word);
+		if (atomic_compare_exchange_weak(chunk_queue, &word, word + 1))
+			return true;
+	}
+	return false;
+}
+
+/* Takes all that is left, so that the helper starts on nothing more. */
+static inline void chunks_withdraw(_Atomic uint64_t *chunk_queue)
+{
+	atomic_fetch_or(chunk_queue, CHUNKS_CHUNKS_MAX);
+}
+
+/* Whether every chunk is taken, and the helper is through with its own. */
+static inline bool chunks_settled(const _Atomic uint64_t *chunk_queue)
+{
+	const uint64_t word = load_acquire(chunk_queue);
+
+	return !chunks_has_chunks(word) && !(word & CHUNKS_BUSY);
+}
+
+static inline bool chunks_take_back(_Atomic uint64_t *chunk_queue, uint32_t ticket, uint32_t *chunk)
+{
+	uint64_t word = load_acquire(chunk_queue);
+
+	while (word >> CHUNKS_TICKET_SHIFT == ticket && chunks_has_chunks(word)) {
+		*chunk = chunks_back(word) - 1;
+		if (atomic_compare_exchange_weak(chunk_queue, &word,
+						 (word - CHUNKS_BACK_UNIT) | CHUNKS_BUSY))
+			return true;
+	}
+	return false;
+}
+
+/* A chunk that the helper could not copy goes back on the board. */
+static inline void chunks_finish_back(_Atomic uint64_t *chunk_queue, bool copied)
+{
+	atomic_fetch_sub(chunk_queue, copied ? CHUNKS_BUSY : CHUNKS_BUSY - CHUNKS_BACK_UNIT);
+}
+
+#endif

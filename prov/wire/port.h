@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A port is the file in which an endpoint receives. It is sparse: memory follows traffic.
+ *
+ * 0          struct wire_port  the owner, its wake word, the doorbell, statistics
+ * 8 KiB      claims            for each lane, the id of the port that sends through it
+ * 256 KiB    lanes             16,384 of 8 KiB, each with one writer and one reader
+ * + 128 MiB  extents           128 rings of 512 KiB and 4 of 2 MiB, which busy lanes borrow
+ *
+ * No move here takes a lock, or leaves something half done that another process must wait for.
+ */
+#ifndef WIRE_PORT_H
+#define WIRE_PORT_H
+
+#include "os/process.h"
+#include "wire/record.h"
+#include "wire/ticket.h"
+
+#define WIRE_LANE_COUNT 16384
+#define WIRE_LANE_SIZE (8 * KIB)
+/* A small extent holds a window of 64 of the largest injects. */
+#define WIRE_SMALL_EXTENTS 128
+#define WIRE_SMALL_EXTENT_SIZE (512 * KIB)
+/*
+ * A large one outgrows a core's own cache. By the next lap its lines have left the reader's, and
+ * the writer need not take them from there one by one, which doubles the speed of a stream.
+ */
+#define WIRE_LARGE_EXTENTS 4
+#define WIRE_LARGE_EXTENT_SIZE (2 * MIB)
+#define WIRE_EXTENT_COUNT (WIRE_SMALL_EXTENTS + WIRE_LARGE_EXTENTS)
+
+#define WIRE_CLAIMS_OFFSET (8 * KIB)
+#define WIRE_LANES_OFFSET (256 * KIB)
+#define WIRE_EXTENTS_OFFSET (WIRE_LANES_OFFSET + WIRE_LANE_COUNT * WIRE_LANE_SIZE)
+#define WIRE_LARGE_OFFSET (WIRE_EXTENTS_OFFSET + WIRE_SMALL_EXTENTS * WIRE_SMALL_EXTENT_SIZE)
+#define WIRE_PORT_SIZE (WIRE_LARGE_OFFSET + WIRE_LARGE_EXTENTS * WIRE_LARGE_EXTENT_SIZE)
+
+#define WIRE_DOORBELL_WORDS (WIRE_LANE_COUNT / 64)
+#define WIRE_WORDS_PER_SUMMARY_BIT (WIRE_DOORBELL_WORDS / 64)
+#define WIRE_AWAITED_MAX 4
+
+enum wire_feature {
+	/* The owner calls membarrier before it sleeps, so its peers need no fence of their own. */
+	WIRE_HEAVY_FENCE = 1 << 0,
+	WIRE_CMA = 1 << 1,
+	/* It counts remote accesses, and must hear of those that it takes no part in. */
+	WIRE_COUNTS_RMA = 1 << 2,
+	WIRE_LISTENS = 1 << 3,
+	/* It has closed, as opposed to died. */
+	WIRE_CLOSED = 1 << 4,
+};
+
+enum wire_sleep {
+	WIRE_ON_FUTEX = 1 << 0,
+	WIRE_ON_FIFO = 1 << 1,
+};
+
+/* Who an endpoint is. Written once, before anybody else can see it. */
+struct wire_identity {
+	/* Tells this endpoint from earlier ones of the same name. */
+	uint64_t incarnation;
+	/* The id of its address. A scalable endpoint's contexts share one, on separate ports. */
+	uint64_t source;
+	/* A random number that the contexts of a scalable endpoint share, or 0. */
+	uint64_t family;
+	struct os_process process;
+	char name[WIRE_NAME_MAX];
+};
+
+struct wire_counter {
+	_Atomic uint64_t transfers;
+	_Atomic uint64_t bytes;
+};
+
+/* Written by the owner, for `fi_shm stat` alone. */
+struct wire_stats {
+	struct wire_counter sent;
+	/* Messages received, and one-sided operations started. */
+	struct wire_counter modes[WIRE_MODE_COUNT];
+	_Atomic uint64_t posted;
+	_Atomic uint64_t unexpected;
+	/* Some of the sources at which posted receives are directed, or 0. */
+	_Atomic uint64_t awaited[WIRE_AWAITED_MAX];
+};
+
+struct wire_port {
+	/* The owner writes these rarely, and senders read them with every record. */
+	struct wire_header header;
+	_Atomic uint32_t features;
+	uint64_t mr_table_id;
+	struct wire_identity owner;
+
+	/* The owner sets how it sleeps. Whoever clears that has to wake it. */
+	alignas(LINE_PAIR) _Atomic uint32_t asleep;
+	_Atomic uint32_t wake_word;
+
+	/* Senders set their lane's bit, then the summary's. The owner clears them in reverse. */
+	alignas(LINE_PAIR) _Atomic uint64_t summary;
+	alignas(LINE_PAIR) _Atomic uint64_t doorbells[WIRE_DOORBELL_WORDS];
+
+	/* Senders take these, and the owner gives them back. */
+	alignas(LINE_PAIR) _Atomic uint32_t lanes_used;
+	_Atomic uint32_t extent_users[WIRE_EXTENT_COUNT]; /* lane + 1, or 0 */
+
+	alignas(LINE_PAIR) struct wire_stats stats;
+};
+static_assert(sizeof(struct wire_port) <= 4 * KIB, "an idle port takes one page");
+
+#define WIRE_RING_SIZE (7 * KIB - LINE_PAIR)
+
+enum wire_signal {
+	/* The reader looks at the lane with every poll, so the bell need not be rung. */
+	WIRE_POLLED = 1 << 0,
+	/* The reader buffers all that it will of this sender's messages. */
+	WIRE_XOFF = 1 << 1,
+	/* The reader has given up on the lane. */
+	WIRE_REFUSED = 1 << 2,
+};
+
+struct wire_lane {
+	/* The writer fills in who it is, and then sets the state. */
+	_Atomic enum { WIRE_LANE_BLANK, WIRE_LANE_OPEN, WIRE_LANE_CLOSED } state;
+	struct wire_identity writer;
+
+	/* The reader writes these rarely, and the writer reads them with every record. */
+	alignas(LINE_PAIR) _Atomic uint32_t signals;
+	/* A route for each size class, two bits each. */
+	_Atomic uint32_t mode_hints;
+	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
+	_Atomic uint32_t wants_room;
+	/*
+	 * A reader that gets no lane back to the writer drops the requests that it cannot answer.
+	 * These are its reason, and its position at that time.
+	 */
+	_Atomic uint32_t dropped_err;
+	_Atomic uint64_t dropped_until;
+
+	/* The reader's position. */
+	alignas(LINE_PAIR) _Atomic uint64_t tail;
+
+	/* The writer's. While it touches the reader's own memory, inside says which (regions.h). */
+	alignas(LINE_PAIR) _Atomic uint64_t mr_refs;
+	/* For `fi_shm stat`. */
+	_Atomic uint64_t head;
+	_Atomic uint32_t queued;
+	_Atomic uint32_t unanswered;
+
+	/* Both sides': the chunks of the writer's current kernel copy (board.h). */
+	alignas(LINE_PAIR) _Atomic uint64_t chunk_queue;
+
+	struct wire_tickets tickets;
+
+	alignas(LINE_PAIR) unsigned char ring[WIRE_RING_SIZE];
+};
+static_assert(sizeof(struct wire_lane) == WIRE_LANE_SIZE, "a pair at rest takes two pages");
+
+static inline _Atomic uint64_t *wire_claims(struct wire_port *port)
+{
+	return (_Atomic uint64_t *)(void *)((char *)port + WIRE_CLAIMS_OFFSET);
+}
+
+static inline struct wire_lane *wire_lane_at(struct wire_port *port, uint32_t index)
+{
+	return (struct wire_lane *)(void *)((char *)port + WIRE_LANES_OFFSET) + index;
+}
+
+static inline unsigned char *wire_extent_at(struct wire_port *port, uint32_t index)
+{
+	if (index < WIRE_SMALL_EXTENTS)
+		return (unsigned char *)port + WIRE_EXTENTS_OFFSET + index * WIRE_SMALL_EXTENT_SIZE;
+	return (unsigned char *)port + WIRE_LARGE_OFFSET +
+	       (index - WIRE_SMALL_EXTENTS) * WIRE_LARGE_EXTENT_SIZE;
+}
+
+static inline size_t wire_extent_size(uint32_t index)
+{
+	return index < WIRE_SMALL_EXTENTS ? WIRE_SMALL_EXTENT_SIZE : WIRE_LARGE_EXTENT_SIZE;
+}
+
+static inline uint32_t wire_lanes_used(const struct wire_port *port)
+{
+	return (uint32_t)min_u64(load_acquire(&port->lanes_used), WIRE_LANE_COUNT);
+}
+
+/* A counter with one writer needs no atomic addition. */
+static inline void wire_count_many(struct wire_counter *tally, size_t transfers, size_t bytes)
+{
+	store_relaxed(&tally->transfers, load_relaxed(&tally->transfers) + transfers);
+	store_relaxed(&tally->bytes, load_relaxed(&tally->bytes) + bytes);
+}
+
+static inline void wire_count(struct wire_counter *tally, size_t bytes)
+{
+	wire_count_many(tally, 1, bytes);
+}
+
+/* Returns the index of a new lane, reserved and opened, or a negative errno. */
+int wire_lane_claim(struct wire_port *port, uint64_t writer_id, const struct wire_identity *writer);
+
+/* The id that has claimed a lane, or 0. Makes the claim and the lane safe to read. */
+uint64_t wire_lane_claimant(struct wire_port *port, uint32_t index);
+
+/* The owner's: frees a lane whose writer is gone, with its extents. */
+void wire_lane_free(struct wire_port *port, uint32_t index);
+
+/* Returns the index of a reserved, zeroed extent, or a negative errno. */
+int wire_extent_claim(struct wire_port *port, uint32_t lane, bool large);
+void wire_extent_free(struct wire_port *port, uint32_t index);
+
+void wire_ring_doorbell(struct wire_port *port, uint32_t lane);
+
+/* Returns how the owner slept, if this caller is the one to wake it. Follows a full fence. */
+static inline uint32_t wire_take_sleeper(struct wire_port *port)
+{
+	return atomic_load(&port->asleep) ? atomic_exchange(&port->asleep, 0) : 0;
+}
+
+#endif

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The records that travel through a lane. Each starts on a cache line. */
+#ifndef WIRE_RECORD_H
+#define WIRE_RECORD_H
+
+#include "wire/header.h"
+
+/* A body of up to this many bytes shares the record's first line. A longer one follows it. */
+#define WIRE_INLINE_MAX 32
+/* The most data that travels in one record with its request. */
+#define WIRE_EAGER_MAX 4096
+/* The most that a STREAM may ask its reader to buffer. */
+#define WIRE_SAR_MAX (64 * MIB)
+
+/*
+ * kind     tag           data          op           body
+ * JUMP     extent + 1, or 0 for the lane's own ring
+ * MESSAGE  tag           CQ data       to answer    the message
+ * STREAM   tag           CQ data       to answer    wire_msg_header; DATA with op 0 follows
+ * OFFER    tag           CQ data       to answer    wire_rts
+ * PULL     reader's op   bytes wanted  the offer's  -
+ * DATA     -             -             reader's op  the next bytes
+ * DONE     errno or 0    -             request's    what a short read or an atomic found
+ * WRITE    wire_rma_header    CQ data       to answer    spans, then the data; or DATA follows
+ * READ     wire_rma_header    -             to answer    spans
+ * ATOMIC   wire_rma_header    CQ data       to answer    spans, operands, then comparands
+ * HELP     -             -             the offer's  wire_assist
+ * CONNECT  wire_cm_msg -             -            connection data
+ *
+ * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
+ * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
+ */
+#define WIRE_OP_BITS 52
+#define WIRE_OP_MASK ((UINT64_C(1) << WIRE_OP_BITS) - 1)
+
+enum wire_kind {
+	WIRE_JUMP = 1,
+	WIRE_EAGER,
+	WIRE_SAR,
+	WIRE_RTS,
+	WIRE_CTS,
+	WIRE_DATA,
+	WIRE_ACK,
+	WIRE_WRITE,
+	WIRE_READ,
+	WIRE_ATOMIC,
+	WIRE_ASSIST,
+	WIRE_CM,
+	WIRE_KIND_COUNT,
+};
+
+enum wire_flag {
+	WIRE_TAGGED = 1 << 0,
+	WIRE_HAS_DATA = 1 << 1,
+	/* Answer when the message is matched, not as soon as it is buffered. */
+	WIRE_AT_MATCH = 1 << 2,
+	/* The bytes bypass the writer's cache; in a PULL or a READ, they are asked to. */
+	WIRE_NON_TEMPORAL = 1 << 3,
+	/* The first line of a long MESSAGE says when it was sent. */
+	WIRE_TIMED = 1 << 4,
+	/* The initiator has moved the bytes itself, and this record only reports the event. */
+	WIRE_PLACED = 1 << 5,
+	/* An ATOMIC that wants the old values. */
+	WIRE_FETCH = 1 << 6,
+	/* WIRE_GAP unused bytes follow the record. */
+	WIRE_SPACED = 1 << 7,
+};
+
+/* A record's fields in private memory: what a writer publishes, and a reader has read once. */
+struct wire_fields {
+	uint8_t kind;
+	uint8_t flags;
+	uint16_t len;
+	uint64_t tag;
+	uint64_t data;
+	uint64_t op;
+	uint16_t ticket;
+};
+
+/* One cache line. The sender fills it, then publishes by storing the head. */
+struct wire_record {
+	/* From the low end: a stamp of 32 bits, kind, flags, and 16 bits of body length. */
+	alignas(CACHE_LINE) _Atomic uint64_t head;
+	_Atomic uint64_t tag;
+	_Atomic uint64_t data;
+	_Atomic uint64_t op;
+	union {
+		unsigned char bytes[WIRE_INLINE_MAX];
+		uint64_t sent_at;
+	};
+};
+static_assert(sizeof(struct wire_record) == CACHE_LINE, "a small message is one transfer");
+
+/*
+ * A core that reads some lines in a row fetches up to this much more. If the next message is then
+ * written there, its writer has to take each line back first, which doubles the message's time.
+ */
+#define WIRE_GAP KIB
+
+/* How much of its ring a record takes. */
+static inline size_t wire_record_size(size_t len, uint8_t flags)
+{
+	if (len <= WIRE_INLINE_MAX)
+		return CACHE_LINE;
+	return CACHE_LINE + round_up(len, CACHE_LINE) + (flags & WIRE_SPACED ? WIRE_GAP : 0);
+}
+
+static inline void *wire_record_body(struct wire_record *record, size_t len)
+{
+	return len <= WIRE_INLINE_MAX ? (void *)record->bytes : (void *)(record + 1);
+}
+
+/* A range of a registered region. */
+struct wire_rma_iov {
+	uint64_t addr;
+	uint64_t len;
+	uint64_t key;
+};
+
+/* Memory of the record's writer, at its own addresses. */
+struct wire_buffer {
+	uint64_t count;
+	struct {
+		uint64_t address;
+		uint64_t len;
+	} parts[WIRE_IOV_MAX];
+};
+
+struct wire_msg_header {
+	uint64_t size;
+	uint64_t sent_at;
+};
+
+struct wire_rts {
+	struct wire_msg_header header;
+	struct wire_buffer buffer;
+	/* Where the message lies in a region that can be mapped; else its length is 0. */
+	struct wire_rma_iov window;
+};
+
+/* Invites the reader to take chunks of a kernel copy from the board. */
+struct wire_assist {
+	uint64_t size;
+	uint64_t chunk;
+	uint32_t ticket;
+	/* Whether the bytes go to the writer of this record. */
+	uint32_t inbound;
+	struct wire_buffer buffer;
+	/* The reader's memory, if the record names no offer. */
+	uint64_t rma_iov_count;
+	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
+};
+
+union wire_rma_header {
+	struct {
+		uint8_t rma_iov_count;
+		uint8_t datatype;
+		uint8_t op;
+	};
+	uint64_t tag;
+};
+
+enum wire_cm_msg {
+	WIRE_REQUEST = 1,
+	/* The writer has been opened for the reader's request, and will answer it. */
+	WIRE_TAKEN,
+	WIRE_ACCEPT,
+	WIRE_REJECT,
+	WIRE_SHUTDOWN,
+};
+
+/* How bytes get from one process to another. A lane's advice is one of the first three. */
+enum wire_copy_mode {
+	WIRE_MODE_CACHE,
+	WIRE_MODE_MEMORY,
+	WIRE_MODE_CMA,
+	WIRE_MODE_WINDOW,
+	WIRE_MODE_COUNT,
+};
+
+#endif

@@ -11,12 +11,13 @@ AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(MODE_FLAGS)
 # a load waits for every earlier store, those to a lane included.
 HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tree-vectorize $(LTO_FLAGS)
 
-# What the plugin, the library and the command share.
-noinst_LTLIBRARIES = prov/libbase.la
+# The sources of prov/ are listed from the bottom layer up. A file includes and calls only those
+# before it, which `make lint` checks. These are what the plugin, the library and the command share.
+noinst_LTLIBRARIES = prov/libbase.la prov/libutil.la
 prov_libbase_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libbase_la_SOURCES = \
-	prov/base/bytes.c prov/base/bytes.h \
 	prov/base/compiler.h \
+	prov/base/bytes.c prov/base/bytes.h \
 	prov/base/hash.h \
 	prov/base/iov.h \
 	prov/base/list.h \
@@ -26,99 +27,118 @@ prov_libbase_la_SOURCES = \
 	prov/os/fence.c prov/os/fence.h \
 	prov/os/memory.c prov/os/memory.h \
 	prov/os/pages.c prov/os/pages.h \
-	prov/os/signals.c prov/os/signals.h \
 	prov/os/process.c prov/os/process.h \
+	prov/os/signals.c prov/os/signals.h \
 	prov/os/wake.c prov/os/wake.h \
-	prov/segment/file.c prov/segment/file.h \
 	prov/segment/lock.c prov/segment/lock.h \
-	prov/segment/marker.c prov/segment/marker.h \
-	prov/segment/open.c \
 	prov/segment/segment.h \
+	prov/segment/file.c prov/segment/file.h \
 	prov/segment/sweep.c \
-	prov/wire/chunks.h \
-	prov/wire/av.h \
+	prov/segment/open.c \
 	prov/wire/header.h \
-	prov/wire/lane.c prov/wire/lane.h \
-	prov/wire/port.c prov/wire/port.h \
 	prov/wire/record.h \
 	prov/wire/ticket.h \
-	prov/wire/mr.h
+	prov/wire/chunks.h \
+	prov/wire/av.h \
+	prov/wire/mr.h \
+	prov/wire/port.c prov/wire/port.h \
+	prov/wire/lane.c prov/wire/lane.h
+
+prov_libutil_la_CFLAGS = $(HIDDEN_CFLAGS)
+prov_libutil_la_SOURCES = \
+	prov/util/abi.h \
+	prov/util/log.c prov/util/log.h \
+	prov/util/array.c prov/util/array.h \
+	prov/util/pool.c prov/util/pool.h \
+	prov/util/table.c prov/util/table.h \
+	prov/util/lock.c prov/util/lock.h \
+	prov/util/minifloat.c prov/util/minifloat.h \
+	prov/util/atomic.c prov/util/atomic.h \
+	prov/util/info.c prov/util/info.h \
+	prov/util/domain.h \
+	prov/util/wait.c prov/util/wait.h \
+	prov/util/cntr.c prov/util/cntr.h \
+	prov/util/cq.c prov/util/cq.h \
+	prov/util/eq.c prov/util/eq.h \
+	prov/util/av.c prov/util/av.h \
+	prov/util/mr.c prov/util/mr.h \
+	prov/util/pattern.h \
+	prov/util/posted.c prov/util/posted.h \
+	prov/util/unexpected.c prov/util/unexpected.h \
+	prov/util/match.c prov/util/match.h
 
 plugindir = $(libdir)/libfabric
 plugin_LTLIBRARIES = prov/libshm-fi.la
 prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
-prov_libshm_fi_la_LIBADD = prov/libbase.la $(FABRIC_LIBS)
+prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la $(FABRIC_LIBS)
 # The core unloads plugins at exit, while a program's threads may still be polling.
 prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
-prov_libshm_fi_la_SOURCES = prov/shm/core/select.c prov/shm/core/select.h \
-	prov/shm/proto/rma.c prov/shm/proto/rma.h \
-	prov/shm/proto/unexpected.c \
-	prov/shm/api/atomic.c \
-	prov/shm/api/thread.c \
-	prov/shm/api/av.c prov/shm/api/av.h \
-	prov/shm/api/bind.c \
-	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
-	prov/shm/core/comp.c prov/shm/core/comp.h \
-	prov/shm/api/cm.c prov/shm/api/cm.h \
-	prov/shm/api/srx.c prov/shm/api/srx.h \
-	prov/shm/transport/cma.c prov/shm/transport/cma.h \
-	prov/shm/api/domain.c prov/shm/api/domain.h \
+prov_libshm_fi_la_SOURCES = \
+	prov/shm/core/select.c prov/shm/core/select.h \
 	prov/shm/core/env.c prov/shm/core/env.h \
-	prov/shm/api/ep.c prov/shm/api/ep.h \
-	prov/shm/api/fabric.c prov/shm/core/fabric.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
-	prov/shm/api/info.c prov/shm/api/info.h \
-	prov/shm/api/init.c \
-	prov/shm/api/av_insert.c \
-	prov/shm/progress/lifecycle.c prov/shm/progress/lifecycle.h \
-	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
-	prov/shm/api/pep.c prov/shm/api/pep.h \
-	prov/shm/api/msg.c \
 	prov/shm/core/addr.c prov/shm/core/addr.h \
-	prov/shm/core/op.c prov/shm/core/op.h \
-	prov/shm/api/options.c \
-	prov/shm/proto/peer_srx.c prov/shm/proto/peer_srx.h \
-	prov/shm/core/peer.c prov/shm/core/peer.h \
-	prov/shm/progress/progress.c prov/shm/progress/progress.h \
-	prov/shm/progress/dispatch.c prov/shm/progress/dispatch.h \
-	prov/shm/proto/rx.c prov/shm/proto/rx.h \
-	prov/shm/proto/recv_post.c \
-	prov/shm/core/mr_table.c prov/shm/core/mr_table.h \
-	prov/shm/core/registry.c prov/shm/core/registry.h \
-	prov/shm/core/request.h \
-	prov/shm/api/rma.c \
-	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
-	prov/shm/api/sep.c prov/shm/api/sep.h \
-	prov/shm/proto/tx.c prov/shm/proto/tx.h \
-	prov/shm/proto/rma_target.c prov/shm/proto/rma_target.h \
-	prov/shm/transport/session.c \
-	prov/shm/progress/sleep.c \
-	prov/shm/proto/trigger.c prov/shm/proto/trigger.h \
-	prov/shm/api/submit.c prov/shm/api/submit.h \
 	prov/shm/core/seg_cache.c prov/shm/core/seg_cache.h \
-	prov/shm/progress/timer.c \
+	prov/shm/core/registry.c prov/shm/core/registry.h \
+	prov/shm/core/domain.h \
+	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
+	prov/shm/core/av_table.c prov/shm/core/av_table.h \
+	prov/shm/core/request.c prov/shm/core/request.h \
+	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
+	prov/shm/core/iface.h \
+	prov/shm/core/peer.c prov/shm/core/peer.h \
+	prov/shm/core/op.c prov/shm/core/op.h \
+	prov/shm/core/comp.c prov/shm/core/comp.h \
+	prov/shm/core/mr_table.c prov/shm/core/mr_table.h \
+	prov/shm/transport/doorbell.c prov/shm/transport/doorbell.h \
+	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
+	prov/shm/transport/active.c prov/shm/transport/active.h \
+	prov/shm/transport/session.c prov/shm/transport/session.h \
 	prov/shm/transport/mr_cache.c prov/shm/transport/mr_cache.h \
-	prov/util/abi.h \
-	prov/util/array.c prov/util/array.h \
-	prov/util/atomic.c prov/util/atomic.h \
-	prov/util/av.c prov/util/av.h \
-	prov/util/cntr.c prov/util/cntr.h \
-	prov/util/cq.c prov/util/cq.h \
-	prov/util/domain.h \
-	prov/util/eq.c prov/util/eq.h \
-	prov/util/lock.c prov/util/lock.h \
-	prov/util/match.c prov/util/match.h \
-	prov/util/info.c prov/util/info.h \
-	prov/util/log.c prov/util/log.h \
-	prov/util/minifloat.c prov/util/minifloat.h \
-	prov/util/mr.c prov/util/mr.h \
-	prov/util/pattern.h \
-	prov/util/pool.c prov/util/pool.h \
-	prov/util/posted.c prov/util/posted.h \
-	prov/util/table.c prov/util/table.h \
-	prov/util/unexpected.c prov/util/unexpected.h \
-	prov/util/wait.c prov/util/wait.h
+	prov/shm/transport/cma.c prov/shm/transport/cma.h \
+	prov/shm/proto/ack.c prov/shm/proto/ack.h \
+	prov/shm/proto/unexpected.c prov/shm/proto/unexpected.h \
+	prov/shm/proto/match.c prov/shm/proto/match.h \
+	prov/shm/proto/peer_srx.c prov/shm/proto/peer_srx.h \
+	prov/shm/proto/rma_target.c prov/shm/proto/rma_target.h \
+	prov/shm/proto/rma.c prov/shm/proto/rma.h \
+	prov/shm/proto/rx.c prov/shm/proto/rx.h \
+	prov/shm/proto/peers.c prov/shm/proto/peers.h \
+	prov/shm/proto/recv_post.c prov/shm/proto/recv_post.h \
+	prov/shm/proto/tx.c prov/shm/proto/tx.h \
+	prov/shm/proto/reply.c prov/shm/proto/reply.h \
+	prov/shm/proto/cm.c prov/shm/proto/cm.h \
+	prov/shm/proto/trigger.c prov/shm/proto/trigger.h \
+	prov/shm/progress/dispatch.c prov/shm/progress/dispatch.h \
+	prov/shm/progress/lifecycle.c prov/shm/progress/lifecycle.h \
+	prov/shm/progress/timer.c prov/shm/progress/timer.h \
+	prov/shm/progress/progress.c prov/shm/progress/progress.h \
+	prov/shm/progress/sleep.c prov/shm/progress/sleep.h \
+	prov/shm/api/ep.h \
+	prov/shm/api/objects.h \
+	prov/shm/api/submit.h \
+	prov/shm/api/info.c \
+	prov/shm/api/bind.c \
+	prov/shm/api/thread.c \
+	prov/shm/api/mr.c \
+	prov/shm/api/peer_srx.c \
+	prov/shm/api/av_update.c \
+	prov/shm/api/av.c \
+	prov/shm/api/submit.c \
+	prov/shm/api/msg.c \
+	prov/shm/api/rma.c \
+	prov/shm/api/atomic.c \
+	prov/shm/api/ep.c \
+	prov/shm/api/options.c \
+	prov/shm/api/cm.c \
+	prov/shm/api/endpoint.c \
+	prov/shm/api/srx.c \
+	prov/shm/api/sep.c \
+	prov/shm/api/domain.c \
+	prov/shm/api/pep.c \
+	prov/shm/api/fabric.c \
+	prov/shm/api/init.c
 
 lib_LTLIBRARIES = prov/libfi_shm.la
 prov_libfi_shm_la_SOURCES = prov/segment/library.c
@@ -150,42 +170,56 @@ TEST_LIBS = fabtests/libcommon.la prov/libbase.la prov/libfi_shm.la $(FABRIC_LIB
 RUNNER = fabtests/common/runner.c
 check_LTLIBRARIES = fabtests/libcommon.la
 fabtests_libcommon_la_SOURCES = \
+	fabtests/common/connection.c fabtests/common/connection.h \
 	fabtests/common/node.c fabtests/common/node.h \
 	fabtests/common/system.c \
 	fabtests/common/test.c fabtests/common/test.h
 
-check_PROGRAMS = fabtests/bin/wire fabtests/bin/unit fabtests/bin/functional fabtests/bin/fault \
-	fabtests/bin/pingpong fabtests/bin/segment_wake
+check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
+	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/segment_wake
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
 fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
+fabtests_bin_internal_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_internal_LDADD = prov/libutil.la $(TEST_LIBS)
+fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/copy_mode.c \
+	fabtests/internal/copy_mode.c \
+	fabtests/internal/lock.c \
+	fabtests/internal/match.c
 fabtests_bin_unit_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_unit_LDADD = $(TEST_LIBS)
 fabtests_bin_unit_SOURCES = $(RUNNER) \
-	fabtests/unit/objects.c \
+	fabtests/unit/av.c \
+	fabtests/unit/completion.c \
+	fabtests/unit/hints.c \
+	fabtests/unit/misuse.c \
 	fabtests/unit/segment.c
 fabtests_bin_functional_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_functional_LDADD = $(TEST_LIBS)
 fabtests_bin_functional_SOURCES = $(RUNNER) \
 	fabtests/functional/cancel.c \
-	fabtests/functional/endpoints.c \
+	fabtests/functional/connection.c \
 	fabtests/functional/messages.c \
 	fabtests/functional/model.c \
+	fabtests/functional/named_av.c \
 	fabtests/functional/onesided.c \
 	fabtests/functional/owner.c \
+	fabtests/functional/scalable.c \
+	fabtests/functional/shared_context.c \
 	fabtests/functional/traffic.c \
+	fabtests/functional/trigger.c \
 	fabtests/functional/waiting.c
 fabtests_bin_fault_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_fault_LDADD = $(TEST_LIBS)
 # The plugin must bind to this program's malloc and its like, which fail on request.
 fabtests_bin_fault_LDFLAGS = -export-dynamic
 fabtests_bin_fault_SOURCES = $(RUNNER) \
+	fabtests/fault/connection.c \
 	fabtests/fault/death.c \
 	fabtests/fault/forger.c fabtests/fault/forger.h \
 	fabtests/fault/garbage.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
-	fabtests/fault/kinds.c \
 	fabtests/fault/ledger.h \
 	fabtests/fault/load.c \
 	fabtests/fault/random.c \
@@ -233,6 +267,7 @@ format:
 	clang-format -i $(C_FILES)
 lint:
 	@clang-format --dry-run --Werror $(C_FILES)
+	@cd $(srcdir) && python3 prov/check-layers.py
 	@cd $(srcdir) && shellcheck -x $(SCRIPTS_TO_CHECK)
 	@cd $(srcdir) && ! groff -t -man -ww -z $(dist_man_MANS) 2>&1 | grep .
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
@@ -244,6 +279,6 @@ deb: distdir
 
 dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/fi_shm.7
 CLEANFILES = $(EXTRA_PROGRAMS)
-EXTRA_DIST = README.md autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
+EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
 .PHONY: test-programs check-mpi bench fuzz format lint deb

@@ -39,8 +39,8 @@ SHM_SWITCH([werror], [treat warnings as errors], [-Werror])
 SHM_SWITCH([asan], [build with AddressSanitizer and UndefinedBehaviorSanitizer],
 	[-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer])
 SHM_SWITCH([tsan], [build with ThreadSanitizer], [-fsanitize=thread -Wno-tsan])
-SHM_SWITCH([debug], [build without optimisation], [])
-AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -O0"])
+SHM_SWITCH([debug], [check invariants, and trace with FI_LOG_LEVEL=debug], [-DENABLE_DEBUG])
+AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -Og"])
 AC_SUBST([MODE_FLAGS])
 
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])

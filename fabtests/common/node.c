@@ -84,13 +84,6 @@ void node_open(struct node *node, const struct setup *setup)
 	node->ep = node_add_endpoint(node, setup, node->name);
 }
 
-void node_open_connected(struct node *node, struct fid_eq *eq, struct fi_info *info)
-{
-	OK(fi_endpoint(node->domain, info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &eq->fid, 0) ||
-	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
-}
-
 void node_open_scalable(struct node *node, const char *name, size_t contexts)
 {
 	node_prepare(node, SETUP(.caps = FI_NAMED_RX_CTX));

@@ -59,9 +59,6 @@ void node_open(struct node *node, const struct setup *setup);
 void node_close(struct node *node);
 fi_addr_t node_insert(const struct node *node, const char *name);
 
-/* Gives a prepared node an endpoint that is ready to connect or to accept. */
-void node_open_connected(struct node *node, struct fid_eq *eq, struct fi_info *info);
-
 /* A scalable endpoint of this many contexts each way, and one of those as a node of its own. */
 void node_open_scalable(struct node *node, const char *name, size_t contexts);
 struct node node_context(const struct node *node, int index, bool transmits);

@@ -14,8 +14,8 @@ static void outlive_one_of_three(const struct setup *setup)
 	if (team_start(&node, 3, setup) == 1)
 		team_wait_to_die(NULL);
 	if (!node.rank) {
-		OK(fi_recv(node.ep, buf, 8, NULL, 1, NULL) ||
-		   fi_send(node.ep, buf, MIB, NULL, 1, NULL));
+		OK(fi_recv(node.ep, buf, 8, NULL, 1, NULL));
+		OK(fi_send(node.ep, buf, MIB, NULL, 1, NULL));
 		OK(fi_read(node.ep, buf, 8, NULL, 1, 0, 1, NULL));
 		OK(fi_sendmsg(node.ep, &(struct fi_msg){ .addr = 1 }, FI_DELIVERY_COMPLETE));
 		team_kill(1);
@@ -38,7 +38,7 @@ TEST(all_that_waits_for_a_killed_peer_fails_and_the_rest_goes_on)
 	outlive_one_of_three(PLAIN);
 }
 
-TEST(the_same_among_datagram_endpoints)
+TEST(all_that_waits_for_a_killed_datagram_peer_fails)
 {
 	outlive_one_of_three(SETUP(.type = FI_EP_DGRAM));
 }
@@ -66,7 +66,8 @@ static void echo(const struct node *node, fi_addr_t peer, pid_t victim, uint64_t
 			CHECK(entry.err || entry.op_context == out || test_holds(in, size, i));
 		}
 	}
-	CHECK(death && os_now() - death < PROMISE);
+	CHECK(death);
+	CHECK(os_now() - death < PROMISE);
 	munmap(out, MIB + 1);
 	munmap(in, MIB + 1);
 }
@@ -88,10 +89,12 @@ TEST(soak_of_kills_at_random)
 			raise(SIGSTOP);
 			echo(&other, node_insert(&other, node.name), 0, 0);
 		}
-		CHECK(waitpid(victim, NULL, WUNTRACED) == victim && !kill(victim, SIGCONT));
+		EQUAL(waitpid(victim, NULL, WUNTRACED), victim);
+		OK(kill(victim, SIGCONT));
 		peer = node_insert(&node, name);
 		echo(&node, peer, victim, os_now() + test_random(30 * MILLISECOND));
-		CHECK(waitpid(victim, NULL, 0) == victim && !fi_av_remove(node.av, &peer, 1, 0));
+		EQUAL(waitpid(victim, NULL, 0), victim);
+		OK(fi_av_remove(node.av, &peer, 1, 0));
 	}
 	node_close(&node);
 }
@@ -162,9 +165,10 @@ static pid_t start_server(uint64_t tag)
 
 static void let_run(pid_t child, int times)
 {
-	while (times--)
-		CHECK(waitpid(child, NULL, WUNTRACED) == child &&
-		      (!times || !kill(child, SIGCONT)));
+	while (times--) {
+		EQUAL(waitpid(child, NULL, WUNTRACED), child);
+		CHECK((!times || !kill(child, SIGCONT)));
+	}
 }
 
 TEST(a_name_may_come_late_and_come_again)
@@ -265,13 +269,16 @@ TEST(children_neither_harm_nor_hide_their_parent)
 	for (fi_addr_t other = 1; other <= (rank ? 1 : 2); other++)
 		(rank ? node_receive : node_send)(&node, rank ? 0 : other, MIB, 1);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
-	for (int signal = 1; signal < SIGSYS; signal++)
-		CHECK(!sigaction(signal, NULL, &action) && action.sa_handler == SIG_DFL);
+	for (int signal = 1; signal < SIGSYS; signal++) {
+		OK(sigaction(signal, NULL, &action));
+		CHECK(action.sa_handler == SIG_DFL);
+	}
 	const pid_t child = test_fork();
 
 	if (!child) {
 		EQUAL(fi_inject(node.ep, NULL, 0, node.peer), -FI_EOPBADSTATE);
-		OK(fi_close(&node.ep->fid) || fi_close(&node.cq->fid));
+		OK(fi_close(&node.ep->fid));
+		OK(fi_close(&node.cq->fid));
 		exit(0);
 	}
 	test_join(child);

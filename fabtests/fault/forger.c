@@ -18,7 +18,8 @@ struct wire_port *forger_map(const char *name)
 		struct wire_port *port =
 			mmap(NULL, WIRE_PORT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-		CHECK(port != MAP_FAILED && !close(fd));
+		CHECK(port != MAP_FAILED);
+		OK(close(fd));
 		if (!strcmp(port->owner.name, name))
 			found = port;
 		else
@@ -120,8 +121,8 @@ void forger_play(struct forger *forger, const uint8_t *bytes, size_t len)
 	OK(fi_cancel(&victim->ep->fid, forger));
 	drain(victim);
 
-	CHECK(test_all(forger->arena, REGION_SIZE, 0) &&
-	      test_all(forger->arena + 2 * REGION_SIZE, REGION_SIZE, 0));
+	CHECK(test_all(forger->arena, REGION_SIZE, 0));
+	CHECK(test_all(forger->arena + 2 * REGION_SIZE, REGION_SIZE, 0));
 	node_send(&forger->accomplice, forger->accomplice.peer, 100, 1);
 	node_receive(victim, victim->peer, 100, 1);
 }

@@ -118,8 +118,8 @@ static void open_carefully(struct node *n)
 		&n->cq, NULL));
 	TWICE(fi_cntr_open(n->domain, &(struct fi_cntr_attr){ 0 }, &n->cntr, NULL));
 	TWICE(fi_endpoint(n->domain, n->info, &n->ep, NULL));
-	OK(fi_ep_bind(n->ep, &n->av->fid, 0) ||
-	   fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(n->ep, &n->av->fid, 0));
+	OK(fi_ep_bind(n->ep, &n->cq->fid, FI_TRANSMIT | FI_RECV));
 	TWICE(fi_enable(n->ep));
 	OK(fi_getname(&n->ep->fid, n->name, &(size_t){ NAME_SIZE }));
 	TWICE(fi_av_insert(n->av, n->name, 1, &n->peer, 0, NULL) - 1);

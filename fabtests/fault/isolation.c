@@ -39,7 +39,8 @@ static int try_to_enable(struct node *node)
 	struct fid_ep *ep;
 
 	OK(fi_endpoint(node->domain, node->info, &ep, NULL));
-	OK(fi_ep_bind(ep, &node->av->fid, 0) || fi_ep_bind(ep, &node->cq->fid, FI_RECV));
+	OK(fi_ep_bind(ep, &node->av->fid, 0));
+	OK(fi_ep_bind(ep, &node->cq->fid, FI_RECV));
 	const int err = fi_enable(ep);
 
 	OK(fi_close(&ep->fid));
@@ -86,7 +87,8 @@ TEST(a_missing_directory_is_named)
 	test_capture_log();
 	node_prepare(&node, PLAIN);
 	EQUAL(try_to_enable(&node), FI_ENOENT);
-	CHECK(test_logged("/missing") && test_logged("FI_SHM_DIR"));
+	CHECK(test_logged("/missing"));
+	CHECK(test_logged("FI_SHM_DIR"));
 	node_close(&node);
 }
 
@@ -94,7 +96,8 @@ static void write_file(const char *path, const char *text)
 {
 	const int fd = open(path, O_WRONLY | O_CLOEXEC);
 
-	CHECK(write(fd, text, strlen(text)) > 0 && !close(fd));
+	CHECK(write(fd, text, strlen(text)) > 0);
+	OK(close(fd));
 }
 
 /* All are pid 1, with their buffers at one address: a copy by pid would read its own. */
@@ -153,15 +156,18 @@ TEST(another_directory_and_another_host_are_told_apart)
 	test_mount("");
 	node_open(&there, PLAIN);
 	OK(fi_av_insert(there.av, here.name, 1, NULL, 0, NULL));
-	CHECK(test_logged("on this host sees a different") && test_logged("FI_SHM_DIR"));
+	CHECK(test_logged("on this host sees a different"));
+	CHECK(test_logged("FI_SHM_DIR"));
 	node_close(&there);
 
-	OK(unshare(CLONE_NEWUTS) || sethostname("far-away", 8));
+	OK(unshare(CLONE_NEWUTS));
+	OK(sethostname("far-away", 8));
 	node_open(&there, PLAIN);
 	OK(sethostname("home", 4));
 	OK(umount2(test_dir, MNT_DETACH));
 	OK(fi_av_insert(here.av, there.name, 1, NULL, 0, NULL));
-	CHECK(test_logged("another host, \"far-away\"") && test_logged("lnx"));
+	CHECK(test_logged("another host, \"far-away\""));
+	CHECK(test_logged("lnx"));
 	node_close(&there);
 	node_close(&here);
 }
@@ -178,8 +184,10 @@ TEST(two_users_keep_to_themselves)
 	fi_freeinfo(node_info(PLAIN));
 	const int rank = team_fork(2);
 
-	if (rank)
-		OK(setuid(12345) || prctl(PR_SET_PDEATHSIG, SIGKILL));
+	if (rank) {
+		OK(setuid(12345));
+		OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	}
 	node_open_alone(&named, SETUP(.name = "the same name"));
 	node_open(&node, PLAIN);
 	if (rank)
@@ -214,8 +222,10 @@ TEST(a_peer_that_cannot_be_dumped_gets_its_large_messages)
 
 	/* Root may attach to anybody. */
 	fi_freeinfo(node_info(PLAIN));
-	if (!geteuid())
-		OK(chown(test_dir, 12345, 0) || setuid(12345));
+	if (!geteuid()) {
+		OK(chown(test_dir, 12345, 0));
+		OK(setuid(12345));
+	}
 	OK(prctl(PR_SET_DUMPABLE, !team_fork(2)));
 	team_connect(&node, PLAIN);
 	for (int turn = 0; turn < 2; turn++)

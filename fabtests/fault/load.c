@@ -55,7 +55,8 @@ TEST(ten_thousand_clients_leave_no_trace)
 		fi_addr_t addr = node_insert(&node, name);
 
 		node_send(&node, addr, 8, 1);
-		CHECK(waitpid(child, NULL, 0) == child && !fi_av_remove(node.av, &addr, 1, 0));
+		EQUAL(waitpid(child, NULL, 0), child);
+		OK(fi_av_remove(node.av, &addr, 1, 0));
 	}
 	node_progress(&node, 2500);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
@@ -197,8 +198,8 @@ TEST(ten_thousand_cycles_with_work_pending_leak_nothing)
 	for (size_t i = 0; i < (TEST_SANITIZED ? 500 : 10000); i++) {
 		node_open_alone(&node, SETUP(.threading = FI_THREAD_SAFE,
 					     .wait = i % 16 ? FI_WAIT_NONE : FI_WAIT_FD));
-		OK(fi_send(node.ep, buf, MIB, NULL, node.peer, NULL) ||
-		   fi_inject(node.ep, buf, 8, node.peer));
+		OK(fi_send(node.ep, buf, MIB, NULL, node.peer, NULL));
+		OK(fi_inject(node.ep, buf, 8, node.peer));
 		OK(fi_trecv(node.ep, buf, 8, NULL, node.peer, 1, 0, NULL));
 		if (i % 2)
 			fi_cq_read(node.cq, NULL, 0);

@@ -85,9 +85,13 @@ static void exchange(const struct node *node, enum variant variant, bool tagged,
 	EQUAL(entry.err, room < size ? FI_ETRUNC : 0);
 	EQUAL(entry.flags,
 	      FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (has_data ? FI_REMOTE_CQ_DATA : 0));
-	CHECK(entry.op_context == buf && entry.len == len && entry.olen == size - len);
-	CHECK((!has_data || entry.data == ~size) && (!tagged || entry.tag == 5));
-	CHECK(test_holds(buf, len, variant) && test_all(buf + len, size + 64 - len, GUARD));
+	CHECK(entry.op_context == buf);
+	EQUAL(entry.len, len);
+	EQUAL(entry.olen, size - len);
+	CHECK((!has_data || entry.data == ~size));
+	CHECK((!tagged || entry.tag == 5));
+	CHECK(test_holds(buf, len, variant));
+	CHECK(test_all(buf + len, size + 64 - len, GUARD));
 }
 
 static void exchange_all(const struct node *node)
@@ -109,7 +113,7 @@ TEST(every_variant_at_every_size_early_late_and_truncated)
 	team_end(&node);
 }
 
-TEST(the_same_over_datagram_endpoints_without_kernel_copies)
+TEST(every_variant_arrives_over_datagram_endpoints_without_cma)
 {
 	struct node node;
 
@@ -119,7 +123,7 @@ TEST(the_same_over_datagram_endpoints_without_kernel_copies)
 	team_end(&node);
 }
 
-TEST(the_same_when_the_kernel_refuses_midway)
+TEST(every_variant_arrives_when_the_kernel_refuses_midway)
 {
 	struct node node;
 	const int rank = team_start(&node, 2, PLAIN);
@@ -234,7 +238,8 @@ TEST(sources_before_and_after_insertion)
 
 	OK(fi_trecv(server.ep, &byte, 1, NULL, second, 2, 0, NULL));
 	EQUAL(fi_cq_readfrom(server.cq, &entry, 1, &source), 1);
-	CHECK(source == first && !entry.op_context);
+	CHECK(source == first);
+	CHECK(!entry.op_context);
 	OK(fi_av_remove(server.av, &(fi_addr_t){ first }, 1, 0));
 	node_receive(&server, second, 1, 3);
 	OK(fi_cancel(&server.ep->fid, &server));

@@ -82,7 +82,8 @@ static void settle(void)
 
 		while (i < match_count && matches[i].message != entry.data)
 			i++;
-		CHECK(i < match_count && entry.op_context == matches[i].receive);
+		CHECK(i < match_count);
+		CHECK(entry.op_context == matches[i].receive);
 		EQUAL(entry.len, matches[i].len);
 		EQUAL(entry.err, entry.len < messages[entry.data].size ? FI_ETRUNC : 0);
 		CHECK(test_holds(matches[i].receive->buf + matches[i].offset, entry.len,
@@ -177,7 +178,9 @@ static void peek_one(void)
 	EQUAL(entry.err, i == message_count ? FI_ENOMSG : 0);
 	if (entry.err)
 		return;
-	CHECK(entry.data == i && entry.len == messages[i].size && entry.tag == messages[i].tag);
+	EQUAL(entry.data, i);
+	EQUAL(entry.len, messages[i].size);
+	EQUAL(entry.tag, messages[i].tag);
 	messages[i].waiting = !kind;
 	if (kind != FI_CLAIM)
 		return;

@@ -194,8 +194,10 @@ TEST(refused_accesses_change_nothing)
 		node_await(&node, 1);
 	}
 	team_meet(&node);
-	if (region.mr && read_only)
-		OK(fi_close(&region.mr->fid) || fi_close(&read_only->fid));
+	if (region.mr && read_only) {
+		OK(fi_close(&region.mr->fid));
+		OK(fi_close(&read_only->fid));
+	}
 	region.mr = NULL;
 	team_meet(&node);
 	if (!node.rank)
@@ -233,22 +235,25 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 
 	start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE), &region,
 	      false);
-	if (region.mr)
-		OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &of_region, NULL) ||
-		   fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
+	if (region.mr) {
+		OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &of_region, NULL));
+		OK(fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
+	}
 	team_meet(&node);
 	if (of_region) {
 		OK(fi_cntr_wait(of_region, 2, 5000));
 		for (uint64_t data = 1; data <= 2; data++) {
 			const struct fi_cq_err_entry entry = cq_next(node.cq);
 
-			CHECK(entry.data == data &&
-			      entry.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA));
+			EQUAL(entry.data, data);
+			EQUAL(entry.flags, (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA));
 		}
 		node_receive(&node, 0, 0, 0);
-		CHECK(fi_cntr_read(node.cntr) == 3 && fi_cntr_read(of_region) == 2 &&
-		      test_holds(region.mem, MIB, 1));
-		OK(fi_close(&region.mr->fid) || fi_close(&of_region->fid));
+		EQUAL(fi_cntr_read(node.cntr), 3);
+		EQUAL(fi_cntr_read(of_region), 2);
+		CHECK(test_holds(region.mem, MIB, 1));
+		OK(fi_close(&region.mr->fid));
+		OK(fi_close(&of_region->fid));
 		region.mr = NULL;
 	} else {
 		test_fill(buf, MIB, 1);
@@ -386,7 +391,9 @@ TEST(atomics_stay_atomic_when_paths_mix)
 	}
 	node_await(&node, node.rank == 1 ? 0 : 20000);
 	team_meet(&node);
-	if (alias)
-		CHECK(*(const uint64_t *)(void *)region.mem == 60000 && !fi_close(&alias->fid));
+	if (alias) {
+		CHECK(*(const uint64_t *)(void *)region.mem == 60000);
+		OK(fi_close(&alias->fid));
+	}
 	finish(&node, &region);
 }

@@ -17,7 +17,8 @@ static struct {
 static ssize_t write_cq(struct abi_peer_cq *cq, void *context, uint64_t flags, size_t len,
 			void *buf, uint64_t data, uint64_t tag, fi_addr_t source)
 {
-	CHECK(context == &owner && (flags & FI_RECV));
+	CHECK(context == &owner);
+	CHECK((flags & FI_RECV));
 	owner.completions++;
 	owner.len = len;
 	owner.source = source;
@@ -61,7 +62,8 @@ static void open_under_owner(struct node *node, struct abi_peer_srx *srx, struct
 	static struct abi_peer_cntr cntr = { .ops = &cntr_ops };
 
 	node_prepare(node, SETUP(.caps = FI_PEER | FI_AV_USER_ID));
-	OK(fi_close(&node->cq->fid) || fi_close(&node->cntr->fid));
+	OK(fi_close(&node->cq->fid));
+	OK(fi_close(&node->cntr->fid));
 	OK(fi_cq_open(node->domain, &(struct fi_cq_attr){ .flags = FI_PEER }, &node->cq,
 		      &(struct abi_peer_context){ 16, &cq }));
 	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .flags = FI_PEER }, &node->cntr,
@@ -69,11 +71,12 @@ static void open_under_owner(struct node *node, struct abi_peer_srx *srx, struct
 	OK(fi_srx_context(node->domain, &(struct fi_rx_attr){ .op_flags = FI_PEER }, context,
 			  &(struct abi_peer_context){ 16, srx }));
 	OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
-	OK(fi_ep_bind(node->ep, &node->av->fid, 0) ||
-	   fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV) ||
-	   fi_ep_bind(node->ep, &node->cntr->fid, FI_RECV) ||
-	   fi_ep_bind(node->ep, &(*context)->fid, 0));
-	OK(fi_enable(node->ep) || fi_getname(&node->ep->fid, node->name, &(size_t){ NAME_SIZE }));
+	OK(fi_ep_bind(node->ep, &node->av->fid, 0));
+	OK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_ep_bind(node->ep, &node->cntr->fid, FI_RECV));
+	OK(fi_ep_bind(node->ep, &(*context)->fid, 0));
+	OK(fi_enable(node->ep));
+	OK(fi_getname(&node->ep->fid, node->name, &(size_t){ NAME_SIZE }));
 }
 
 TEST(an_owner_matches_and_counts_for_us)
@@ -94,22 +97,30 @@ TEST(an_owner_matches_and_counts_for_us)
 	node_open(&sender, PLAIN);
 	node_send(&sender, node_insert(&sender, node.name), 100000, 1);
 	node_progress(&node, 5);
-	CHECK(owner.queued && owner.entry.addr == FI_ADDR_UNSPEC && owner.entry.msg_size == 100000);
+	CHECK(owner.queued);
+	CHECK(owner.entry.addr == FI_ADDR_UNSPEC);
+	CHECK(owner.entry.msg_size == 100000);
 	EQUAL(fi_av_insert(node.av, sender.name, 1, &id, FI_AV_USER_ID, NULL), 1);
-	CHECK(id == 0 && owner.entry.addr == 4242);
+	CHECK(id == 0);
+	CHECK(owner.entry.addr == 4242);
 
 	owner.entry.iov = &iov;
 	owner.entry.count = 1;
 	owner.entry.context = &owner;
 	OK(srx.peer_ops->start[1](&owner.entry));
-	CHECK(owner.len == 100000 && owner.source == 4242 && test_holds(iov.iov_base, 100000, 1));
+	CHECK(owner.len == 100000);
+	CHECK(owner.source == 4242);
+	CHECK(test_holds(iov.iov_base, 100000, 1));
 	owner.posted = true;
 	node_send(&sender, 0, 10, 2);
 	node_progress(&node, 5);
-	CHECK(owner.completions == 2 && owner.counted == 2 && owner.freed == 2 &&
-	      test_holds(iov.iov_base, 10, 2));
+	CHECK(owner.completions == 2);
+	CHECK(owner.counted == 2);
+	CHECK(owner.freed == 2);
+	CHECK(test_holds(iov.iov_base, 10, 2));
 
-	OK(fi_close(&node.ep->fid) || fi_close(&context->fid));
+	OK(fi_close(&node.ep->fid));
+	OK(fi_close(&context->fid));
 	node.ep = NULL;
 	node_close(&node);
 	node_close(&sender);

@@ -39,10 +39,13 @@ static void check_entry(const struct fi_cq_tagged_entry *entry, char *buf, uint6
 	const struct shape shape = shape_of(seed, i);
 	const size_t len = min_u64(shape.size, shape.room);
 
-	CHECK(entry->op_context == buf && entry->tag == i && entry->len == len);
+	CHECK(entry->op_context == buf);
+	EQUAL(entry->tag, i);
+	EQUAL(entry->len, len);
 	EQUAL(entry->flags, FI_TAGGED | FI_RECV | (shape.has_data ? FI_REMOTE_CQ_DATA : 0));
 	CHECK(!shape.has_data || entry->data == ~i);
-	CHECK(test_holds(buf, len, seed + i) && test_all(buf + len, SLOT - len, GUARD));
+	CHECK(test_holds(buf, len, seed + i));
+	CHECK(test_all(buf + len, SLOT - len, GUARD));
 }
 
 /* Reads into an array of random length, and returns how many entries came. */
@@ -57,14 +60,16 @@ static size_t read_some(const struct node *node, char (*bufs)[SLOT], uint64_t se
 	count = fi_cq_read(node->cq, entries, room);
 	if (count == -FI_EAVAIL) {
 		EQUAL(fi_cq_readerr(node->cq, &error, 0), 1);
-		CHECK(error.err == FI_ETRUNC && error.op_context == bufs[first]);
+		EQUAL(error.err, FI_ETRUNC);
+		CHECK(error.op_context == bufs[first]);
 		EQUAL(error.len + error.olen, shape_of(seed, first).size);
 		return 1;
 	}
 	if (count == -FI_EAGAIN)
 		return 0;
-	CHECK(count > 0 && (size_t)count <= room &&
-	      test_all(&entries[count], sizeof(*entries), GUARD));
+	CHECK(count > 0);
+	CHECK((size_t)count <= room);
+	CHECK(test_all(&entries[count], sizeof(*entries), GUARD));
 	for (size_t i = 0; i < (size_t)count; i++) {
 		CHECK(shape_of(seed, first + i).size <= shape_of(seed, first + i).room);
 		check_entry(&entries[i], bufs[first + i], seed, first + i);

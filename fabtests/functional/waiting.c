@@ -103,14 +103,15 @@ TEST(an_event_queue_fits_a_poll_loop)
 	OK(fi_eq_open(node.fabric,
 		      &(struct fi_eq_attr){ .flags = FI_WRITE, .wait_obj = FI_WAIT_FD }, &eq,
 		      NULL));
-	OK(fi_control(&eq->fid, FI_GETWAIT, &watch.fd) ||
-	   fi_trywait(node.fabric, &(struct fid *){ &eq->fid }, 1));
+	OK(fi_control(&eq->fid, FI_GETWAIT, &watch.fd));
+	OK(fi_trywait(node.fabric, &(struct fid *){ &eq->fid }, 1));
 	OK(poll(&watch, 1, 10));
 	EQUAL(fi_eq_write(eq, FI_NOTIFY, "event", 6, 0), 6);
 	EQUAL(poll(&watch, 1, 0), 1);
 	EQUAL(fi_trywait(node.fabric, &(struct fid *){ &eq->fid }, 1), -FI_EAGAIN);
-	CHECK(fi_eq_read(eq, &kind, text, sizeof(text), 0) == 6 && kind == FI_NOTIFY &&
-	      !strcmp(text, "event"));
+	EQUAL(fi_eq_read(eq, &kind, text, sizeof(text), 0), 6);
+	CHECK(kind == FI_NOTIFY);
+	OK(strcmp(text, "event"));
 	OK(fi_close(&eq->fid));
 	node_close(&node);
 }
@@ -200,8 +201,9 @@ TEST(threads_share_an_endpoint_while_others_come_and_go)
 		OK(fi_mr_reg(shared.domain, name, 8, FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
 		POST(&shared, fi_inject(shared.ep, name, 8, addr));
 		test_sleep(1);
-		OK(fi_close(&mr->fid) || fi_av_remove(shared.av, &addr, 1, 0) ||
-		   fi_close(&ep->fid));
+		OK(fi_close(&mr->fid));
+		OK(fi_av_remove(shared.av, &addr, 1, 0));
+		OK(fi_close(&ep->fid));
 	}
 	for (size_t i = 0; i < THREADS; i++)
 		OK(pthread_join(threads[i], NULL));
@@ -318,8 +320,10 @@ TEST(threads_may_still_poll_at_exit)
 	pthread_t thread;
 
 	node_open_alone(&shared, SETUP(.threading = FI_THREAD_SAFE));
-	OK(pthread_create(&thread, NULL, poll_for_ever, NULL) || pthread_detach(thread));
-	OK(pthread_create(&thread, NULL, poll_for_ever, &shared) || pthread_detach(thread));
+	OK(pthread_create(&thread, NULL, poll_for_ever, NULL));
+	OK(pthread_detach(thread));
+	OK(pthread_create(&thread, NULL, poll_for_ever, &shared));
+	OK(pthread_detach(thread));
 	POST(&shared, fi_inject(shared.ep, NULL, 0, shared.peer));
 	test_sleep(20);
 }

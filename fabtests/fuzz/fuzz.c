@@ -21,8 +21,10 @@ static void read_as_variable(const char *text)
 	text_to_ms(text, &size);
 	text_to_bool(text, &(bool){ false });
 	CHECK(!strpbrk(printable.chars, "\n\r\033"));
-	if (text_to_size(text, &size) && size < KIB)
-		CHECK(text_to_size(text_of_size(size).chars, &again) && again == size);
+	if (text_to_size(text, &size) && size < KIB) {
+		CHECK(text_to_size(text_of_size(size).chars, &again));
+		CHECK(again == size);
+	}
 }
 
 static void read_as_address(const char *text)
@@ -32,8 +34,8 @@ static void read_as_address(const char *text)
 	fi_addr_t addrs[2];
 
 	if (fi_av_insert(av, &text, 1, addrs, 0, NULL) == 1) {
-		OK(fi_av_lookup(av, *addrs, name, &(size_t){ sizeof(name) }) ||
-		   strcmp(name, text) != 0);
+		OK(fi_av_lookup(av, *addrs, name, &(size_t){ sizeof(name) }));
+		OK(strcmp(name, text));
 		OK(fi_av_remove(av, addrs, 1, 0));
 	}
 	if (fi_av_insertsym(av, text, 2, text + strlen(text) / 2, 1, addrs, 0, NULL) > 0)

@@ -38,7 +38,8 @@ static uint64_t traffic(void)
 		while (stat && fscanf(stat, "%63s", word) == 1)
 			if (!strcmp(word, "\"bytes\":") && fscanf(stat, "%63s", word) == 1)
 				sum += strtoull(word, NULL, 10);
-		CHECK(stat && !pclose(stat));
+		CHECK(stat);
+		CHECK(!pclose(stat));
 	}
 	MPI_Bcast(&sum, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
 	return sum;
@@ -71,7 +72,8 @@ static void messages(void)
 		MPI_Isend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
 		MPI_Mprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &message, &status);
 		MPI_Get_count(&status, MPI_INT, &arrived);
-		CHECK(arrived == count && status.MPI_SOURCE == next);
+		CHECK(arrived == count);
+		CHECK(status.MPI_SOURCE == next);
 		MPI_Mrecv(in, count, MPI_INT, &message, &status);
 		MPI_Wait(&request, &status);
 		check_from(next, count);

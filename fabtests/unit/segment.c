@@ -135,7 +135,8 @@ TEST(a_creator_killed_at_any_moment_leaves_nothing_half_built)
 		test_kill(child);
 		struct fi_shm_seg *seg = must_open(attr);
 
-		CHECK(fi_shm_seg_created(seg) && test_holds(fi_shm_seg_addr(seg), 65536, 3));
+		CHECK(fi_shm_seg_created(seg));
+		CHECK(test_holds(fi_shm_seg_addr(seg), 65536, 3));
 		OK(fi_shm_seg_close(seg));
 		OK(fi_shm_seg_sweep(test_dir));
 	}
@@ -158,10 +159,12 @@ TEST(segment_intents_windows_and_modes)
 	EQUAL(refusal(ATTR(.size = 10001, .flags = FI_SHM_SEG_CREATE_ONLY)), EEXIST);
 	EQUAL(refusal(ATTR(.size = 10000)), ERANGE);
 	CHECK(strstr(fi_shm_seg_errmsg(), "/seg\": it has 10001 bytes"));
-	CHECK(test_all(fi_shm_seg_addr(seg), 10001, 0) && !fi_shm_seg_created(reader));
+	CHECK(test_all(fi_shm_seg_addr(seg), 10001, 0));
+	OK(fi_shm_seg_created(reader));
 	EQUAL(fi_shm_seg_size(reader), 10001);
 	OK(fstat(fi_shm_seg_fd(seg), &file));
-	CHECK(file.st_size == 10001 && (file.st_mode & 07777) == 0600);
+	CHECK(file.st_size == 10001);
+	CHECK((file.st_mode & 07777) == 0600);
 	EQUAL(fcntl(fi_shm_seg_fd(reader), F_GETFL) & O_ACCMODE, O_RDONLY);
 	OK(fi_shm_seg_map(seg, 4099, 5902, &window));
 	*(char *)window = 'x';
@@ -175,7 +178,8 @@ TEST(segment_intents_windows_and_modes)
 	EQUAL(fi_shm_seg_exists(test_path("seg")), 0);
 
 	seg = must_open(ATTR(.size = 1, .flags = FI_SHM_SEG_GROUP, .group = getegid()));
-	CHECK(!stat(test_path("seg"), &file) && (file.st_mode & 07777) == 0660);
+	CHECK(!stat(test_path("seg"), &file));
+	CHECK((file.st_mode & 07777) == 0660);
 	OK(fi_shm_seg_close(seg));
 }
 

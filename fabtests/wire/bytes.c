@@ -14,8 +14,8 @@ static void check_copy(char *to, const char *from, size_t len)
 	memset(to, GUARD, len + 2 * MARGIN);
 	copy_bytes(to + MARGIN - skew, from, len);
 	OK(memcmp(to + MARGIN - skew, from, len));
-	CHECK(test_all(to, MARGIN - skew, GUARD) &&
-	      test_all(to + MARGIN - skew + len, MARGIN, GUARD));
+	CHECK(test_all(to, MARGIN - skew, GUARD));
+	CHECK(test_all(to + MARGIN - skew + len, MARGIN, GUARD));
 }
 
 TEST(a_copy_of_any_length_and_alignment_moves_those_bytes_alone)

@@ -79,7 +79,9 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 			OK(lane_follow(&at, fields.tag));
 			continue;
 		}
-		CHECK(fields.kind == WIRE_EAGER && fields.tag == i && fields.len == length_of(i));
+		CHECK(fields.kind == WIRE_EAGER);
+		CHECK(fields.tag == i);
+		CHECK(fields.len == length_of(i));
 		if (fields.len >= sizeof(uint32_t))
 			EQUAL(*(const uint32_t *)wire_record_body(lane_record(&at), fields.len),
 			      (uint32_t)(at.stamp + i % 8 * LANE_STAMP_STEP));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What every room asks of the compiler and the processor. */
+/* What every layer asks of the compiler and the processor. */
 #ifndef BASE_COMPILER_H
 #define BASE_COMPILER_H
 
@@ -26,6 +26,16 @@
 #define COLD __attribute__((cold, noinline))
 #define UNSANITIZED __attribute__((no_sanitize("address")))
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+
+/* For our own invariants, never for a program's or a peer's input. A release build only parses it.
+ */
+#ifdef ENABLE_DEBUG
+#define ASSERT(condition) assert(condition)
+#define IS_DEBUG_BUILD true
+#else
+#define ASSERT(condition) ((void)sizeof(!(condition)))
+#define IS_DEBUG_BUILD false
+#endif
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 /* libfabric's headers have it before 2.0 only. */

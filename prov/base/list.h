@@ -52,6 +52,7 @@ static inline void list_cut(const struct list *node)
 	struct list *prev = node->prev;
 	struct list *next = node->next;
 
+	ASSERT(prev->next == node && next->prev == node);
 	prev->next = next;
 	next->prev = prev;
 }

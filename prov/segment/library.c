@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* libfi_shm: the public face of this room. It checks arguments and words the messages. */
+/* libfi_shm: the public face of this folder. It checks arguments and words the messages. */
 #include "base/text.h"
-#include "segment/marker.h"
+#include "segment/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

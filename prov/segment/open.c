@@ -2,7 +2,7 @@
 /* Create-or-wait, and the end of a holder's use. */
 #include "base/text.h"
 #include "os/clock.h"
-#include "segment/marker.h"
+#include "segment/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -4,7 +4,7 @@
  *
  * A segment is a plain file, built unnamed and linked once it is whole. It has no header of
  * ours. That it is ours, and how long it lives, is said by an empty marker file beside it
- * (marker.h); who uses it is said by locks on the file (lock.h).
+ * (file.h); who uses it is said by locks on the file (lock.h).
  *
  * This code can be in a process twice, in the plugin and in the library, so it has no globals.
  * Calls return 0 or a negative errno.
@@ -19,7 +19,8 @@
 #include <time.h>
 
 #define SEG_DEFAULT_DIR "/dev/shm"
-/* A beacon may have a FIFO beside it, under its name with this ending, which goes with it. */
+/* A segment with a liveness word may have a FIFO beside it, under its name with this ending, which
+ * goes with it. */
 #define SEG_FIFO_SUFFIX ".wake"
 
 /* The values are the letters that end the markers' names. */
@@ -77,7 +78,7 @@ struct seg_fault {
 
 int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
 
-/* Maps a beacon of this size without becoming its user. -ESTALE: its creator had died. */
+/* Maps a segment with a liveness word without becoming its user. -ESTALE: its creator had died. */
 int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault);
 
 /* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */

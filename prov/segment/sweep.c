@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Finding out what is alive, and removing what is not. */
 #include "os/clock.h"
-#include "segment/marker.h"
+#include "segment/file.h"
 
 #include <dirent.h>
 #include <errno.h>

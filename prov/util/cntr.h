@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A completion counter. The provider's calls are made inside its guard. */
+/* A completion counter. The provider's calls are made with its lock held. */
 #ifndef UTIL_CNTR_H
 #define UTIL_CNTR_H
 
@@ -9,7 +9,7 @@
 struct util_trigger {
 	struct list link;
 	uint64_t threshold;
-	/* Called inside the guard, in the middle of whatever moved the counter. */
+	/* Called with the lock held, in the middle of whatever moved the counter. */
 	void (*fire)(struct util_trigger *trigger);
 };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A completion queue. It grows rather than overrun. Writers have entered its guard. */
+/* A completion queue. It grows rather than overrun. Writers hold its lock. */
 #ifndef UTIL_CQ_H
 #define UTIL_CQ_H
 

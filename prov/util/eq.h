@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* An event queue. The provider's calls are made inside its guard. */
+/* An event queue. The provider's calls are made with its lock held. */
 #ifndef UTIL_EQ_H
 #define UTIL_EQ_H
 

@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-/* Ending a favour costs about as much as this many entries save. */
+/* Revoking a bias costs about as much as this many biased acquisitions save. */
 #define STREAK_FOR_BIAS 1024
 
 void util_locks_init(struct util_locks *locks)

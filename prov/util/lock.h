@@ -4,9 +4,9 @@
  * So a call takes one lock, and there is no order among them to get wrong. Objects that the
  * program serialises itself have none.
  *
- * A lock that one thread keeps taking comes to favour it. That thread then enters with plain
+ * A lock that one thread keeps taking becomes biased to it. That thread then locks with plain
  * stores: an atomic instruction would wait for its stores to lanes, which are cache misses. Any
- * other thread ends the favour with a heavy fence.
+ * other thread revokes the bias with a heavy fence.
  */
 #ifndef UTIL_LOCK_H
 #define UTIL_LOCK_H
@@ -17,10 +17,10 @@
 
 struct util_biased_lock {
 	alignas(LINE_PAIR) void *_Atomic biased_to;
-	/* Written by the favourite alone. */
+	/* Written by the owner of the bias alone. */
 	_Atomic bool owner_inside;
 	bool by_mutex;
-	/* The one thread that may ever be favoured: another would race with its late stores. */
+	/* The one thread that may ever have the bias: another would race with its late stores. */
 	void *bias_owner;
 	void *last_thread;
 	unsigned int streak;
@@ -36,7 +36,7 @@ struct util_locks {
 
 struct util_lock_group {
 	struct util_biased_lock *_Atomic lock;
-	/* A ring of the group's guards, under the mutex of the locks. */
+	/* A ring of the group's members, under the mutex of the locks. */
 	struct list ring;
 	struct util_locks *locks;
 };
@@ -47,12 +47,12 @@ void util_locks_destroy(struct util_locks *locks);
 int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked);
 void util_lock_group_destroy(struct util_lock_group *group);
 
-/* Makes one group of two. The caller has entered neither. */
+/* Makes one group of two. The caller holds neither lock. */
 void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b);
 
 struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
 
-/* Enters if that takes no mutex: the guard has no lock, or its lock favours this thread. */
+/* Locks if that takes no mutex: the group has no lock, or its lock is biased to this thread. */
 static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
 					    struct util_biased_lock **entered)
 {
@@ -95,6 +95,7 @@ static ALWAYS_INLINE void util_unlock(struct util_biased_lock *lock)
 		util_unlock_fast(lock);
 		return;
 	}
+	ASSERT(lock->last_thread == __builtin_thread_pointer());
 	lock->by_mutex = false;
 	pthread_mutex_unlock(&lock->mutex);
 }

@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+struct fi_provider util_provider;
+
 void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
 	      const char *format, ...)
 {

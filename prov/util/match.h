@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Where receives and messages meet: an endpoint's own, or a shared receive context's. */
+/* The queues of receives and of messages: an endpoint's own, or a shared receive context's. */
 #ifndef UTIL_MATCH_H
 #define UTIL_MATCH_H
 

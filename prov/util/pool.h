@@ -48,6 +48,7 @@ static inline void util_pool_give(struct util_pool *pool, void *object)
 {
 	struct util_pool_link *link = object;
 
+	ASSERT(pool->taken);
 	link->next = pool->free;
 	pool->free = link;
 	pool->taken--;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * What CQs, counters and EQs have in common: sources that they drive, and ways to wait for them.
- * Unless a call says otherwise, the caller has entered the guard.
+ * Unless a call says otherwise, the caller holds the lock.
  */
 #ifndef UTIL_WAIT_H
 #define UTIL_WAIT_H
@@ -53,7 +53,7 @@ struct util_wait {
 	int timer_fd;
 };
 
-/* These two are called outside the guard. */
+/* These two are called without the lock. */
 int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
 		   enum fi_wait_obj kind);
 void util_wait_destroy(struct util_wait *wait);
@@ -92,7 +92,7 @@ static ALWAYS_INLINE void util_wait_tick(struct util_wait *wait)
 #define UTIL_IDLE_POLLS_ALONE 2048
 #define UTIL_IDLE_POLLS_CROWDED 16
 
-/* Counts a poll, and says whether to call util_wait_yield() after leaving the guard. */
+/* Counts a poll, and says whether to call util_wait_yield() after unlocking. */
 static ALWAYS_INLINE bool util_wait_is_idling(struct util_wait *wait, bool worked)
 {
 	if (!worked &&
@@ -111,7 +111,7 @@ static ALWAYS_INLINE bool util_wait_is_spun_on(const struct util_wait *wait)
 
 void util_wait_yield(struct util_wait *wait);
 
-/* Wakes all who wait. It may be called from outside the guard. */
+/* Wakes all who wait. It may be called without the lock. */
 void util_wait_wake(struct util_wait *wait);
 
 static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
@@ -120,13 +120,13 @@ static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
 		util_wait_wake(wait);
 }
 
-/* Gives -FI_EAGAIN to go on waiting. Runs inside the guard. */
+/* Gives -FI_EAGAIN to go on waiting. Runs with the lock held. */
 typedef ssize_t util_wait_check(void *arg);
 
 enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
 
 /*
- * These are called outside the guard. This one gives what check gave, or -FI_ETIMEDOUT if the time
+ * These are called without the lock. This one gives what check gave, or -FI_ETIMEDOUT if the time
  * or a signal handler has ended the wait.
  */
 ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * An address book: the entries of a named address vector, which processes share. Each keeps its
- * own copy, and reads the book again when the edition has changed.
+ * The entries of a named address vector, which processes share. Each keeps its
+ * own copy, and reads them again when the generation has changed.
  *
  * There is no lock, so a writer that is stopped or killed holds up nobody. At worst it keeps the
  * one entry that it was filling.

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A board shares out the chunks of one kernel copy between the two processes. Its owner takes
- * them from the front and needs nobody's help. A helper takes them from the back, one at a time.
- * So each side tends to get the same chunks of a buffer each time, and finds them in its cache.
+ * A chunk queue shares out the chunks of one CMA copy between the two processes. Its owner takes
+ * them from the front and needs nobody's help. An assistant takes them from the back, one at a
+ * time. So each side tends to get the same chunks of a buffer each time, and finds them in its
+ * cache.
  *
  * It is one word, changed by exchanges that order the chunks' bytes as well.
  */
@@ -14,7 +15,7 @@
 #define CHUNKS_CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
 #define CHUNKS_TICKET_MASK ((UINT32_C(1) << 15) - 1)
 
-/* From the low end: front and back, 24 bits each; the helper's busy bit; the copy's ticket. */
+/* From the low end: front and back, 24 bits each; the assistant's busy bit; the copy's ticket. */
 #define CHUNKS_BACK_UNIT (UINT64_C(1) << 24)
 #define CHUNKS_BUSY (UINT64_C(1) << 48)
 #define CHUNKS_TICKET_SHIFT 49
@@ -53,13 +54,13 @@ static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue, uint32_t *ch
 	return false;
 }
 
-/* Takes all that is left, so that the helper starts on nothing more. */
+/* Takes all that is left, so that the assistant starts on nothing more. */
 static inline void chunks_withdraw(_Atomic uint64_t *chunk_queue)
 {
 	atomic_fetch_or(chunk_queue, CHUNKS_CHUNKS_MAX);
 }
 
-/* Whether every chunk is taken, and the helper is through with its own. */
+/* Whether every chunk is taken, and the assistant is through with its own. */
 static inline bool chunks_settled(const _Atomic uint64_t *chunk_queue)
 {
 	const uint64_t word = load_acquire(chunk_queue);
@@ -80,7 +81,7 @@ static inline bool chunks_take_back(_Atomic uint64_t *chunk_queue, uint32_t tick
 	return false;
 }
 
-/* A chunk that the helper could not copy goes back on the board. */
+/* A chunk that the assistant could not copy goes back in the queue. */
 static inline void chunks_finish_back(_Atomic uint64_t *chunk_queue, bool copied)
 {
 	atomic_fetch_sub(chunk_queue, copied ? CHUNKS_BUSY : CHUNKS_BUSY - CHUNKS_BACK_UNIT);

@@ -118,6 +118,8 @@ static ALWAYS_INLINE void lane_publish(struct lane_writer *writer, const struct 
 {
 	struct wire_record *record = lane_record(&writer->at);
 
+	ASSERT(fields->kind == WIRE_JUMP ||
+	       writer->at.next + wire_record_size(fields->len, 0) < writer->limit);
 	store_relaxed(&record->tag, fields->tag);
 	store_relaxed(&record->data, fields->data);
 	store_relaxed(&record->op, fields->op | (uint64_t)fields->ticket << WIRE_OP_BITS);
@@ -220,6 +222,13 @@ static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, const struct wire
 {
 	at->stamp += LANE_STAMP_STEP;
 	at->next += wire_record_size(fields->len, fields->flags);
+}
+
+/* The same for all that a copy of the cursor has consumed within this lap. */
+static ALWAYS_INLINE void lane_consume_until(struct lane_cursor *at, const struct lane_cursor *copy)
+{
+	at->stamp = copy->stamp;
+	at->next = copy->next;
 }
 
 /* Consumes a JUMP. -EPROTO: it leads to an extent that is not this lane's. */

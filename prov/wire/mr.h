@@ -3,7 +3,7 @@
  * A domain's table of registered regions, from which peers learn what they may touch without
  * asking. It is a chain of files, each four times the size of the last, made as they are needed.
  *
- * To touch a region, a peer sets the slot's bit in its lane's inside word and then checks the
+ * To touch a region, a peer sets the slot's bit in its lane's mr_refs and then checks the
  * slot's generation. To close it, the owner changes the generation and then waits for those bits
  * to clear. Both sides are sequentially consistent, so at least one sees the other.
  */
@@ -37,7 +37,7 @@ struct wire_mr {
 	_Atomic uint64_t address;
 	_Atomic uint64_t len;
 
-	/* Read only from inside. */
+	/* Read only under a reference. */
 	uint64_t device;
 	uint64_t inode;
 	uint64_t offset;

@@ -7,7 +7,7 @@
  * 256 KiB    lanes             16,384 of 8 KiB, each with one writer and one reader
  * + 128 MiB  extents           128 rings of 512 KiB and 4 of 2 MiB, which busy lanes borrow
  *
- * No move here takes a lock, or leaves something half done that another process must wait for.
+ * No step here takes a lock, or leaves something half done that another process must wait for.
  */
 #ifndef WIRE_PORT_H
 #define WIRE_PORT_H
@@ -23,7 +23,7 @@
 #define WIRE_SMALL_EXTENT_SIZE (512 * KIB)
 /*
  * A large one outgrows a core's own cache. By the next lap its lines have left the reader's, and
- * the writer need not take them from there one by one, which doubles the speed of a stream.
+ * the writer need not take them from there one by one, which doubles the speed of SAR.
  */
 #define WIRE_LARGE_EXTENTS 4
 #define WIRE_LARGE_EXTENT_SIZE (2 * MIB)
@@ -109,7 +109,7 @@ static_assert(sizeof(struct wire_port) <= 4 * KIB, "an idle port takes one page"
 #define WIRE_RING_SIZE (7 * KIB - LINE_PAIR)
 
 enum wire_signal {
-	/* The reader looks at the lane with every poll, so the bell need not be rung. */
+	/* The reader looks at the lane with every poll, so the doorbell need not be rung. */
 	WIRE_POLLED = 1 << 0,
 	/* The reader buffers all that it will of this sender's messages. */
 	WIRE_XOFF = 1 << 1,
@@ -124,7 +124,7 @@ struct wire_lane {
 
 	/* The reader writes these rarely, and the writer reads them with every record. */
 	alignas(LINE_PAIR) _Atomic uint32_t signals;
-	/* A route for each size class, two bits each. */
+	/* A mode for each size class, two bits each. */
 	_Atomic uint32_t mode_hints;
 	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
 	_Atomic uint32_t wants_room;
@@ -138,14 +138,15 @@ struct wire_lane {
 	/* The reader's position. */
 	alignas(LINE_PAIR) _Atomic uint64_t tail;
 
-	/* The writer's. While it touches the reader's own memory, inside says which (regions.h). */
+	/* The writer's. While it touches the reader's own memory, these bits say which regions
+	 * (mr.h). */
 	alignas(LINE_PAIR) _Atomic uint64_t mr_refs;
 	/* For `fi_shm stat`. */
 	_Atomic uint64_t head;
 	_Atomic uint32_t queued;
 	_Atomic uint32_t unanswered;
 
-	/* Both sides': the chunks of the writer's current kernel copy (board.h). */
+	/* Both sides': the chunks of the writer's current CMA copy (chunks.h). */
 	alignas(LINE_PAIR) _Atomic uint64_t chunk_queue;
 
 	struct wire_tickets tickets;

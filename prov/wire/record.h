@@ -9,23 +9,23 @@
 #define WIRE_INLINE_MAX 32
 /* The most data that travels in one record with its request. */
 #define WIRE_EAGER_MAX 4096
-/* The most that a STREAM may ask its reader to buffer. */
+/* The most that a SAR message may ask its reader to buffer. */
 #define WIRE_SAR_MAX (64 * MIB)
 
 /*
- * kind     tag           data          op           body
- * JUMP     extent + 1, or 0 for the lane's own ring
- * MESSAGE  tag           CQ data       to answer    the message
- * STREAM   tag           CQ data       to answer    wire_msg_header; DATA with op 0 follows
- * OFFER    tag           CQ data       to answer    wire_rts
- * PULL     reader's op   bytes wanted  the offer's  -
- * DATA     -             -             reader's op  the next bytes
- * DONE     errno or 0    -             request's    what a short read or an atomic found
- * WRITE    wire_rma_header    CQ data       to answer    spans, then the data; or DATA follows
- * READ     wire_rma_header    -             to answer    spans
- * ATOMIC   wire_rma_header    CQ data       to answer    spans, operands, then comparands
- * HELP     -             -             the offer's  wire_assist
- * CONNECT  wire_cm_msg -             -            connection data
+ * kind    tag              data          op           body
+ * JUMP    extent + 1, or 0 for the lane's own ring
+ * EAGER   tag              CQ data       to answer    the message
+ * SAR     tag              CQ data       to answer    wire_msg_header; DATA with op 0 follows
+ * RTS     tag              CQ data       to answer    wire_rts
+ * CTS     reader's op      bytes wanted  the RTS's    -
+ * DATA    -                -             reader's op  the next bytes
+ * ACK     errno or 0       -             request's    what a short read or an atomic found
+ * WRITE   wire_rma_header  CQ data       to answer    ranges, then the data; or DATA follows
+ * READ    wire_rma_header  -             to answer    ranges
+ * ATOMIC  wire_rma_header  CQ data       to answer    ranges, operands, then comparands
+ * ASSIST  -                -             the RTS's    wire_assist
+ * CM      wire_cm_msg      -             -            connection data
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
  * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
@@ -54,9 +54,9 @@ enum wire_flag {
 	WIRE_HAS_DATA = 1 << 1,
 	/* Answer when the message is matched, not as soon as it is buffered. */
 	WIRE_AT_MATCH = 1 << 2,
-	/* The bytes bypass the writer's cache; in a PULL or a READ, they are asked to. */
+	/* The bytes bypass the writer's cache; in a CTS or a READ, they are asked to. */
 	WIRE_NON_TEMPORAL = 1 << 3,
-	/* The first line of a long MESSAGE says when it was sent. */
+	/* The first line of a long EAGER record says when it was sent. */
 	WIRE_TIMED = 1 << 4,
 	/* The initiator has moved the bytes itself, and this record only reports the event. */
 	WIRE_PLACED = 1 << 5,
@@ -138,7 +138,7 @@ struct wire_rts {
 	struct wire_rma_iov window;
 };
 
-/* Invites the reader to take chunks of a kernel copy from the board. */
+/* Asks the reader to take chunks of a CMA copy from the chunk queue. */
 struct wire_assist {
 	uint64_t size;
 	uint64_t chunk;
@@ -146,7 +146,7 @@ struct wire_assist {
 	/* Whether the bytes go to the writer of this record. */
 	uint32_t inbound;
 	struct wire_buffer buffer;
-	/* The reader's memory, if the record names no offer. */
+	/* The reader's memory, if the record names no RTS. */
 	uint64_t rma_iov_count;
 	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
 };
@@ -169,7 +169,7 @@ enum wire_cm_msg {
 	WIRE_SHUTDOWN,
 };
 
-/* How bytes get from one process to another. A lane's advice is one of the first three. */
+/* How bytes get from one process to another. A lane's hint is one of the first three. */
 enum wire_copy_mode {
 	WIRE_MODE_CACHE,
 	WIRE_MODE_MEMORY,

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_atomic(3). */
 #include "shm/api/submit.h"
-#include "shm/proto/rma.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 
@@ -117,12 +116,12 @@ static bool done_fast(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	       (atomic.operands || msg->op == FI_ATOMIC_READ) &&
 	       (atomic.results || !family->kind) &&
 	       (atomic.comparands || family->kind != FI_COMPARE_ATOMIC) &&
-	       shm_rma_fast(fid, &(struct shm_simple_rma){ flags,
-							   msg->addr,
-							   msg->context,
-							   { range->addr, size, range->key },
-							   NULL,
-							   &atomic });
+	       shm_submit_rma_fast(fid, &(struct shm_simple_rma){ flags,
+								  msg->addr,
+								  msg->context,
+								  { range->addr, size, range->key },
+								  NULL,
+								  &atomic });
 }
 
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -253,8 +252,8 @@ static int valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, s
 		 uint64_t kind)
 {
 	struct fi_atomic_attr attr;
-	const int err = shm_query_atomic(&shm_ep_of(&fid->fid)->domain->util.fid, datatype, op,
-					 &attr, kind);
+	const int err = shm_query_atomic(&shm_ep_of(&fid->fid)->iface.domain->util.fid, datatype,
+					 op, &attr, kind);
 
 	if (!err && count)
 		*count = attr.count;

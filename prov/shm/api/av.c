@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/av.h"
-
+/* The calls of fi_av(3). */
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
 #include "shm/core/av_shared.h"
-#include "shm/core/peer.h"
-#include "shm/proto/peer_srx.h"
+#include "shm/core/av_table.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,159 +13,6 @@
 static struct shm_av *av_of(struct fid_av *fid)
 {
 	return container_of(fid, struct shm_av, fid);
-}
-
-static void lock_entries(struct shm_av *av)
-{
-	pthread_mutex_lock(&av->mutex);
-	if (shm_av_is_named(av))
-		shm_av_shared_read(av);
-}
-
-static int refuse_address(fi_addr_t addr)
-{
-	return util_err(FI_EINVAL, FI_LOG_AV,
-			"address %#" PRIx64 " is not in the AV: use one from fi_av_insert", addr);
-}
-
-int shm_av_get(struct shm_av *av, fi_addr_t addr, struct shm_address *address)
-{
-	const struct util_av_entry *entry;
-
-	lock_entries(av);
-	entry = util_av_at(&av->table, shm_av_index(av, addr));
-	if (entry) {
-		address->id = entry->node.hash;
-		address->was_alive = entry->was_alive;
-		memcpy(address->name, entry->name, strlen(entry->name) + 1);
-	}
-	pthread_mutex_unlock(&av->mutex);
-	return entry ? 0 : refuse_address(addr);
-}
-
-bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported)
-{
-	const struct util_av_entry *entry;
-
-	lock_entries(av);
-	entry = util_av_find(&av->table, id);
-	*reported = entry ? entry->reported : FI_ADDR_NOTAVAIL;
-	pthread_mutex_unlock(&av->mutex);
-	return entry;
-}
-
-/*
- * Tells the AV's endpoints of an insertion, or of the removal of an entry with this id. The caller
- * holds the domain's mutex throughout a change, so no index is reused before they have heard.
- */
-static void tell_endpoints(struct shm_av *av, size_t removed_index, uint64_t removed_id)
-{
-	list_for_each (at, &av->domain->endpoints) {
-		struct shm_ep *ep = container_of(at, struct shm_ep, link);
-		struct util_biased_lock *lock;
-
-		if (ep->av != av || (!removed_id && !ep->owner))
-			continue;
-		lock = util_lock(&ep->handle.group);
-		if (removed_id)
-			shm_peers_forget(ep, removed_index, removed_id);
-		else
-			shm_peer_srx_resolve_sources(ep);
-		util_unlock(lock);
-	}
-}
-
-int shm_av_check_writable(const struct shm_av *av)
-{
-	if (util_inherited(av->domain->util.fabric))
-		return util_err(FI_EOPBADSTATE, FI_LOG_AV, "a forked child must open its own AV");
-	if (av->flags & FI_READ)
-		return util_err(FI_EACCES, FI_LOG_AV,
-				"the AV is read-only: open it without FI_READ");
-	return 0;
-}
-
-static int add_entry(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
-		     uint64_t flags)
-{
-	size_t index = util_av_free_index(&av->table);
-	struct util_av_entry *entry;
-	int err = 0;
-
-	if (shm_av_is_named(av))
-		err = shm_av_shared_add(av, address->name, &index);
-	else if (!util_av_add(&av->table, index, address->id, address->name))
-		err = util_no_memory(FI_LOG_AV);
-	if (err)
-		return err;
-	entry = util_av_at(&av->table, index);
-	entry->was_alive = address->was_alive;
-	if (flags & FI_AV_USER_ID)
-		entry->reported = *addr;
-	else if (av->flags & FI_AV_USER_ID)
-		entry->reported = FI_ADDR_NOTAVAIL;
-	*addr = index;
-	av->epoch++;
-	return 0;
-}
-
-int shm_av_add(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
-	       uint64_t flags)
-{
-	int err;
-
-	pthread_mutex_lock(&av->domain->mutex);
-	lock_entries(av);
-	err = add_entry(av, address, addr, flags);
-	pthread_mutex_unlock(&av->mutex);
-	pthread_mutex_unlock(&av->domain->mutex);
-	return err;
-}
-
-void shm_av_announce(struct shm_av *av)
-{
-	pthread_mutex_lock(&av->domain->mutex);
-	tell_endpoints(av, 0, 0);
-	pthread_mutex_unlock(&av->domain->mutex);
-}
-
-static int remove_one(struct shm_av *av, fi_addr_t addr)
-{
-	const size_t index = shm_av_index(av, addr);
-	struct util_av_entry *entry;
-	uint64_t id = 0;
-
-	lock_entries(av);
-	entry = util_av_at(&av->table, index);
-	if (entry) {
-		id = entry->node.hash;
-		if (shm_av_is_named(av))
-			shm_av_shared_remove(av, index);
-		else
-			util_av_remove(&av->table, entry);
-		av->epoch++;
-	}
-	pthread_mutex_unlock(&av->mutex);
-	if (!id)
-		return refuse_address(addr);
-	tell_endpoints(av, index, id);
-	return 0;
-}
-
-static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
-{
-	int err = shm_av_check_writable(av_of(fid));
-
-	if (err)
-		return err;
-	if (flags || (count && !addrs))
-		return util_err(FI_EINVAL, FI_LOG_AV, "a removal takes addresses and no flags");
-	pthread_mutex_lock(&av_of(fid)->domain->mutex);
-	for (size_t i = 0; i < count; i++)
-		if (remove_one(av_of(fid), addrs[i]))
-			err = -FI_EINVAL;
-	pthread_mutex_unlock(&av_of(fid)->domain->mutex);
-	return err;
 }
 
 static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
@@ -194,14 +39,14 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 	struct shm_av *av = av_of(fid);
 	struct util_av_entry *entry;
 
-	lock_entries(av);
+	shm_av_lock(av);
 	entry = util_av_at(&av->table, shm_av_index(av, addr));
 	if (entry)
 		entry->reported = id;
 	av->epoch++;
 	pthread_mutex_unlock(&av->mutex);
 	if (!entry)
-		return refuse_address(addr);
+		return shm_av_refuse_address(addr);
 	shm_av_announce(av);
 	return 0;
 }
@@ -230,7 +75,7 @@ static struct abi_av_ops av_ops = {
 	.insert = shm_av_insert,
 	.insertsvc = shm_av_insertsvc,
 	.insertsym = shm_av_insertsym,
-	.remove = av_remove,
+	.remove = shm_av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
 	.av_set = UTIL_NOT_OFFERED,

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What an endpoint is bound to. */
-#include "shm/api/srx.h"
-#include "shm/proto/rx.h"
+#include "shm/api/ep.h"
+#include "shm/progress/sleep.h"
+#include "shm/proto/match.h"
+#include "shm/proto/recv_post.h"
 
 static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {
 	[SHM_COUNT_SEND] = FI_SEND,
@@ -32,11 +34,11 @@ static void hold(struct shm_ep *ep, _Atomic size_t *users)
 
 static int bind_av(struct shm_ep *ep, struct shm_av *av)
 {
-	if (av->domain != ep->domain)
+	if (av->domain != ep->iface.domain)
 		return refuse_other_domain();
-	if (ep->av)
-		return ep->av == av ? 0 : refuse_second("an AV");
-	ep->av = av;
+	if (ep->iface.av)
+		return ep->iface.av == av ? 0 : refuse_second("an AV");
+	ep->iface.av = av;
 	hold(ep, &av->users);
 	return 0;
 }
@@ -45,22 +47,23 @@ static int bind_cq(struct shm_ep *ep, struct util_cq *cq, uint64_t flags)
 {
 	const uint64_t implied = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
 
-	if (cq->domain != &ep->domain->util)
+	if (cq->domain != &ep->iface.domain->util)
 		return refuse_other_domain();
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION) ||
 	    !(flags & (FI_TRANSMIT | FI_RECV)))
 		return util_err(FI_EBADFLAGS, FI_LOG_EP_CTRL,
 				"bind a CQ with FI_TRANSMIT or FI_RECV");
-	if (((flags & FI_TRANSMIT) && ep->tx_cq) || ((flags & FI_RECV) && ep->rx_cq))
+	if (((flags & FI_TRANSMIT) && ep->iface.comp.tx_cq) ||
+	    ((flags & FI_RECV) && ep->iface.comp.rx_cq))
 		return refuse_second("a CQ for that direction");
 	if (flags & FI_TRANSMIT) {
-		ep->tx_cq = cq;
-		ep->tx_implied = implied;
+		ep->iface.comp.tx_cq = cq;
+		ep->iface.comp.tx_implied = implied;
 		hold(ep, &cq->users);
 	}
 	if (flags & FI_RECV) {
-		ep->rx_cq = cq;
-		ep->rx_implied = implied;
+		ep->iface.comp.rx_cq = cq;
+		ep->iface.comp.rx_implied = implied;
 		hold(ep, &cq->users);
 	}
 	return 0;
@@ -70,11 +73,11 @@ static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flag
 {
 	uint64_t unknown = flags;
 
-	if (cntr->domain != &ep->domain->util)
+	if (cntr->domain != &ep->iface.domain->util)
 		return refuse_other_domain();
 	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
 		unknown &= ~counted_flags[i];
-		if ((flags & counted_flags[i]) && ep->counters[i])
+		if ((flags & counted_flags[i]) && ep->iface.comp.counters[i])
 			return refuse_second("a counter for that operation");
 	}
 	if (unknown)
@@ -83,7 +86,7 @@ static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flag
 				"their remote kinds");
 	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
 		if (flags & counted_flags[i]) {
-			ep->counters[i] = cntr;
+			ep->iface.comp.counters[i] = cntr;
 			hold(ep, &cntr->users);
 		}
 	}
@@ -92,18 +95,18 @@ static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flag
 
 static int bind_eq(struct shm_ep *ep, struct util_eq *eq)
 {
-	if (eq->fabric != ep->domain->util.fabric)
+	if (eq->fabric != ep->iface.domain->util.fabric)
 		return refuse_other_domain();
-	if (ep->eq)
+	if (ep->iface.comp.eq)
 		return refuse_second("an EQ");
-	ep->eq = eq;
+	ep->iface.comp.eq = eq;
 	hold(ep, &eq->users);
 	return 0;
 }
 
 static int bind_stx(struct shm_ep *ep, struct shm_stx *stx)
 {
-	if (stx->domain != ep->domain)
+	if (stx->domain != ep->iface.domain)
 		return refuse_other_domain();
 	if (ep->has_stx)
 		return refuse_second("a shared transmit context");
@@ -116,21 +119,18 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 {
 	struct util_biased_lock *lock;
 
-	if (srx->domain != ep->domain)
+	if (srx->iface.domain != ep->iface.domain)
 		return refuse_other_domain();
 	if (ep->srx)
 		return refuse_second("a shared receive context");
-	if (!srx->owner)
+	if (!srx->iface.match.peer_srx)
 		util_lock_group_join(&ep->handle.group, &srx->handle.group);
 	lock = util_lock(&srx->handle.group);
 	ep->srx = srx;
-	list_append(&srx->sharers, &ep->sharers);
-	/* An owner has the queues, and wants to know each message's source. */
-	ep->owner = srx->owner;
-	if (ep->owner)
-		ep->caps |= FI_SOURCE;
-	else
-		ep->queues = srx->queues;
+	shm_match_share(&ep->iface, &srx->iface);
+	/* An owner wants to know each message's source. */
+	if (ep->iface.match.peer_srx)
+		ep->iface.caps |= FI_SOURCE;
 	hold(ep, &srx->users);
 	util_unlock(lock);
 	return 0;
@@ -139,12 +139,12 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 void shm_ep_lead_srx(struct shm_ep *srx)
 {
 	srx->handle.ep = srx;
-	list_for_each (at, &srx->sharers) {
-		struct shm_ep *ep = container_of(at, struct shm_ep, sharers);
+	list_for_each (at, &srx->iface.match.sharers) {
+		struct shm_ep *ep = container_of(at, struct shm_ep, iface.match.sharers);
 
-		if (shm_iface_is_live(ep) && !ep->owner) {
+		if (shm_iface_is_live(&ep->iface) && !ep->iface.match.peer_srx) {
 			srx->handle.ep = ep;
-			shm_recvs_hand_over(srx, ep);
+			shm_recvs_hand_over(&srx->iface, &ep->iface);
 			return;
 		}
 	}
@@ -154,7 +154,7 @@ int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct shm_ep *ep = shm_ep_of(fid);
 
-	if (shm_iface_is_live(ep))
+	if (shm_iface_is_live(&ep->iface))
 		return util_err(FI_EOPBADSTATE, FI_LOG_EP_CTRL, "bind before fi_enable");
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_AV:
@@ -178,38 +178,20 @@ int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 void shm_ep_unbind(struct shm_ep *ep)
 {
-	if (ep->eq && ep->type == FI_EP_MSG && shm_iface_is_live(ep))
-		util_eq_forget(ep->eq, ep->event_fid);
+	if (ep->iface.comp.eq && ep->iface.type == FI_EP_MSG && shm_iface_is_live(&ep->iface))
+		util_eq_forget(ep->iface.comp.eq, ep->iface.cm.fid);
 	if (ep->srx) {
-		list_remove(&ep->sharers);
+		shm_match_unshare(&ep->iface);
 		shm_ep_lead_srx(ep->srx);
-		shm_recvs_hand_over(ep, ep->srx->handle.ep);
+		shm_recvs_hand_over(&ep->iface, &ep->srx->handle.ep->iface);
 	}
-	memset(ep->counters, 0, sizeof(ep->counters));
-	ep->tx_cq = NULL;
-	ep->rx_cq = NULL;
-	ep->plain_rx = false;
-	ep->eq = NULL;
+	ep->iface.comp = (struct shm_comp){ 0 };
 }
 
 void shm_ep_release_bindings(struct shm_ep *ep)
 {
 	while (ep->bindings.count)
 		atomic_fetch_sub(ep->bindings.users[--ep->bindings.count], 1);
-}
-
-static int add_joined(struct shm_ep *ep, struct util_wait *wait)
-{
-	int err;
-
-	if (util_set_has(&ep->waits, wait))
-		return 0;
-	if (!util_set_add(&ep->waits, wait))
-		return util_no_memory(FI_LOG_EP_CTRL);
-	err = util_wait_add(wait, &ep->source);
-	if (err)
-		util_set_remove(&ep->waits, wait);
-	return err;
 }
 
 int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
@@ -219,7 +201,7 @@ int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
 
 	util_lock_group_join(&ep->handle.group, &wait->group);
 	lock = util_lock(&ep->handle.group);
-	err = add_joined(ep, wait);
+	err = shm_waits_add(&ep->iface, wait);
 	util_unlock(lock);
 	return err;
 }
@@ -227,11 +209,69 @@ int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
 /* An owner's queues may be touched only from within its own calls. */
 int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait)
 {
-	return ep->owner ? 0 : shm_ep_add_wait(ep, wait);
+	return ep->iface.match.peer_srx ? 0 : shm_ep_add_wait(ep, wait);
 }
 
-void shm_ep_remove_wait(struct shm_ep *ep, struct util_wait *wait)
+int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 {
-	if (util_set_remove(&ep->waits, wait))
-		util_wait_remove(wait, &ep->source);
+	int err;
+
+	pthread_mutex_lock(&domain->mutex);
+	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
+	list_for_each (at, &domain->endpoints)
+		if (!err)
+			err = shm_ep_add_domain_wait(container_of(at, struct shm_ep, link), wait);
+	pthread_mutex_unlock(&domain->mutex);
+	return err;
+}
+
+void shm_domain_forget_counter(struct util_cntr *cntr)
+{
+	struct shm_domain *domain = shm_domain_of(cntr->domain);
+	struct util_wait *wait = &cntr->wait;
+	struct util_biased_lock *lock;
+
+	pthread_mutex_lock(&domain->mutex);
+	util_set_remove(&domain->waits, wait);
+	lock = util_lock(&wait->group);
+	while (wait->sources.count)
+		shm_waits_remove(
+			container_of(wait->sources.members[0], struct shm_iface, waits.source),
+			wait);
+	util_unlock(lock);
+	pthread_mutex_unlock(&domain->mutex);
+}
+
+int shm_ep_check_bindings(const struct shm_ep *ep)
+{
+	bool reports = ep->iface.comp.tx_cq || ep->iface.comp.rx_cq || ep->iface.cm.listener_info;
+
+	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++)
+		reports |= !!ep->iface.comp.counters[i];
+	if (ep->iface.type == FI_EP_MSG && !ep->iface.comp.eq)
+		return util_err(FI_ENOEQ, FI_LOG_EP_CTRL, "bind an EQ before fi_enable");
+	if (ep->iface.type != FI_EP_MSG && !ep->iface.av)
+		return util_err(FI_ENOAV, FI_LOG_EP_CTRL, "bind an AV before fi_enable");
+	if (!reports && !ep->scalable && (ep->iface.caps & (FI_MSG | FI_TAGGED)))
+		return util_err(FI_ENOCQ, FI_LOG_EP_CTRL,
+				"bind a CQ or a counter before fi_enable");
+	return 0;
+}
+
+int shm_ep_add_waits(struct shm_ep *ep)
+{
+	int err = ep->iface.comp.tx_cq ? shm_ep_add_wait(ep, &ep->iface.comp.tx_cq->wait) : 0;
+
+	ep->iface.comp.plain_rx = ep->iface.comp.rx_cq &&
+				  !(ep->iface.caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
+				  !ep->iface.comp.counters[SHM_COUNT_RECV];
+	if (!err && ep->iface.comp.rx_cq)
+		err = shm_ep_add_wait(ep, &ep->iface.comp.rx_cq->wait);
+	if (!err && ep->iface.comp.eq && ep->iface.type == FI_EP_MSG)
+		err = shm_ep_add_wait(ep, &ep->iface.comp.eq->wait);
+	for (size_t i = 0; !err && i < SHM_COUNTED_KINDS; i++)
+		err = ep->iface.comp.counters[i] ?
+			      shm_ep_add_wait(ep, &ep->iface.comp.counters[i]->wait) :
+			      0;
+	return err;
 }

@@ -1,42 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/domain.h"
-
-#include "shm/api/av.h"
-#include "shm/api/ep.h"
-#include "shm/api/sep.h"
-#include "shm/api/srx.h"
+/* The calls of fi_domain(3). */
+#include "shm/api/objects.h"
 #include "shm/api/submit.h"
+#include "shm/core/mr_table.h"
 
 #include <stdlib.h>
-
-int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
-{
-	int err;
-
-	pthread_mutex_lock(&domain->mutex);
-	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
-	list_for_each (at, &domain->endpoints)
-		if (!err)
-			err = shm_ep_add_domain_wait(container_of(at, struct shm_ep, link), wait);
-	pthread_mutex_unlock(&domain->mutex);
-	return err;
-}
-
-void shm_domain_forget_counter(struct util_cntr *cntr)
-{
-	struct shm_domain *domain = shm_domain_of(cntr->domain);
-	struct util_wait *wait = &cntr->wait;
-	struct util_biased_lock *lock;
-
-	pthread_mutex_lock(&domain->mutex);
-	util_set_remove(&domain->waits, wait);
-	lock = util_lock(&wait->group);
-	while (wait->sources.count)
-		shm_ep_remove_wait(container_of(wait->sources.members[0], struct shm_ep, source),
-				   wait);
-	util_unlock(lock);
-	pthread_mutex_unlock(&domain->mutex);
-}
 
 static int domain_close(struct fid *fid)
 {

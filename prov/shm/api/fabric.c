@@ -1,12 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/core/fabric.h"
-
-#include "os/fence.h"
-#include "shm/api/domain.h"
-#include "shm/api/pep.h"
-#include "util/cq.h"
-#include "util/eq.h"
-#include "wire/port.h"
+/* The calls of fi_fabric(3). */
+#include "shm/api/objects.h"
+#include "shm/proto/cm.h"
 
 #include <stdlib.h>
 
@@ -52,7 +47,6 @@ static int fabric_close(struct fid *fid)
 		return -FI_EBUSY;
 	shm_unregister(&fabric->registration);
 	shm_requests_drop(fabric);
-	pthread_mutex_destroy(&fabric->requests_mutex);
 	shm_seg_cache_destroy(&fabric->seg_cache);
 	util_locks_destroy(&fabric->util.locks);
 	os_process_destroy(&fabric->self);
@@ -102,8 +96,6 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 		os_allow_cma();
 	}
 	shm_seg_cache_init(&fabric->seg_cache);
-	pthread_mutex_init(&fabric->requests_mutex, NULL);
-	list_init(&fabric->requests);
 	*fid = &fabric->util.fid;
 	shm_register(&fabric->registration, &(*fid)->fid, *fid);
 	return 0;

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/info.h"
-
+/* What the provider offers. */
+#include "util/info.h"
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
-#include "shm/core/env.h"
-#include "shm/core/registry.h"
 #include "shm/core/select.h"
-#include "util/eq.h"
 
 #include <stdlib.h>
 

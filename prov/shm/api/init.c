@@ -1,16 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The plugin's entry point. */
-#include "shm/api/info.h"
-#include "shm/core/fabric.h"
+#include "shm/api/objects.h"
 #include "shm/core/select.h"
-
-struct fi_provider util_provider = {
-	.name = "shm",
-	.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR),
-	.getinfo = shm_getinfo,
-	.fabric = shm_fabric_open,
-	.cleanup = shm_files_withdraw,
-};
 
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
 
@@ -18,8 +9,13 @@ struct fi_provider *fi_prov_ini(void)
 {
 	const char *reason = shm_reason_not_to_register(fi_version());
 
+	util_provider.name = "shm";
+	util_provider.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR);
 	/* The core skips a provider that is older than the API which a program asks for. */
 	util_provider.fi_version = fi_version();
+	util_provider.getinfo = shm_getinfo;
+	util_provider.fabric = shm_fabric_open;
+	util_provider.cleanup = shm_files_withdraw;
 	shm_env_init();
 	if (!reason)
 		return &util_provider;

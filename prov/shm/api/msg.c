@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_msg(3) and fi_tagged(3). */
 #include "shm/api/submit.h"
-#include "shm/proto/rx.h"
+#include "shm/proto/recv_post.h"
 #include "shm/proto/tx.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
@@ -26,7 +26,8 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 		return util_err(FI_EINVAL, FI_LOG_EP_DATA, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
 	/* Connected programs post NULL to await an empty message. A longer one is truncated. */
 	if ((flags & FI_RECV) && count == 1 && iov && !iov->iov_base && !(flags & FI_MULTI_RECV) &&
-	    (fid->fid.fclass == FI_CLASS_SRX_CTX || shm_handle_of(fid)->ep->type == FI_EP_MSG))
+	    (fid->fid.fclass == FI_CLASS_SRX_CTX ||
+	     shm_handle_of(fid)->ep->iface.type == FI_EP_MSG))
 		count = 0;
 	shm_request_init(&request, flags, addr, context, data);
 	request.tag = tag;
@@ -45,10 +46,11 @@ static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_
 	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len)) {
 		struct util_biased_lock *lock = util_lock(&handle->group);
 		const struct shm_transfer send = {
-			unconst(buf), len, addr, tag, { data }, shm_with_implied(handle->ep, flags),
+			unconst(buf), len,	addr,
+			tag,	      { data }, shm_with_implied(&handle->ep->iface, flags),
 			context
 		};
-		const bool sent = shm_send_eager(handle->ep, &send);
+		const bool sent = shm_send_eager(&handle->ep->iface, &send);
 
 		util_unlock(lock);
 		if (sent)
@@ -69,12 +71,13 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 	flags = kind | (flags & ~SHM_KIND_FLAGS);
 	if (likely(((kind & FI_RECV) || len <= SHM_SHORT_MAX) && (buf || !len) &&
 		   util_trylock_fast(&handle->group, &lock))) {
-		struct shm_ep *ep = handle->ep;
-		const struct shm_transfer call = {
-			unconst(buf), len, addr, tag, { data }, shm_with_implied(ep, flags), context
-		};
+		struct shm_iface *iface = &handle->ep->iface;
+		const struct shm_transfer call = { unconst(buf), len,
+						   addr,	 tag,
+						   { data },	 shm_with_implied(iface, flags),
+						   context };
 		const bool done =
-			kind & FI_RECV ? shm_recv_fast(ep, &call) : shm_send_short(ep, &call);
+			kind & FI_RECV ? shm_recv_fast(iface, &call) : shm_send_short(iface, &call);
 
 		util_unlock_fast(lock);
 		if (likely(done))

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* An endpoint's control calls: options, default flags, aliases and cancellation. */
-#include "shm/api/sep.h"
-#include "shm/api/submit.h"
-#include "shm/proto/rx.h"
+#include "shm/api/ep.h"
+#include "shm/proto/recv_post.h"
 #include "shm/proto/trigger.h"
 #include "shm/proto/tx.h"
 
@@ -19,8 +18,8 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	/* An operation that is too far along completes as it would have. */
-	if (!shm_recv_cancel(ep, context) && !shm_request_cancel(ep, context))
-		shm_trigger_cancel(ep, context);
+	if (!shm_recv_cancel(&ep->iface, context) && !shm_request_cancel(&ep->iface, context))
+		shm_trigger_cancel(&ep->iface, context);
 	util_unlock(lock);
 	return 0;
 }
@@ -69,7 +68,7 @@ int shm_get_constant_option(struct fid *fid, int level, int name, void *value, s
 static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
 {
 	if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV)
-		return give_size(shm_ep_of(fid)->queues->min_multi_recv, value, len);
+		return give_size(shm_ep_of(fid)->iface.match.queues->min_multi_recv, value, len);
 	return shm_get_constant_option(fid, level, name, value, len);
 }
 
@@ -91,7 +90,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	if (is_switch)
 		return 0;
 	lock = util_lock(&handle_of(fid)->group);
-	memcpy(&shm_ep_of(fid)->queues->min_multi_recv, value, len);
+	memcpy(&shm_ep_of(fid)->iface.match.queues->min_multi_recv, value, len);
 	util_unlock(lock);
 	return 0;
 }
@@ -137,7 +136,7 @@ static int close_alias(struct fid *fid)
 {
 	struct shm_ep *ep = shm_ep_of(fid);
 
-	if (util_inherited(ep->domain->util.fabric))
+	if (util_inherited(ep->iface.domain->util.fabric))
 		return 0;
 	util_lock_group_destroy(&handle_of(fid)->group);
 	ep->users--;
@@ -156,10 +155,11 @@ static int open_alias(struct shm_handle *original, const struct fi_alias *reques
 
 	if (!alias)
 		return util_no_memory(FI_LOG_EP_CTRL);
-	*alias = (struct shm_handle){ .ep = ep,
+	*alias = (struct shm_handle){ .fid = original->fid,
+				      .ep = ep,
 				      .tx_flags = original->tx_flags,
 				      .rx_flags = original->rx_flags };
-	shm_handle_init(alias, original->fid.fid.fclass, &alias_ops, original->fid.fid.context);
+	alias->fid.fid.ops = &alias_ops;
 	err = default_flags(alias, &flags, true);
 	if (!err)
 		err = util_lock_group_init(&alias->group, original->group.locks, false);

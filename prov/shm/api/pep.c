@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/pep.h"
-
-#include "shm/api/cm.h"
+/* Passive endpoints. Each is an endpoint in a domain of its own, which hears only CM messages. */
+#include "shm/api/ep.h"
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
+#include "shm/proto/cm.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 struct shm_listener {
@@ -15,85 +15,9 @@ struct shm_listener {
 	struct fi_info *info;
 };
 
-/* It belongs to the fabric, since a program may close the listener and then take the request. */
-struct request {
-	struct fid fid;
-	struct list link;
-	char client[WIRE_NAME_MAX];
-};
-
 static struct shm_listener *listener_of(struct fid *fid)
 {
 	return container_of(fid, struct shm_listener, fid.fid);
-}
-
-static struct fi_ops request_ops =
-	UTIL_FID_OPS(UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
-
-int report_request(struct shm_peer *client, const void *data, size_t len)
-{
-	struct shm_ep *ep = client->ep;
-	struct shm_fabric *fabric = ep->domain->fabric;
-	struct request *request = malloc(sizeof(*request));
-	struct util_event event = { .kind = FI_CONNREQ, .fid = ep->event_fid, .len = len };
-	struct fi_info info = *ep->listener->info;
-
-	info.src_addr = ep->identity.name;
-	info.src_addrlen = strlen(ep->identity.name) + 1;
-	info.dest_addr = client->name;
-	info.dest_addrlen = strlen(client->name) + 1;
-	event.info = request ? fi_dupinfo(&info) : NULL;
-	if (!event.info || util_eq_post(ep->eq, &event, data)) {
-		fi_freeinfo(event.info);
-		free(request);
-		return -EAGAIN;
-	}
-	event.info->handle = &request->fid;
-	request->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &request_ops };
-	memcpy(request->client, client->name, sizeof(request->client));
-	pthread_mutex_lock(&fabric->requests_mutex);
-	list_append(&fabric->requests, &request->link);
-	pthread_mutex_unlock(&fabric->requests_mutex);
-	return 0;
-}
-
-int shm_request_claim(struct shm_fabric *fabric, const struct fid *handle,
-		      char client[WIRE_NAME_MAX])
-{
-	bool found = false;
-
-	pthread_mutex_lock(&fabric->requests_mutex);
-	list_for_each (at, &fabric->requests) {
-		struct request *request = container_of(at, struct request, link);
-
-		found = &request->fid == handle;
-		if (found) {
-			memcpy(client, request->client, WIRE_NAME_MAX);
-			list_remove(at);
-			free(request);
-			break;
-		}
-	}
-	pthread_mutex_unlock(&fabric->requests_mutex);
-	return found ? 0 :
-		       util_err(FI_EINVAL, FI_LOG_EP_CTRL,
-				"the handle is not that of an unanswered FI_CONNREQ");
-}
-
-void shm_requests_drop(struct shm_fabric *fabric)
-{
-	list_for_each (at, &fabric->requests)
-		free(container_of(at, struct request, link));
-}
-
-int shm_listener_lend_name(struct fid *pep, char name[WIRE_NAME_MAX])
-{
-	const struct shm_ep *ep = listener_of(pep)->ep;
-
-	if (ep->port)
-		return shm_name_make_up(name, ep->domain->fabric->dir_id);
-	memcpy(name, ep->identity.name, WIRE_NAME_MAX);
-	return 0;
 }
 
 static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t len)
@@ -107,17 +31,18 @@ static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, 
 	if (len > UTIL_CM_DATA_MAX)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "a rejection carries at most %d bytes",
 				UTIL_CM_DATA_MAX);
-	err = shm_request_claim(ep->domain->fabric, handle, name);
+	err = shm_request_claim(ep->iface.domain->fabric, handle, name);
 	if (err)
 		return err;
 	lock = util_lock(&ep->handle.group);
-	err = shm_cm_send(ep, name, WIRE_REJECT, data, len, &client);
+	err = shm_cm_send(&ep->iface, name, WIRE_REJECT, data, len, &client);
 	util_unlock(lock);
 	return err == -FI_ECONNREFUSED ? 0 : err;
 }
 
 static int listener_listen(struct fid_pep *fid)
 {
+	listener_of(&fid->fid)->registration.name = NULL;
 	return shm_ep_enable(listener_of(&fid->fid)->ep);
 }
 
@@ -128,7 +53,7 @@ static int listener_setname(struct fid *fid, void *addr, size_t len)
 
 static int listener_getname(struct fid *fid, void *addr, size_t *len)
 {
-	return shm_name_report(listener_of(fid)->ep->identity.name, addr, len);
+	return shm_name_report(listener_of(fid)->ep->iface.identity.name, addr, len);
 }
 
 static int listener_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -193,10 +118,10 @@ static int open_endpoint(struct shm_listener *listener, struct fid_fabric *fabri
 		return err;
 	listener->ep = shm_handle_of(ep)->ep;
 	/* The domain is not the program's to find. */
-	shm_unregister(&listener->ep->domain->registration);
+	shm_unregister(&listener->ep->iface.domain->registration);
+	listener->registration.name = listener->ep->iface.identity.name;
 	shm_register(&listener->registration, &listener->fid.fid, fabric);
-	listener->ep->listener = listener;
-	listener->ep->event_fid = &listener->fid.fid;
+	shm_cm_init(&listener->ep->iface, &listener->fid.fid, listener->info);
 	return 0;
 }
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_rma(3). */
-#include "shm/proto/rma.h"
 #include "shm/api/submit.h"
 
 #define READ(flags) (((flags) & ~(FI_INJECT | FI_REMOTE_CQ_DATA)) | FI_RMA | FI_READ)
@@ -14,8 +13,8 @@ static bool done_fast(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 
 	return msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range && iov->iov_base &&
 	       range->len >= iov->iov_len &&
-	       shm_rma_fast(fid,
-			    &(struct shm_simple_rma){ flags,
+	       shm_submit_rma_fast(
+		       fid, &(struct shm_simple_rma){ flags,
 						      msg->addr,
 						      msg->context,
 						      { range->addr, iov->iov_len, range->key },

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/sep.h"
-
-#include "shm/api/submit.h"
+/*
+ * Scalable endpoints. Each context is an endpoint of its own, with its own port and lock, and
+ * all have one address.
+ */
+#include "shm/api/ep.h"
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
+#include "shm/progress/sleep.h"
 
-#include <rdma/fi_cm.h>
 #include <stdlib.h>
 
 struct shm_scalable {
@@ -25,24 +28,6 @@ static struct shm_scalable *scalable_of(struct fid *fid)
 	return shm_ep_of(fid)->scalable;
 }
 
-static int create_context(struct shm_scalable *sep, size_t port)
-{
-	const size_t fclass = port < SHM_CONTEXTS_MAX ? FI_CLASS_RX_CTX : FI_CLASS_TX_CTX;
-	struct shm_ep *ep;
-	int err;
-
-	if (sep->contexts[port])
-		return 0;
-	err = shm_ep_create(sep->front->domain, sep->info, fclass, NULL, &ep);
-	if (err)
-		return err;
-	ep->context = port;
-	ep->scalable = sep;
-	ep->identity.family = sep->front->identity.family;
-	sep->contexts[port] = ep;
-	return shm_ep_set_name(ep, sep->front->identity.name);
-}
-
 /*
  * A peer may send to any receive context as soon as it has the address, opened here or not.
  * Context 0 comes last: whoever has seen that one takes the absence of another for death.
@@ -59,26 +44,27 @@ static int publish(struct shm_scalable *sep)
 	return err;
 }
 
-int shm_scalable_prepare(struct shm_ep *context)
+static int prepare(struct shm_ep *context)
 {
-	struct shm_av *av = context->scalable->front->av;
-	const int err =
-		av && !context->av ? shm_ep_bind(&context->handle.fid.fid, &av->fid.fid, 0) : 0;
+	struct shm_av *av = context->scalable->front->iface.av;
+	const int err = av && !context->iface.av ?
+				shm_ep_bind(&context->handle.fid.fid, &av->fid.fid, 0) :
+				0;
 
 	return err ? err : publish(context->scalable);
 }
 
 static bool is_pair(const struct shm_ep *rx, const struct shm_ep *tx)
 {
-	return rx && tx && shm_iface_is_live(rx) && shm_iface_is_live(tx) && !rx->rx_cq &&
-	       tx->tx_cq;
+	return rx && tx && shm_iface_is_live(&rx->iface) && shm_iface_is_live(&tx->iface) &&
+	       !rx->iface.comp.rx_cq && tx->iface.comp.tx_cq;
 }
 
 /*
  * Open MPI binds no CQ to a receive context that only serves one-sided operations, and expects
  * the CQ of the transmit context with the same index to drive it.
  */
-int shm_scalable_pair_up(struct shm_ep *context)
+static int pair_up(struct shm_ep *context)
 {
 	struct shm_scalable *sep = context->scalable;
 	const size_t index = context->context % SHM_CONTEXTS_MAX;
@@ -89,28 +75,29 @@ int shm_scalable_pair_up(struct shm_ep *context)
 	struct shm_ep *tx = sep->contexts[index + SHM_CONTEXTS_MAX];
 
 	if (is_pair(rx, tx)) {
-		err = shm_ep_add_wait(rx, &tx->tx_cq->wait);
+		err = shm_ep_add_wait(rx, &tx->iface.comp.tx_cq->wait);
 		rx->twin = tx;
 		tx->twin = rx;
-		rx->borrowed_wait = &tx->tx_cq->wait;
+		rx->borrowed_wait = &tx->iface.comp.tx_cq->wait;
 	}
 	pthread_mutex_unlock(&sep->mutex);
 	return err;
 }
 
-void shm_scalable_part(struct shm_ep *context)
+static void part(struct shm_ep *context)
 {
 	struct shm_ep *twin = context->twin;
 
 	if (!twin)
 		return;
-	if (twin->borrowed_wait && (!twin->tx_cq || &twin->tx_cq->wait != twin->borrowed_wait))
-		shm_ep_remove_wait(twin, twin->borrowed_wait);
+	if (twin->borrowed_wait &&
+	    (!twin->iface.comp.tx_cq || &twin->iface.comp.tx_cq->wait != twin->borrowed_wait))
+		shm_waits_remove(&twin->iface, twin->borrowed_wait);
 	twin->borrowed_wait = NULL;
 	twin->twin = NULL;
 }
 
-void shm_scalable_forget(struct shm_ep *context)
+static void forget(struct shm_ep *context)
 {
 	struct shm_scalable *sep = context->scalable;
 
@@ -119,6 +106,27 @@ void shm_scalable_forget(struct shm_ep *context)
 	sep->contexts[context->context] = NULL;
 	sep->handed_out[context->context] = false;
 	pthread_mutex_unlock(&sep->mutex);
+}
+
+static const struct shm_context_hooks context_hooks = { prepare, pair_up, part, forget };
+
+static int create_context(struct shm_scalable *sep, size_t port)
+{
+	const size_t fclass = port < SHM_CONTEXTS_MAX ? FI_CLASS_RX_CTX : FI_CLASS_TX_CTX;
+	struct shm_ep *ep;
+	int err;
+
+	if (sep->contexts[port])
+		return 0;
+	err = shm_endpoint_create(sep->front->iface.domain, sep->info, fclass, NULL, &ep);
+	if (err)
+		return err;
+	ep->context = port;
+	ep->scalable = sep;
+	ep->hooks = &context_hooks;
+	ep->iface.identity.family = sep->front->iface.identity.family;
+	sep->contexts[port] = ep;
+	return shm_ep_set_name(ep, sep->front->iface.identity.name);
 }
 
 static int hand_out(struct shm_scalable *sep, int index, bool transmits, struct fid_ep **fid,
@@ -153,7 +161,7 @@ static int open_tx(struct fid_ep *fid, int index, struct fi_tx_attr *attr, struc
 
 	if (!err && attr) {
 		shm_handle_of(*tx)->tx_flags = attr->op_flags & SHM_TX_OP_FLAGS;
-		shm_handle_of(*tx)->ep->order |= attr->msg_order;
+		shm_handle_of(*tx)->ep->iface.order |= attr->msg_order;
 	}
 	return err;
 }
@@ -165,7 +173,7 @@ static int open_rx(struct fid_ep *fid, int index, struct fi_rx_attr *attr, struc
 
 	if (!err && attr) {
 		shm_handle_of(*rx)->rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
-		shm_handle_of(*rx)->ep->caps |= attr->caps;
+		shm_handle_of(*rx)->ep->iface.caps |= attr->caps;
 	}
 	return err;
 }
@@ -174,7 +182,7 @@ static int sep_getname(struct fid *fid, void *addr, size_t *len)
 {
 	const int err = publish(scalable_of(fid));
 
-	return err ? err : shm_name_report(shm_ep_of(fid)->identity.name, addr, len);
+	return err ? err : shm_name_report(shm_ep_of(fid)->iface.identity.name, addr, len);
 }
 
 static int sep_setname(struct fid *fid, void *addr, size_t len)
@@ -204,14 +212,13 @@ static int sep_close(struct fid *fid)
 {
 	struct shm_scalable *sep = scalable_of(fid);
 
-	if (util_inherited(sep->front->domain->util.fabric))
+	if (util_inherited(sep->front->iface.domain->util.fabric))
 		return 0;
 	if (util_check_unused(&sep->users, FI_LOG_EP_CTRL, "scalable endpoint"))
 		return -FI_EBUSY;
 	for (size_t i = 0; i < sep->rx_count; i++)
 		if (sep->contexts[i] && shm_ep_close(sep->contexts[i]))
 			return -FI_EBUSY;
-	sep->front->scalable = NULL;
 	shm_ep_close(sep->front);
 	fi_freeinfo(sep->info);
 	pthread_mutex_destroy(&sep->mutex);
@@ -275,12 +282,13 @@ int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	sep->front = shm_handle_of(front)->ep;
 	sep->front->scalable = sep;
 	sep->front->context = SHM_SCALABLE_PORT;
-	sep->front->id = shm_context_id(sep->front->identity.source, SHM_SCALABLE_PORT);
+	sep->front->iface.id = shm_context_id(sep->front->iface.identity.source, SHM_SCALABLE_PORT);
 	sep->rx_count = max_u64(info->ep_attr->rx_ctx_cnt, 1);
 	sep->tx_count = max_u64(info->ep_attr->tx_ctx_cnt, 1);
 	pthread_mutex_init(&sep->mutex, NULL);
 	sep->info = fi_dupinfo(info);
-	err = sep->info ? os_random(&sep->front->identity.family) : util_no_memory(FI_LOG_EP_CTRL);
+	err = sep->info ? os_random(&sep->front->iface.identity.family) :
+			  util_no_memory(FI_LOG_EP_CTRL);
 	for (size_t i = 0; !err && i < sep->rx_count; i++)
 		err = create_context(sep, i);
 	if (err)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/srx.h"
-
+/* Contexts that endpoints share. */
+#include "shm/api/ep.h"
+#include "shm/api/objects.h"
+#include "shm/proto/match.h"
 #include "shm/proto/peer_srx.h"
 
 #include <stdlib.h>
@@ -61,18 +63,16 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 		return util_err(
 			FI_ENOSYS, FI_LOG_EP_CTRL,
 			"the peer API needs libfabric 2.3 or later: or set FI_SHM_USE_BUILTIN=1");
-	err = shm_ep_create(container_of(domain, struct shm_domain, util.fid), NULL,
-			    FI_CLASS_SRX_CTX, context, &srx);
+	err = shm_endpoint_create(container_of(domain, struct shm_domain, util.fid), NULL,
+				  FI_CLASS_SRX_CTX, context, &srx);
 	if (err)
 		return err;
 	srx->handle.fid.fid.ops = &srx_fid_ops;
 	srx->handle.rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
-	srx->caps = attr->caps;
-	srx->rx_implied = FI_COMPLETION;
-	srx->live = srx->domain->util.fabric->fork_guard;
+	shm_ep_make_srx(srx, attr->caps);
 	if (peer) {
-		srx->owner = peer->object;
-		srx->owner->peer_ops = &shm_peer_srx_ops;
+		shm_match_import(&srx->iface, &shm_peer_srx_matcher, peer->object);
+		srx->iface.match.peer_srx->peer_ops = &shm_peer_srx_ops;
 	}
 	*fid = &srx->handle.fid;
 	return 0;

@@ -1,77 +1,38 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/api/submit.h"
 
-#include "shm/api/cm.h"
 #include "shm/progress/progress.h"
-#include "shm/proto/rx.h"
+#include "shm/progress/timer.h"
+#include "shm/proto/recv_post.h"
 #include "shm/proto/trigger.h"
 #include "shm/proto/tx.h"
 
-#include <rdma/fi_collective.h>
+#include <rdma/fi_trigger.h>
 
-static struct fi_ops_collective collective_ops = {
-	ABI_OPS_SIZE(fi_ops_collective, barrier2),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-static struct fi_ops_rma no_rma_ops = {
-	ABI_OPS_SIZE(fi_ops_rma, injectdata),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-static struct fi_ops_atomic no_atomic_ops = {
-	ABI_OPS_SIZE(fi_ops_atomic, compwritevalid),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops, void *context)
+static ssize_t submit_triggered(struct shm_ep *ep, const struct shm_request *request)
 {
-	handle->fid = (struct fid_ep){
-		.fid = { fclass, context, ops },
-		.ops = &shm_ep_ops,
-		.cm = &shm_cm_ops,
-		.msg = &shm_msg_ops,
-		.rma = &shm_rma_ops,
-		.tagged = &shm_tagged_ops,
-		.atomic = &shm_atomic_ops,
-		.collective = &collective_ops,
-	};
-	if (fclass != FI_CLASS_SRX_CTX)
-		return;
-	handle->fid.msg = &shm_srx_msg_ops;
-	handle->fid.tagged = &shm_srx_tagged_ops;
-	handle->fid.rma = &no_rma_ops;
-	handle->fid.atomic = &no_atomic_ops;
+	const struct fi_triggered_context *context = request->context;
+	struct util_biased_lock *lock;
+	struct util_cntr *cntr;
+	int err;
+
+	if (!context || context->event_type != FI_TRIGGER_THRESHOLD ||
+	    !context->trigger.threshold.cntr || (request->flags & FI_INJECT))
+		return util_err(
+			FI_EINVAL, FI_LOG_EP_DATA,
+			"FI_TRIGGER needs a fi_triggered_context with a counter, and no inject");
+	cntr = container_of(context->trigger.threshold.cntr, struct util_cntr, fid);
+	if (cntr->domain != &ep->iface.domain->util || !ep->iface.port)
+		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
+				"FI_TRIGGER needs an endpoint, and a counter of its domain");
+	err = shm_ep_add_wait(ep, &cntr->wait);
+	if (err)
+		return err;
+	lock = util_lock(&ep->handle.group);
+	cntr->on_close = shm_domain_forget_counter;
+	err = shm_trigger_add(&ep->iface, request, cntr, context->trigger.threshold.threshold);
+	util_unlock(lock);
+	return err;
 }
 
 int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len)
@@ -101,7 +62,7 @@ int shm_refuse_null_message(void)
 
 static int check(const struct shm_handle *handle, const struct shm_request *request)
 {
-	if (!shm_iface_is_live(handle->ep))
+	if (!shm_iface_is_live(&handle->ep->iface))
 		return util_err(FI_EOPBADSTATE, FI_LOG_EP_DATA,
 				"call fi_enable first; a forked child must open its own endpoint");
 	if (request->flags & FI_RECV)
@@ -113,28 +74,28 @@ static int check(const struct shm_handle *handle, const struct shm_request *requ
 	return 0;
 }
 
-static void poll_once(struct shm_ep *ep)
+static void poll_once(struct shm_iface *iface)
 {
-	if (!ep->port || ep->owner)
+	if (!iface->port || iface->match.peer_srx)
 		return;
-	shm_timer_tick(&ep->source, os_coarse_now());
-	shm_progress(&ep->source);
+	shm_timer_tick(&iface->waits.source, os_coarse_now());
+	shm_progress(&iface->waits.source);
 }
 
-static ssize_t post(struct shm_ep *ep, const struct shm_request *request)
+static ssize_t post(struct shm_iface *iface, const struct shm_request *request)
 {
 	ssize_t result;
 
 	if (request->flags & FI_PEEK)
-		poll_once(ep);
+		poll_once(iface);
 	do
-		result = request->flags & FI_RECV ? shm_post_recv(ep, request) :
-						    shm_post(ep, request);
-	while (unlikely(result == -FI_EBUSY) && shm_progress_end_sessions(ep));
+		result = request->flags & FI_RECV ? shm_post_recv(iface, request) :
+						    shm_post(iface, request);
+	while (unlikely(result == -FI_EBUSY) && shm_progress_end_sessions(iface));
 	if (likely(result != -FI_EAGAIN && result != -FI_EBUSY))
 		return result;
 	/* The peer may be spinning on the same refusal from us. */
-	poll_once(ep);
+	poll_once(iface);
 	return -FI_EAGAIN;
 }
 
@@ -145,9 +106,9 @@ ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
 	struct shm_ep *ep = handle->ep;
 	ssize_t result = check(handle, request);
 
-	request->flags = shm_with_implied(ep, request->flags);
+	request->flags = shm_with_implied(&ep->iface, request->flags);
 	if (!result && !(request->flags & FI_TRIGGER))
-		result = post(ep, request);
+		result = post(&ep->iface, request);
 	util_unlock(lock);
-	return !result && (request->flags & FI_TRIGGER) ? shm_trigger_add(ep, request) : result;
+	return !result && (request->flags & FI_TRIGGER) ? submit_triggered(ep, request) : result;
 }

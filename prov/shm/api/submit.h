@@ -4,6 +4,7 @@
 #define SHM_API_SUBMIT_H
 
 #include "shm/api/ep.h"
+#include "shm/proto/rma.h"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
@@ -17,14 +18,8 @@ extern struct fi_ops_tagged shm_srx_tagged_ops;
 extern struct fi_ops_rma shm_rma_ops;
 extern struct fi_ops_atomic shm_atomic_ops;
 
-/* Sets up a handle's fid with all its tables. */
-void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops, void *context);
-
 int shm_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		     struct fi_atomic_attr *attr, uint64_t flags);
-
-/* Not one of libfabric's flags: the verb has no completion, even where that is not selective. */
-#define SHM_SILENT (UINT64_C(1) << 63)
 
 static inline uint64_t shm_inject_flags(struct fid_ep *fid)
 {
@@ -38,19 +33,23 @@ static inline uint64_t shm_given_tx_flags(uint64_t flags)
 	return flags & (SHM_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE);
 }
 
-static ALWAYS_INLINE uint64_t shm_with_implied(const struct shm_ep *ep, uint64_t flags)
-{
-	if (flags & SHM_SILENT)
-		return flags;
-	return flags | (flags & FI_RECV ? ep->rx_implied : ep->tx_implied);
-}
-
 /* Checks and copies a scatter list, and adds up its length. */
 int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len);
 
 int shm_refuse_null_message(void);
 
-/* Hands a filled request to the endpoint. Outside the guard. */
+/* Hands a filled request to the endpoint. It takes the lock. */
 ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request);
+
+static ALWAYS_INLINE bool shm_submit_rma_fast(struct fid_ep *fid,
+					      const struct shm_simple_rma *access)
+{
+	struct shm_handle *handle = shm_handle_of(fid);
+	struct util_biased_lock *lock = util_lock(&handle->group);
+	const bool done = shm_rma_fast(&handle->ep->iface, access);
+
+	util_unlock(lock);
+	return done;
+}
 
 #endif

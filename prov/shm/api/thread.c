@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The thread behind FI_PROGRESS_AUTO. */
-#include "shm/api/domain.h"
+#include "shm/api/ep.h"
+#include "shm/api/objects.h"
 
 #include <signal.h>
 #include <stdlib.h>

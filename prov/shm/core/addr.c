@@ -2,11 +2,13 @@
 #include "shm/core/addr.h"
 
 #include "base/hash.h"
-#include "base/text.h"
-#include "shm/core/files.h"
+#include "os/process.h"
+#include "shm/core/env.h"
+#include "util/log.h"
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

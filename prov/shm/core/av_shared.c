@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/av_shared.h"
 
-#include "base/hash.h"
-#include "base/text.h"
 #include "shm/core/addr.h"
 #include "wire/av.h"
 
@@ -67,7 +65,7 @@ static bool read_entry(struct shm_av *av, size_t index)
 
 	if (step % WIRE_AV_PHASES == WIRE_AV_IN_USE)
 		memcpy(name, shared->name, sizeof(name) - 1);
-	/* If it was removed meanwhile, the name may be torn. A new edition will follow. */
+	/* If it was removed meanwhile, the name may be torn. A new generation will follow. */
 	atomic_thread_fence(memory_order_acquire);
 	if (load_relaxed(&shared->step) != step)
 		*name = '\0';
@@ -93,7 +91,7 @@ void shm_av_shared_read(struct shm_av *av)
 	av->epoch++;
 }
 
-/* If the change was the only one, the rest of the book need not be read again. */
+/* If the change was the only one, the other entries need not be read again. */
 static void publish_change(struct shm_av *av, size_t index)
 {
 	const bool only = atomic_fetch_add(&shared_av_of(av)->generation, 1) == av->generation;
@@ -119,6 +117,13 @@ static int claim_entry(struct wire_av *shared_av, size_t *index)
 	return util_err(FI_ENOSPC, FI_LOG_AV, "a named AV has at most %d entries", WIRE_AV_ENTRIES);
 }
 
+void shm_av_shared_remove(struct shm_av *av, size_t index)
+{
+	shared_av_of(av)->addresses[index] = FI_ADDR_NOTAVAIL;
+	wire_av_advance(&shared_av_of(av)->entries[index], WIRE_AV_IN_USE);
+	publish_change(av, index);
+}
+
 int shm_av_shared_add(struct shm_av *av, const char *name, size_t *index)
 {
 	struct wire_av *shared_av = shared_av_of(av);
@@ -134,11 +139,4 @@ int shm_av_shared_add(struct shm_av *av, const char *name, size_t *index)
 		return 0;
 	shm_av_shared_remove(av, *index);
 	return util_no_memory(FI_LOG_AV);
-}
-
-void shm_av_shared_remove(struct shm_av *av, size_t index)
-{
-	shared_av_of(av)->addresses[index] = FI_ADDR_NOTAVAIL;
-	wire_av_advance(&shared_av_of(av)->entries[index], WIRE_AV_IN_USE);
-	publish_change(av, index);
 }

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/comp.h"
 
+#include "shm/core/av_table.h"
+
 #define OLEN_MAX ((UINT64_C(1) << 51) - 1)
 
 void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry, int err,
 		   size_t olen)
 {
-	struct shm_ep *ep = peer->ep;
+	struct shm_iface *iface = peer->iface;
 	struct util_completion completion = {
 		.entry = *entry,
 		.source = FI_ADDR_NOTAVAIL,
@@ -14,68 +16,79 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 		.olen = olen & OLEN_MAX,
 	};
 
-	if (!ep->rx_cq)
+	if (!iface->comp.rx_cq)
 		return;
-	if (ep->caps & (FI_SOURCE | FI_SOURCE_ERR))
+	if (iface->caps & (FI_SOURCE | FI_SOURCE_ERR))
 		completion.source = shm_peer_address(peer);
-	if (!err && (ep->caps & FI_SOURCE_ERR) && completion.source == FI_ADDR_NOTAVAIL && ep->av &&
-	    !shm_av_reverse(ep->av, peer->source, &completion.source)) {
+	if (!err && (iface->caps & FI_SOURCE_ERR) && completion.source == FI_ADDR_NOTAVAIL &&
+	    iface->av && !shm_av_reverse(iface->av, peer->source, &completion.source)) {
 		completion.err = FI_EADDRNOTAVAIL;
 		completion.has_unknown_src = 1;
 		completion.unknown_src = strdup(peer->name);
 	}
-	util_cq_write(ep->rx_cq, &completion);
+	util_cq_write(iface->comp.rx_cq, &completion);
 }
 
-void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int err)
+void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry, int err)
 {
-	if (ep->rx_cq)
-		util_cq_write(ep->rx_cq, &(struct util_completion){
-						 .entry = *entry,
-						 .source = FI_ADDR_NOTAVAIL,
-						 .err = (uint64_t)err & 0xfff,
-					 });
+	if (iface->comp.rx_cq)
+		util_cq_write(iface->comp.rx_cq, &(struct util_completion){
+							 .entry = *entry,
+							 .source = FI_ADDR_NOTAVAIL,
+							 .err = (uint64_t)err & 0xfff,
+						 });
 	/* A peek that finds nothing is an answer, and not an operation that failed. */
-	if (ep->counters[SHM_COUNT_RECV] && err != FI_ENOMSG)
-		util_cntr_count(ep->counters[SHM_COUNT_RECV], true);
+	if (iface->comp.counters[SHM_COUNT_RECV] && err != FI_ENOMSG)
+		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], true);
 }
 
 void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 		     const struct util_message *message, int err)
 {
-	struct shm_ep *ep = peer->ep;
-	struct abi_rx_entry *owners_entry = ep->owner ? recv->owners_entry : NULL;
+	struct shm_iface *iface = peer->iface;
+	struct abi_rx_entry *owners_entry =
+		iface->match.matcher->release ? recv->owners_entry : NULL;
 	const size_t len = err ? 0 : min_u64(message->size, recv->len);
 	const size_t olen = err ? 0 : message->size - len;
 	const bool wanted = recv->flags & FI_COMPLETION;
-	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(ep, recv);
+	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(iface, recv);
 	struct fi_cq_tagged_entry own;
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 
 	*entry = shm_rx_entry(recv, message, len);
-	entry->flags |= util_match_release(ep->queues, recv);
+	entry->flags |= util_match_release(iface->match.queues, recv);
 	if (place)
 		return;
 	if (olen)
 		err = FI_ETRUNC;
 	if (err || wanted || (own.flags & (FI_MULTI_RECV | FI_REMOTE_CQ_DATA)))
 		shm_report_rx(peer, &own, err, olen);
-	if (ep->counters[SHM_COUNT_RECV])
-		util_cntr_count(ep->counters[SHM_COUNT_RECV], err);
+	if (iface->comp.counters[SHM_COUNT_RECV])
+		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], err);
 	if (owners_entry)
-		ep->owner->owner_ops->free_entry(owners_entry);
+		iface->match.matcher->release(iface, owners_entry);
 }
 
-void shm_complete_tx(struct shm_ep *ep, uint64_t flags, void *context, int err)
+void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int err)
 {
-	struct util_cntr *counter = shm_tx_counter(ep, flags);
+	struct util_cntr *counter = shm_tx_counter(iface, flags);
 
-	if (((flags & FI_COMPLETION) || err) && ep->tx_cq)
-		util_cq_write(ep->tx_cq, &(struct util_completion){
-						 .entry = { context, flags & SHM_KIND_FLAGS },
-						 .source = FI_ADDR_NOTAVAIL,
-						 .err = (uint64_t)err & 0xfff,
-					 });
+	if (((flags & FI_COMPLETION) || err) && iface->comp.tx_cq)
+		util_cq_write(iface->comp.tx_cq,
+			      &(struct util_completion){
+				      .entry = { context, flags & SHM_KIND_FLAGS },
+				      .source = FI_ADDR_NOTAVAIL,
+				      .err = (uint64_t)err & 0xfff,
+			      });
 	if (counter)
 		util_cntr_count(counter, err);
+}
+
+void shm_op_finish(struct shm_op *op, int err)
+{
+	if (err)
+		shm_complete_tx(op->peer->iface, op->request.flags, op->request.context, err);
+	else
+		shm_succeed_tx(op->peer->iface, op->request.flags, op->request.context);
+	shm_op_free(op);
 }

@@ -3,44 +3,44 @@
 #ifndef SHM_CORE_COMP_H
 #define SHM_CORE_COMP_H
 
-#include "shm/core/peer.h"
+#include "shm/core/op.h"
 
-static ALWAYS_INLINE struct util_cntr *shm_tx_counter(const struct shm_ep *ep, uint64_t flags)
+static ALWAYS_INLINE struct util_cntr *shm_tx_counter(const struct shm_iface *iface, uint64_t flags)
 {
 	if (flags & FI_SEND)
-		return ep->counters[SHM_COUNT_SEND];
-	return ep->counters[flags & FI_WRITE ? SHM_COUNT_WRITE : SHM_COUNT_READ];
+		return iface->comp.counters[SHM_COUNT_SEND];
+	return iface->comp.counters[flags & FI_WRITE ? SHM_COUNT_WRITE : SHM_COUNT_READ];
 }
 
-void shm_complete_tx(struct shm_ep *ep, uint64_t flags, void *context, int err);
+void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int err);
 
-static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_tx(struct shm_ep *ep)
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_tx(struct shm_iface *iface)
 {
-	return likely(ep->tx_cq) ? util_cq_place(ep->tx_cq) : NULL;
+	return likely(iface->comp.tx_cq) ? util_cq_place(iface->comp.tx_cq) : NULL;
 }
 
 /* The same for a success, with the common cases inline. */
-static ALWAYS_INLINE void shm_succeed_tx(struct shm_ep *ep, uint64_t flags, void *context)
+static ALWAYS_INLINE void shm_succeed_tx(struct shm_iface *iface, uint64_t flags, void *context)
 {
 	struct fi_cq_tagged_entry *entry;
 
-	if (likely(!shm_tx_counter(ep, flags))) {
+	if (likely(!shm_tx_counter(iface, flags))) {
 		if (!(flags & FI_COMPLETION))
 			return;
-		entry = shm_place_tx(ep);
+		entry = shm_place_tx(iface);
 		if (likely(entry)) {
 			*entry = (struct fi_cq_tagged_entry){ context, flags & SHM_KIND_FLAGS };
 			return;
 		}
 	}
-	shm_complete_tx(ep, flags, context, 0);
+	shm_complete_tx(iface, flags, context, 0);
 }
 
 /* Whether anybody would see an operation's completion, and wants it to wait for the target. */
-static ALWAYS_INLINE bool shm_awaits_delivery(const struct shm_ep *ep, uint64_t flags)
+static ALWAYS_INLINE bool shm_awaits_delivery(const struct shm_iface *iface, uint64_t flags)
 {
 	return (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)) &&
-	       ((flags & FI_COMPLETION) || shm_tx_counter(ep, flags));
+	       ((flags & FI_COMPLETION) || shm_tx_counter(iface, flags));
 }
 
 static ALWAYS_INLINE struct fi_cq_tagged_entry
@@ -61,19 +61,22 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 		   size_t olen);
 
 /* Fails a receive that has no message. */
-void shm_fail_rx(struct shm_ep *ep, const struct fi_cq_tagged_entry *entry, int err);
+void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry, int err);
 
 /* Completes a receive with as much of a message as fitted, and frees it. */
 void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 		     const struct util_message *message, int err);
 
 /* The place for a receive's success, if filling it is all that there is to do. */
-static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_ep *ep,
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_iface *iface,
 							     const struct util_recv *recv)
 {
-	const bool plain = ep->plain_rx && (recv->flags & FI_COMPLETION);
+	const bool plain = iface->comp.plain_rx && (recv->flags & FI_COMPLETION);
 
-	return likely(plain) ? util_cq_place(ep->rx_cq) : NULL;
+	return likely(plain) ? util_cq_place(iface->comp.rx_cq) : NULL;
 }
+
+/* Completes a request, with a positive code if it failed, and frees its operation. */
+void shm_op_finish(struct shm_op *op, int err);
 
 #endif

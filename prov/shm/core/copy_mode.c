@@ -7,9 +7,10 @@
 
 /* Below this, the system call alone costs more than two copies. */
 #define CMA_ABOVE (8 * KIB)
-/* Messages that are more flights apart than this wait for the program, and not for the route. */
+/* Messages that are more times their latency apart than this wait for the program, and not for the
+ * mode. */
 #define FLIGHTS_WHILE_BUSY 4
-/* A route that lost is tried again after this many times what its trial wasted. */
+/* A mode that lost is tried again after this many times what its trial wasted. */
 #define BACKOFF 64
 #define SAMPLES_PER_SHORT_ROUND 3
 #define SLOW_ROUNDS_FOR_CHANGE 3
@@ -34,7 +35,7 @@ static void settle(struct shm_modes *modes, unsigned int index, enum wire_copy_m
 void shm_modes_init(struct shm_modes *modes)
 {
 	*modes = (struct shm_modes){ 0 };
-	/* A kernel copy needs no shared memory, so a pair that talks once takes none. */
+	/* A CMA copy needs no shared memory, so a pair that talks once takes none. */
 	for (unsigned int i = shm_size_class(SHM_RNDV_ABOVE + 1); i < SHM_SIZE_CLASSES; i++)
 		settle(modes, i, WIRE_MODE_CMA);
 }
@@ -89,7 +90,7 @@ static void judge_trial(struct shm_size_class_stats *stats, uint64_t now)
 		now + clamp_u64(BACKOFF * (wasted + spent / 8), SHORTEST_WAIT, LONGEST_WAIT);
 }
 
-/* A route takes a while to get into its stride, which is cheap to wait for if it is close. */
+/* A mode needs some rounds to warm its caches, which cost little if it is nearly the best. */
 static enum wire_copy_mode after_trial_round(struct shm_size_class_stats *stats, uint32_t cost,
 					     uint64_t now)
 {
@@ -124,7 +125,7 @@ static enum wire_copy_mode after_round(struct shm_size_class_stats *stats,
 }
 
 /*
- * While a program is busy with messages, their spacing is what a route costs it in all: on both
+ * While a program is busy with messages, their spacing is what a mode costs it in all: on both
  * sides, and in cache misses on its own buffers. Otherwise only their time in flight says anything.
  */
 static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample, uint64_t now)
@@ -142,7 +143,7 @@ static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample
 static void measure(struct shm_modes *modes, unsigned int index, const struct shm_sample *sample)
 {
 	struct shm_size_class_stats *stats = &modes->classes[index];
-	const uint64_t now = os_now();
+	const uint64_t now = sample->now;
 	uint32_t cost = cost_of(modes, sample, now);
 
 	if (sample->mode != stats->current)

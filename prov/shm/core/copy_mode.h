@@ -2,12 +2,12 @@
 /*
  * No way of moving a message wins everywhere. Two copies through the cache are best between cores
  * that share one, and between others several times slower than two copies through memory. A
- * kernel copy wins if its source is in the reader's cache already. All of that changes as the
- * scheduler moves processes, so each receiver times what it gets, tries the other routes now and
- * then, and advises its sender.
+ * CMA copy wins if its source is in the reader's cache already. All of that changes as the
+ * scheduler moves processes, so each receiver times what it gets, tries the other modes now and
+ * then, and gives its sender a hint.
  *
- * Where messages go both ways, each direction's route changes what the other costs, and two
- * choosers would settle on a poor mix. So one side leads, and the other repeats its advice.
+ * Where messages go both ways, each direction's mode changes what the other costs, and two
+ * choosers would settle on a poor mix. So one side leads, and the other repeats its hint.
  */
 #ifndef SHM_CORE_COPY_MODE_H
 #define SHM_CORE_COPY_MODE_H
@@ -16,7 +16,7 @@
 
 /* Up to here a message is a few lines, which always go through the cache. */
 #define SHM_SHORT_MAX 256
-/* A larger message waits for its receive, and the receiver picks the route. */
+/* A larger message waits for its receive, and the receiver picks the mode. */
 #define SHM_RNDV_ABOVE (256 * KIB)
 
 #define SHM_SIZE_CLASSES 16
@@ -51,6 +51,17 @@ struct shm_modes {
 	struct shm_size_class_stats classes[SHM_SIZE_CLASSES];
 };
 
+struct shm_sample {
+	size_t size;
+	enum wire_copy_mode mode;
+	/* When the transfer could start, or 0 if it is not timed. */
+	uint64_t since;
+	uint64_t now;
+	bool cma_works;
+	/* The sender's hint to us, if it is the side that leads. */
+	const _Atomic uint32_t *leader;
+};
+
 /* Each class is a doubling, from SHM_SHORT_MAX on. */
 static inline unsigned int shm_size_class(size_t size)
 {
@@ -66,7 +77,7 @@ static inline enum wire_copy_mode shm_hinted_mode(uint32_t mode_hints, size_t si
 	return mode < SHM_MEASURED_MODES ? (enum wire_copy_mode)mode : WIRE_MODE_CACHE;
 }
 
-/* The route for a message that we send, by its reader's advice. */
+/* The mode for a message that we send, by its reader's hint. */
 static inline enum wire_copy_mode shm_modes_send(struct shm_modes *modes, uint32_t mode_hints,
 						 size_t size)
 {
@@ -85,19 +96,14 @@ static inline bool shm_modes_want_time(struct shm_modes *modes, size_t size)
 	return true;
 }
 
+static inline void shm_modes_count(struct shm_modes *modes, size_t size)
+{
+	modes->bytes_since += size;
+}
+
 void shm_modes_init(struct shm_modes *modes);
 
-struct shm_sample {
-	size_t size;
-	enum wire_copy_mode mode;
-	/* When the transfer could start, or 0 if it is not timed. */
-	uint64_t since;
-	bool cma_works;
-	/* The sender's advice to us, if it is the side that leads. */
-	const _Atomic uint32_t *leader;
-};
-
-/* Takes note of a message that has just arrived whole. True if the advice has changed. */
+/* Takes note of a message that has just arrived whole. True if the hints have changed. */
 bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample);
 
 #endif

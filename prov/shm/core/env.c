@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/env.h"
 
-#include "base/compiler.h"
 #include "base/text.h"
 #include "segment/segment.h"
 #include "shm/core/select.h"

@@ -3,13 +3,13 @@
 
 #include "base/text.h"
 #include "os/clock.h"
+#include "util/log.h"
 #include "wire/port.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #define CREATE_TIMEOUT_MS 5000
 /* Enough for the lanes of 180 processes, all to all. */
@@ -22,6 +22,7 @@ static struct {
 } held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files }, PTHREAD_ONCE_INIT };
 
 static _Atomic uint64_t last_sweep;
+static _Atomic bool sweep_asked;
 
 struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix)
 {
@@ -43,6 +44,13 @@ static void forget_parents_files(void)
 static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_parents_files);
+}
+
+void shm_files_sweep(void)
+{
+	pthread_once(&held.once, watch_forks);
+	last_sweep = os_now();
+	seg_sweep(shm_env.dir, NULL, NULL);
 }
 
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
@@ -106,16 +114,20 @@ void shm_files_withdraw(void)
 		shm_files_sweep();
 }
 
-void shm_files_sweep(void)
-{
-	pthread_once(&held.once, watch_forks);
-	last_sweep = os_now();
-	seg_sweep(shm_env.dir, NULL, NULL);
-}
-
 void shm_files_sweep_if_due(void)
 {
 	if (!last_sweep || os_now() - last_sweep > SECOND)
+		shm_files_sweep();
+}
+
+void shm_files_ask_for_sweep(void)
+{
+	sweep_asked = true;
+}
+
+void shm_files_sweep_if_asked(void)
+{
+	if (sweep_asked && atomic_exchange(&sweep_asked, false))
 		shm_files_sweep();
 }
 

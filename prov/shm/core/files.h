@@ -4,22 +4,20 @@
 #define SHM_CORE_FILES_H
 
 #include "base/list.h"
-#include "os/process.h"
 #include "segment/segment.h"
 #include "shm/core/env.h"
-#include "util/log.h"
 #include "wire/header.h"
 
 struct shm_path {
 	char chars[sizeof(shm_env.dir) + 64];
 };
 
-struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix);
-
 struct shm_file {
 	struct seg seg;
 	struct list link;
 };
+
+struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix);
 
 /* Opens the segment of a kind and an id. The request's path is filled in here. */
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
@@ -37,6 +35,10 @@ void shm_files_sweep(void);
 
 /* The same, unless this process has just done that. */
 void shm_files_sweep_if_due(void);
+
+/* A dead peer may have had other files, which the timer then looks for. */
+void shm_files_ask_for_sweep(void);
+void shm_files_sweep_if_asked(void);
 
 /* Whether there is room to spare, beyond what every pair of processes needs to talk at all. */
 bool shm_files_have_room(void);

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/mr_table.h"
 
-#include "os/clock.h"
-#include "shm/core/peer.h"
-#include "shm/progress/progress.h"
+#include "base/iov.h"
 
 int shm_mr_table_init(struct shm_mr_table *regions)
 {
@@ -47,7 +45,7 @@ static struct wire_mr_table *level_of(struct shm_mr_table *regions, uint32_t lev
 	return file->seg.mem;
 }
 
-/* A region for local use has no key of its own, so offers name it by one that nobody would pick. */
+/* A region for local use has no key of its own, so RTSs name it by one that nobody would pick. */
 static uint64_t key_of(const struct util_mr *mr)
 {
 	return util_mr_is_remote(mr) ? mr->fid.key : hash_mix((uintptr_t)mr, mr->len);
@@ -102,7 +100,7 @@ static bool may_be_window(const struct util_mr *mr)
 								   shm_env.windows_unpromised);
 }
 
-static void publish(struct util_mr *mr)
+void shm_mr_publish(struct util_mr *mr)
 {
 	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
 	struct os_backing backing;
@@ -129,7 +127,7 @@ static void publish(struct util_mr *mr)
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
 }
 
-static void unpublish(struct util_mr *mr)
+void shm_mr_unpublish(struct util_mr *mr)
 {
 	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
 
@@ -139,21 +137,6 @@ static void unpublish(struct util_mr *mr)
 	list_remove(&mr->mappable);
 	regions->any_mappable = !list_empty(&regions->mappable);
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
-}
-
-static void refresh(struct util_mr *mr)
-{
-	if (mr->slot)
-		unpublish(mr);
-	publish(mr);
-}
-
-static int attach_counter(struct util_mr *mr, struct util_cntr *cntr)
-{
-	cntr->on_close = shm_domain_forget_counter;
-	if (mr->slot)
-		atomic_fetch_or(&mr->slot->access, WIRE_COUNTED);
-	return shm_domain_add_wait(shm_domain_of(mr->domain), &cntr->wait);
 }
 
 bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
@@ -180,66 +163,42 @@ bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
 	return found;
 }
 
-bool shm_mr_is_in_use(struct shm_ep *ep, uint64_t bits)
+void shm_mr_forget_recent(struct shm_iface *iface)
 {
-	for (uint32_t i = 0, used = wire_lanes_used(ep->port); i < used; i++) {
-		if (!shm_lane_reader(ep, i) &&
-		    (!atomic_load(&wire_claims(ep->port)[i]) || !wire_lane_claimant(ep->port, i)))
-			continue;
-		if ((atomic_load(&wire_lane_at(ep->port, i)->mr_refs) & bits) &&
-		    shm_lane_writer_lives(ep, i))
-			return true;
-	}
-	return false;
+	memset(iface->recent_mrs, 0, sizeof(iface->recent_mrs));
 }
 
-/* Makes each endpoint forget the region, and says whether a peer is inside it. */
-static bool is_in_use(struct util_mr *mr, bool progress)
+/* Each endpoint remembers a few, so that contexts do not meet at the domain's mutex. */
+static struct util_mr *find_region(struct shm_iface *iface, uint64_t key)
 {
-	struct shm_domain *domain = shm_domain_of(mr->domain);
-	bool in_use = false;
+	struct util_mr **recent = &iface->recent_mrs[key % SHM_RECENT_MRS];
 
-	pthread_mutex_lock(&domain->mutex);
-	list_for_each (at, &domain->endpoints) {
-		struct shm_ep *ep = container_of(at, struct shm_ep, link);
-		struct util_biased_lock *lock = util_lock(&ep->handle.group);
-
-		if (progress)
-			shm_progress_drain(ep);
-		memset(ep->recent_regions, 0, sizeof(ep->recent_regions));
-		if (mr->slot_bits)
-			in_use |= shm_mr_is_in_use(ep, mr->slot_bits);
-		util_unlock(lock);
-	}
-	pthread_mutex_unlock(&domain->mutex);
-	return in_use;
+	if (!*recent || (*recent)->fid.key != key)
+		*recent = util_mr_find(&iface->domain->util, key);
+	return *recent;
 }
 
-static int revoke_region(struct util_mr *mr)
+int shm_mr_resolve(struct shm_iface *iface, struct shm_rma_target *target,
+		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights)
 {
-	const uint64_t deadline = os_now() + SHM_CLOSE_TIMEOUT;
+	size_t iov_count = 0;
 
-	if (!mr->slot_bits && !util_mr_is_remote(mr))
-		return 0;
-	if (mr->slot) {
-		unpublish(mr);
-		/* Initiators take short writes to a published region as complete once sent. */
-		is_in_use(mr, mr->access & FI_REMOTE_WRITE);
+	target->region_count = 0;
+	target->iov_count = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct util_mr *mr = find_region(iface, rma_iovs[i].key);
+
+		if (!mr)
+			return FI_ENOKEY;
+		if ((rights & ~mr->access) || rma_iovs[i].addr < mr->base ||
+		    !range_fits(rma_iovs[i].addr - mr->base, rma_iovs[i].len, mr->len))
+			return FI_EACCES;
+		target->regions[i] = mr;
+		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
+				       rma_iovs[i].addr - mr->base, rma_iovs[i].len);
+		target->iov_ends[i] = (uint8_t)iov_count;
 	}
-	util_mr_unlist(mr);
-	for (bool waited = false; is_in_use(mr, waited) || mr->transfers; waited = true) {
-		if (os_now() > deadline)
-			return util_err(FI_EBUSY, FI_LOG_MR,
-					"a peer is stopped in the middle of an access to the "
-					"region: keep the memory, and close it again later");
-		os_nap(SHM_CLOSE_NAP);
-	}
+	target->region_count = count;
+	target->iov_count = iov_count;
 	return 0;
 }
-
-const struct util_mr_hooks shm_mr_hooks = {
-	.publish = publish,
-	.refresh = refresh,
-	.attach_counter = attach_counter,
-	.revoke = revoke_region,
-};

@@ -1,24 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * An operation that outlasts the call or the record that started it: it waits for room, for
- * data or for an answer. All calls are made inside the guard.
+ * data or for an answer.
  */
 #ifndef SHM_CORE_OP_H
 #define SHM_CORE_OP_H
 
-#include "os/clock.h"
-#include "shm/api/ep.h"
-
-enum shm_role {
-	/* Started here, from a request. */
-	SHM_SEND,
-	SHM_RMA,
-	/* Started by the peer. */
-	SHM_RECEIVE,
-	SHM_RMA_TARGET,
-	/* Nothing is left but to answer. */
-	SHM_REPLY,
-};
+#include "shm/core/peer.h"
 
 enum shm_step {
 	SHM_NEW,
@@ -26,8 +14,8 @@ enum shm_step {
 	SHM_COPYING, /* the peer's current copy, or queued to be */
 	SHM_NOTIFYING, /* the bytes are placed, and the target has to be told */
 	SHM_AWAITING_ACK, /* the answer */
-	SHM_AWAITING_MATCH, /* an offer that no receive has matched */
-	SHM_SENDING_CTS, /* a PULL has to be written */
+	SHM_AWAITING_MATCH, /* an RTS that no receive has matched */
+	SHM_SENDING_CTS, /* a CTS has to be written */
 	SHM_FILLING, /* taking DATA records */
 	SHM_BUFFERED, /* buffered whole, and its sender waits for the match */
 };
@@ -58,7 +46,7 @@ struct shm_inbound {
 };
 
 struct shm_op {
-	/* In one of its peer's queues, among the endpoint's impatient or spare, or nowhere. */
+	/* In one of its peer's queues, among the endpoint's timed or spare, or nowhere. */
 	struct list link;
 	struct list member;
 	struct shm_peer *peer;
@@ -67,13 +55,15 @@ struct shm_op {
 	uint64_t remote;
 	/* A request's place in the lane. */
 	uint64_t position;
-	/* A request's ticket; or that of an offer, until we take it. */
+	/* A request's ticket; or that of an RTS, until we take it. */
 	uint16_t ticket;
 	enum shm_role role;
 	enum shm_step step;
 	enum wire_copy_mode mode;
 	/* Whether it is counted among its peer's unanswered. */
 	bool awaited;
+	/* Whether it is counted in its peer's backlog. */
+	bool queued;
 	bool ticked;
 	/* A read that its target was slow to serve. */
 	bool overdue;
@@ -97,7 +87,7 @@ struct shm_op {
 	};
 };
 
-bool shm_ops_grow(struct shm_ep *ep);
+bool shm_ops_grow(struct shm_iface *iface);
 
 static inline bool shm_op_is_request(const struct shm_op *op)
 {
@@ -105,16 +95,19 @@ static inline bool shm_op_is_request(const struct shm_op *op)
 }
 
 /* After true, the next shm_op_new() cannot fail. */
-static inline bool shm_op_ready(struct shm_ep *ep)
+static inline bool shm_op_ready(struct shm_iface *iface)
 {
-	return likely(!list_empty(&ep->spare_ops)) || shm_ops_grow(ep);
+	return likely(!list_empty(&iface->ops.spare)) || shm_ops_grow(iface);
 }
 
 struct shm_op *shm_op_new(struct shm_peer *peer, enum shm_role role);
 void shm_op_free(struct shm_op *op);
 
+void shm_ops_init(struct shm_iface *iface);
+void shm_peer_ops_init(struct shm_peer *peer);
+
 /* Frees all operations of an endpoint, none of which is in use. */
-void shm_ops_clear(struct shm_ep *ep);
+void shm_ops_clear(struct shm_iface *iface);
 
 /* The operation that a peer's record names, or NULL if it is over or is not that peer's. */
 struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id);
@@ -123,16 +116,24 @@ struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id);
 uint16_t shm_op_issue(struct shm_op *op);
 void shm_op_await(struct shm_op *op);
 
-/* Has the watch take it up, unless it is over within a tick or two. */
+/* Has the timer take it up, unless it is over within a tick or two. */
 void shm_op_start_timeout(struct shm_op *op);
+
+/* At each tick, for one that has a timeout. True, and it has none any more, at the second. */
+bool shm_op_expires(struct shm_op *op);
+
+/* Has progress take it up in its turn: among the requests, the replies, or the matched RTSs. */
+void shm_op_queue_request(struct shm_op *op);
+void shm_op_queue_reply(struct shm_op *op, enum shm_step step);
+void shm_op_queue_copy(struct shm_op *op);
+void shm_op_dequeue(struct shm_op *op);
+
+/* Makes it the one that DATA without an op is for, or the read that nothing may overtake. */
+void shm_op_start_filling(struct shm_op *op);
+void shm_op_stop_filling(struct shm_op *op);
+void shm_op_set_barrier(struct shm_op *op);
 
 /* Gives up on a request's answer, and queues it to be issued again. */
 void shm_op_restart(struct shm_op *op);
-
-/* Completes a request, with a positive code if it failed, and frees its operation. */
-void shm_op_finish(struct shm_op *op, int err);
-
-/* Ends an operation of any role whose peer is gone. */
-void shm_op_abort(struct shm_op *op, int err);
 
 #endif

@@ -4,6 +4,7 @@
 #include "util/log.h"
 
 #include <pthread.h>
+#include <rdma/fi_domain.h>
 
 static struct {
 	pthread_mutex_t mutex;
@@ -50,30 +51,23 @@ void shm_unregister(struct shm_registration *entry)
 	entry->fid = NULL;
 }
 
-/* The first of a class. A NULL for the object or for its fabric stands for any. */
-static struct shm_registration find(size_t fclass, const void *object,
-				    const struct fid_fabric *fabric)
+struct shm_registration shm_registered(size_t fclass, const void *object,
+				       const struct fid_fabric *fabric)
 {
 	struct shm_registration found = { 0 };
 
 	lock_registry();
-	list_for_each (at, &registry.entries) {
+	for (struct list *at = registry.entries.next; !found.fid && at != &registry.entries;
+	     at = at->next) {
 		const struct shm_registration *entry =
 			container_of(at, struct shm_registration, link);
 
 		if (entry->fid->fclass == fclass && (!object || entry->fid == object) &&
-		    (!fabric || entry->fabric == fabric)) {
+		    (!fabric || entry->fabric == fabric))
 			found = *entry;
-			break;
-		}
 	}
 	pthread_mutex_unlock(&registry.mutex);
 	return found;
-}
-
-bool shm_is_registered(const struct fid *fid, size_t fclass)
-{
-	return fid && find(fclass, fid, NULL).fid;
 }
 
 bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,
@@ -83,10 +77,12 @@ bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,
 		hints && hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
 	const struct fid_domain *named_domain =
 		hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
-	const struct shm_registration found = find(FI_CLASS_DOMAIN, named_domain, named_fabric);
+	const struct shm_registration found =
+		shm_registered(FI_CLASS_DOMAIN, named_domain, named_fabric);
 
 	*domain = found.fid ? container_of(found.fid, struct fid_domain, fid) : NULL;
-	*fabric = found.fid ? found.fabric : find(FI_CLASS_FABRIC, named_fabric, NULL).fabric;
+	*fabric = found.fid ? found.fabric :
+			      shm_registered(FI_CLASS_FABRIC, named_fabric, NULL).fabric;
 	if ((!named_fabric || *fabric) && (!named_domain || *domain))
 		return true;
 	util_note(FI_LOG_CORE,

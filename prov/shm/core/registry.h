@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The fabrics, domains and passive endpoints that this process has open, which hints may name. */
+/* The fabrics, domains, passive endpoints and connection requests that an fi_info may name. */
 #ifndef SHM_CORE_REGISTRY_H
 #define SHM_CORE_REGISTRY_H
 
 #include "base/list.h"
-#include "util/abi.h"
+
+#include <rdma/fabric.h>
 
 struct shm_registration {
 	struct list link;
 	struct fid *fid;
 	struct fid_fabric *fabric;
+	/* The name that a passive endpoint lends, until it listens. */
+	const char *name;
 };
 
 void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fabric *fabric);
@@ -17,8 +20,9 @@ void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fa
 /* Harmless on an entry of zeros. */
 void shm_unregister(struct shm_registration *entry);
 
-/* The pointer is not followed unless it is that of an open object. */
-bool shm_is_registered(const struct fid *fid, size_t fclass);
+/* A copy of the first of a class, or zeros. NULL stands for any object, or for any fabric. */
+struct shm_registration shm_registered(size_t fclass, const void *object,
+				       const struct fid_fabric *fabric);
 
 /* What the hints name, or else the first that was opened, or NULL. False if they name another's. */
 bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,

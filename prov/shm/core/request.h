@@ -6,6 +6,25 @@
 #include "util/mr.h"
 #include "wire/record.h"
 
+#define SHM_INJECT_SIZE WIRE_EAGER_MAX
+#define SHM_CONTEXTS_MAX 256
+
+#define SHM_TX_OP_FLAGS                                                          \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | FI_MORE)
+#define SHM_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER | FI_MORE)
+
+enum shm_role {
+	/* Started here, from a request. */
+	SHM_SEND,
+	SHM_RMA,
+	/* Started by the peer. */
+	SHM_RECEIVE,
+	SHM_RMA_TARGET,
+	/* Nothing is left but to answer. */
+	SHM_REPLY,
+};
+
 static_assert(UTIL_IOV_MAX == WIRE_IOV_MAX, "whatever a program may post fits a record");
 
 /* The flags that say what an operation is, as its completion reports them. */
@@ -51,6 +70,14 @@ struct shm_request {
 	struct shm_buffer results;
 };
 
+/* Not one of libfabric's flags: the verb has no completion, even where that is not selective. */
+#define SHM_SILENT (UINT64_C(1) << 63)
+
+void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
+
+/* False if it has too many parts. */
+bool shm_buffer_read(struct shm_buffer *buffer, const struct wire_buffer *described);
+
 /* Adds as much of a remote range as there are bytes left for, and returns how many then are. */
 static inline size_t shm_request_add_rma_iov(struct shm_request *request, size_t left,
 					     uint64_t addr, uint64_t len, uint64_t key)
@@ -72,6 +99,12 @@ static inline void shm_request_init(struct shm_request *request, uint64_t flags,
 	request->rma.tag = 0;
 	request->comparands.count = 0;
 	request->results.count = 0;
+}
+
+static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? WIRE_TAGGED : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? WIRE_HAS_DATA : 0);
 }
 
 #endif

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/seg_cache.h"
 
+#include "base/text.h"
 #include "os/clock.h"
+#include "shm/core/files.h"
 #include "wire/port.h"
 
 #include <errno.h>
@@ -44,7 +46,7 @@ static int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t 
 	return err;
 }
 
-/* A view whose name has gone, or is another file's, is of use only to those who have it. */
+/* A mapping whose name has gone, or is another file's, is of use only to those who have it. */
 static struct shm_seg_map *find_map(struct shm_seg_cache *seg_cache, uint64_t id)
 {
 	struct util_node *node = util_table_find(&seg_cache->table, id, NULL);

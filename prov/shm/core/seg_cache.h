@@ -3,8 +3,10 @@
 #ifndef SHM_CORE_SEG_CACHE_H
 #define SHM_CORE_SEG_CACHE_H
 
-#include "shm/core/files.h"
+#include "os/process.h"
+#include "segment/segment.h"
 #include "util/table.h"
+#include "wire/header.h"
 
 #include <pthread.h>
 

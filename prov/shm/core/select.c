@@ -6,6 +6,7 @@
 #include "util/abi.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 

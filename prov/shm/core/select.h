@@ -6,7 +6,6 @@
 #ifndef SHM_CORE_SELECT_H
 #define SHM_CORE_SELECT_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Of two providers with one name the higher version wins. The built-in's are in the hundreds. */

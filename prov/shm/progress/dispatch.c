@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/progress/dispatch.h"
 
-#include "shm/api/cm.h"
+#include "shm/proto/cm.h"
 #include "shm/proto/rma_target.h"
 #include "shm/proto/rx.h"
 #include "shm/proto/tx.h"
+#include "shm/transport/active.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/session.h"
 
 #include <errno.h>
 
@@ -41,20 +43,20 @@ static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
  */
 static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 {
-	struct shm_ep *ep = peer->ep;
-	struct util_match_queues *queues = ep->queues;
-	struct util_cq *cq = ep->rx_cq;
+	struct shm_iface *iface = peer->iface;
+	struct util_match_queues *queues = iface->match.queues;
+	struct util_cq *cq = iface->comp.rx_cq;
 	struct wire_fields like = { WIRE_EAGER, lane_flags_of(head) & RUN_FLAGS };
 	struct util_message message = shm_message_of(peer, &like, 0);
 	struct util_posted *posted = &util_match_kind(queues, message.flags)->posted;
-	struct lane_cursor at = { .next = peer->in.next,
-				  .stamp = peer->in.stamp,
-				  .end = peer->in.end };
+	struct lane_cursor at = { .next = peer->rx.cursor.next,
+				  .stamp = peer->rx.cursor.stamp,
+				  .end = peer->rx.cursor.end };
 	struct list *oldest = posted->queue.next;
 	size_t bytes = 0;
 	size_t count;
 
-	if (unlikely(!ep->plain_rx || posted->index.count))
+	if (unlikely(!iface->comp.plain_rx || posted->index.count))
 		return 0;
 
 	struct fi_cq_tagged_entry *entries = cq->direct;
@@ -85,9 +87,8 @@ static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 	list_cut_before(&posted->queue, oldest);
 	cq->direct += count;
 	cq->direct_room -= count;
-	peer->in.next = at.next;
-	peer->in.stamp = at.stamp;
-	wire_count_many(&ep->port->stats.modes[WIRE_MODE_CACHE], count, bytes);
+	lane_consume_until(&peer->rx.cursor, &at);
+	wire_count_many(&iface->port->stats.modes[WIRE_MODE_CACHE], count, bytes);
 	return count;
 }
 
@@ -95,9 +96,9 @@ static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_fields *fields,
 				       const void *body)
 {
-	struct shm_ep *ep = peer->ep;
+	struct shm_iface *iface = peer->iface;
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
-	struct util_match_queues *queues = ep->queues;
+	struct util_match_queues *queues = iface->match.queues;
 	struct util_posted *posted = &util_match_kind(queues, message.flags)->posted;
 	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
@@ -107,34 +108,17 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
 		return false;
-	entry = shm_place_rx(ep, recv);
+	entry = shm_place_rx(iface, recv);
 	if (unlikely(!entry))
 		return false;
 	copy_bytes(recv->iov[0].iov_base, body, message.size);
 	*entry = shm_rx_entry(recv, &message, message.size);
 	util_posted_remove(posted, recv);
 	util_pool_give(&queues->recvs, recv);
-	wire_count(&ep->port->stats.modes[shm_mode_of_flags(fields->flags)], message.size);
+	wire_count(&iface->port->stats.modes[shm_mode_of_flags(fields->flags)], message.size);
 	if (message.size > SHM_SHORT_MAX)
-		peer->modes.bytes_since += message.size;
-
+		shm_modes_count(&peer->modes, message.size);
 	return true;
-}
-
-/* An offer's ticket is left until it is matched, which an owner would do without telling us. */
-static bool is_cancelled(struct shm_peer *peer, struct wire_fields *fields)
-{
-	const uint16_t ticket = fields->ticket;
-
-	if (!ticket || (fields->kind == WIRE_RTS && !peer->ep->owner))
-		return false;
-	fields->ticket = 0;
-	/* A record is read again if there was no memory for it. */
-	if (peer->ticket_taken_at == lane_position(&peer->in))
-		return false;
-	peer->ticket_taken_at = lane_position(&peer->in);
-	peer->skips_data = !ticket_take(&peer->in.lane->tickets, ticket, &peer->fence);
-	return peer->skips_data;
 }
 
 static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
@@ -142,18 +126,22 @@ static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
 	struct wire_fields fields;
 	int err = 0;
 
-	if (peer->session.rx_err == EPROTO || !lane_read(&peer->in, head, &fields) ||
+	if (peer->session.rx_err == EPROTO || !lane_read(&peer->rx.cursor, head, &fields) ||
 	    fields.kind >= WIRE_KIND_COUNT || !fields.kind) {
 		err = -EPROTO;
 	} else if (fields.kind == WIRE_JUMP) {
-		err = lane_follow(&peer->in, fields.tag);
+		err = lane_follow(&peer->rx.cursor, fields.tag);
 	} else {
-		const void *body = wire_record_body(lane_record(&peer->in), fields.len);
+		const void *body = wire_record_body(lane_record(&peer->rx.cursor), fields.len);
 
-		if (!is_cancelled(peer, &fields) && !receive_fast(peer, &fields, body))
+		util_trace("reads kind %u, %u bytes, op %#" PRIx64, fields.kind, fields.len,
+			   fields.op);
+		/* An RTS can be cancelled until it is matched. */
+		if ((fields.kind == WIRE_RTS || shm_lane_take_ticket(peer, fields.ticket)) &&
+		    !receive_fast(peer, &fields, body))
 			err = handlers[fields.kind](peer, &fields, body);
 		if (!err)
-			lane_consume(&peer->in, &fields);
+			lane_consume(&peer->rx.cursor, &fields);
 	}
 	if (err == -EPROTO)
 		shm_session_close(peer, EPROTO);
@@ -162,14 +150,14 @@ static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
 
 static bool is_awaited(const struct shm_peer *peer)
 {
-	return peer->ep->queues->recvs.taken || shm_peer_unanswered(peer);
+	return peer->iface->match.queues->recvs.taken || shm_peer_unanswered(peer);
 }
 
 static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 {
 	const bool awaited = is_awaited(peer);
 
-	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->in)) {
+	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->rx.cursor)) {
 		if (dispatch(peer, head))
 			return false;
 		/* The program gets its last completion without waiting for the next line. */
@@ -181,24 +169,23 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 
 NOINLINE bool shm_read_lane(struct shm_peer *peer, uint64_t head)
 {
-	const uint64_t start = lane_position(&peer->in);
+	const uint64_t start = lane_position(&peer->rx.cursor);
 	const bool taken = receive_run(peer, head) || read_batch(peer, head);
 
-	shm_lane_note_batch(peer, lane_position(&peer->in) - start);
-	lane_give_credit(&peer->in);
+	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start);
+	lane_give_credit(&peer->rx.cursor);
 	shm_doorbell_room(peer);
-	if (unlikely(++peer->batches == SHM_BATCHES_BEFORE_POLLED))
-		shm_lane_signal(peer, peer->signals | WIRE_POLLED);
+	shm_active_count_batch(peer);
 	return taken;
 }
 
 bool shm_read_all(struct shm_peer *peer)
 {
-	const uint32_t first = peer->in.stamp;
+	const uint32_t first = peer->rx.cursor.stamp;
 	uint64_t head;
 
-	while (peer->in.stamp - first < RECORDS_IN_FLIGHT * LANE_STAMP_STEP &&
-	       (head = lane_peek(&peer->in)))
+	while (peer->rx.cursor.stamp - first < RECORDS_IN_FLIGHT * LANE_STAMP_STEP &&
+	       (head = lane_peek(&peer->rx.cursor)))
 		if (!shm_read_lane(peer, head))
 			return peer->session.rx_err == EPROTO;
 	return true;

@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reading a peer's lane, and handing each record to whoever takes its kind. Inside the guard. */
+/* Reading a peer's lane, and handing each record to whoever takes its kind. */
 #ifndef SHM_PROGRESS_DISPATCH_H
 #define SHM_PROGRESS_DISPATCH_H
 
 #include "shm/core/peer.h"
-
-/* Until then its writer keeps ringing, which spares us a heavy fence if we soon sleep again. */
-#define SHM_BATCHES_BEFORE_POLLED 4
 
 /* Takes a batch of records, the first of which has this head. False if one could not be taken. */
 bool shm_read_lane(struct shm_peer *peer, uint64_t head);

@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/progress/lifecycle.h"
 
-#include "base/text.h"
-#include "shm/api/cm.h"
 #include "shm/core/addr.h"
+#include "shm/core/comp.h"
 #include "shm/progress/dispatch.h"
+#include "shm/proto/cm.h"
+#include "shm/proto/peers.h"
+#include "shm/proto/recv_post.h"
+#include "shm/proto/rma.h"
+#include "shm/proto/rma_target.h"
 #include "shm/proto/rx.h"
+#include "shm/transport/active.h"
 #include "shm/transport/cma.h"
 #include "shm/transport/mr_cache.h"
+#include "shm/transport/session.h"
 
 #include <errno.h>
 
@@ -15,36 +21,34 @@
 #define GRACE_AFTER_CLOSE SECOND
 
 /* The peer to read a new lane, or NULL if the last session has to end first. */
-static struct shm_peer *reader_for(struct shm_ep *ep, uint64_t id,
+static struct shm_peer *reader_for(struct shm_iface *iface, uint64_t id,
 				   const struct wire_identity *writer)
 {
-	struct shm_peer *peer = shm_peer_get(ep, id, writer->source, writer->name);
-	struct shm_session *session;
+	struct shm_peer *peer = shm_peer_get(iface, id, writer->source, writer->name);
+	const struct shm_session *session;
 
 	if (!peer)
 		return NULL;
 	session = &peer->session;
 	if (session->state == SHM_SESSION_LINGERING) {
-		session->linger_until = 0;
-		shm_peer_schedule(peer);
+		shm_session_stop_lingering(peer);
 		return NULL;
 	}
 	if ((session->state != SHM_SESSION_OPEN && session->state != SHM_SESSION_CLOSING) ||
-	    (session->incarnation == writer->incarnation && !peer->in.lane))
+	    (session->incarnation == writer->incarnation && !shm_rx_lane(peer)))
 		return peer;
 	if (session->state == SHM_SESSION_OPEN && shm_session_holds(peer, 0))
-		return shm_peer_new(ep, id, writer->source, writer->name);
+		return shm_peer_new(iface, id, writer->source, writer->name);
 	shm_session_close(peer, FI_ECONNRESET);
 	return NULL;
 }
 
-static void adopt(struct shm_ep *ep, uint32_t index)
+static void adopt(struct shm_iface *iface, uint32_t index)
 {
-	const uint64_t id = wire_lane_claimant(ep->port, index);
-	struct wire_lane *lane = wire_lane_at(ep->port, index);
+	const uint64_t id = wire_lane_claimant(iface->port, index);
+	struct wire_lane *lane = wire_lane_at(iface->port, index);
 	struct wire_identity writer;
-	struct shm_peer **readers;
-	struct shm_peer *peer = NULL;
+	struct shm_peer *peer;
 	bool banned;
 
 	if (!id || load_acquire(&lane->state) == WIRE_LANE_BLANK ||
@@ -52,20 +56,12 @@ static void adopt(struct shm_ep *ep, uint32_t index)
 		return;
 	writer = lane->writer;
 	writer.name[WIRE_NAME_MAX - 1] = '\0';
-	readers = util_array_cover(ep->readers, &ep->reader_count, index);
-	if (readers) {
-		ep->readers = readers;
-		peer = reader_for(ep, id, &writer);
-	}
+	peer = shm_rx_lanes_cover(iface, index) ? reader_for(iface, id, &writer) : NULL;
 	if (!peer) {
-		wire_ring_doorbell(ep->port, index);
+		wire_ring_doorbell(iface->port, index);
 		return;
 	}
-	readers[index] = peer;
-	lane_cursor_init(&peer->in, ep->port, index);
-	peer->signals = 0;
-	peer->skips_data = false;
-	peer->ticket_taken_at = lane_position(&peer->in) - 1;
+	shm_rx_lane_open(peer, index);
 	shm_modes_init(&peer->modes);
 	banned = peer->session.rx_err == EPROTO && peer->session.incarnation == writer.incarnation;
 	shm_session_open(peer, &writer);
@@ -75,124 +71,97 @@ static void adopt(struct shm_ep *ep, uint32_t index)
 	shm_session_watch(peer);
 }
 
-static void make_hot(struct shm_peer *peer)
+static void poll_doorbell_word(struct shm_iface *iface, uint32_t word)
 {
-	if (!peer || list_linked(&peer->hot))
-		return;
-	peer->batches = 0;
-	peer->batches_at_tick = UINT32_MAX;
-	list_append(&peer->ep->hot, &peer->hot);
-}
-
-static void poll_doorbell_word(struct shm_ep *ep, uint32_t word)
-{
-	_Atomic uint64_t *doorbells = &ep->port->doorbells[word];
+	_Atomic uint64_t *doorbells = &iface->port->doorbells[word];
 
 	for (uint64_t rung = atomic_load(doorbells) ? atomic_exchange(doorbells, 0) : 0; rung;
 	     rung &= rung - 1) {
 		const uint32_t lane = word * 64 + (uint32_t)__builtin_ctzll(rung);
 
-		if (!shm_lane_reader(ep, lane))
-			adopt(ep, lane);
-		make_hot(shm_lane_reader(ep, lane));
+		if (!shm_lane_reader(iface, lane))
+			adopt(iface, lane);
+		shm_activate(shm_lane_reader(iface, lane));
 	}
 }
 
-NOINLINE void shm_poll_doorbells(struct shm_ep *ep)
+NOINLINE void shm_poll_doorbells(struct shm_iface *iface)
 {
-	for (uint64_t rung = atomic_exchange(&ep->port->summary, 0); rung; rung &= rung - 1)
+	for (uint64_t rung = atomic_exchange(&iface->port->summary, 0); rung; rung &= rung - 1)
 		for (uint32_t i = 0; i < WIRE_WORDS_PER_SUMMARY_BIT; i++)
 			poll_doorbell_word(
-				ep,
+				iface,
 				(uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT + i);
 }
 
-void shm_read_all_lanes(struct shm_ep *ep)
+void shm_read_all_lanes(struct shm_iface *iface)
 {
-	shm_poll_doorbells(ep);
-	list_for_each (at, &ep->hot)
-		shm_read_all(container_of(at, struct shm_peer, hot));
+	shm_poll_doorbells(iface);
+	list_for_each (at, &iface->active.peers)
+		shm_read_all(container_of(at, struct shm_peer, active.link));
 }
 
-static void release_lanes(struct shm_peer *peer)
+static void abort_op(struct shm_op *op, int err)
 {
-	struct shm_ep *ep = peer->ep;
-
-	if (peer->out.at.lane) {
-		/* This spares the peer the wait for its watch. We do not touch the lane again. */
-		if (lane_reserve(&peer->out, 0))
-			shm_lane_publish(peer, &(struct wire_fields){ .kind = WIRE_CM,
-								      .tag = WIRE_SHUTDOWN });
-		store_release(&peer->out.at.lane->state, WIRE_LANE_CLOSED);
-	}
-	if (peer->in.lane) {
-		/* The watch frees a refused lane when its writer has let go. */
-		if (shm_iface_is_live(ep) && !shm_lane_writer_lives(ep, peer->in.index))
-			wire_lane_free(ep->port, peer->in.index);
-		else
-			shm_lane_signal(peer, WIRE_REFUSED);
-		ep->readers[peer->in.index] = NULL;
-	}
-	list_remove(&peer->hot);
-	peer->out = (struct lane_writer){ 0 };
-	peer->in = (struct lane_cursor){ 0 };
+	if (shm_op_is_request(op))
+		shm_complete_tx(op->peer->iface, op->request.flags, op->request.context, err);
+	else if (op->role == SHM_RECEIVE)
+		shm_receive_abort(op, err);
+	else if (op->role == SHM_RMA_TARGET)
+		shm_rma_target_release(op);
+	shm_op_free(op);
 }
 
-static void release(struct shm_peer *peer, int err)
+/* Each part of the peer goes back to how it started. */
+static void release(struct shm_peer *peer, int err, uint64_t linger_until)
 {
-	while (!list_empty(&peer->ops))
-		shm_op_abort(list_first(&peer->ops, struct shm_op, member), err);
-	release_lanes(peer);
+	while (!list_empty(&peer->ops.all))
+		abort_op(list_first(&peer->ops.all, struct shm_op, member), err);
+	shm_tx_lane_close(peer);
+	if (shm_rx_lane(peer))
+		shm_rx_lane_close(
+			peer, !shm_iface_is_live(peer->iface) ||
+				      shm_lane_writer_lives(peer->iface, peer->rx.cursor.index));
+	shm_active_reset(peer);
 	shm_mr_cache_reset(peer);
-	if (peer->map)
-		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, peer->map);
-	peer->map = NULL;
-	peer->backlog_len = 0;
-	peer->refused_len = 0;
-	peer->assist.size = 0;
-	peer->kernel_refused = false;
-	peer->kernel_tried = false;
-	os_light_fence_init(&peer->fence, false);
-	peer->session.state =
-		list_empty(&peer->directed) ? SHM_SESSION_CLOSED : SHM_SESSION_LINGERING;
-	peer->session.rx_err = err;
-	peer->session.tx_err = err;
-	peer->session.tx_failing_since = 0;
-	shm_peer_update_can_send(peer);
+	shm_cma_reset(peer);
+	shm_rma_reset(peer);
+	shm_session_release(peer, err, linger_until);
 }
 
 static bool finish_closing(struct shm_peer *peer)
 {
-	struct shm_session *session = &peer->session;
-	struct shm_ep *ep = peer->ep;
+	const struct shm_session *session = &peer->session;
+	struct shm_iface *iface = peer->iface;
 
-	/* Its last words may be in a lane that we have not seen yet. */
-	if (!peer->in.lane)
-		shm_poll_doorbells(ep);
-	if (peer->in.lane && session->rx_err != EPROTO && !shm_read_all(peer))
+	/* Its last records may be in a lane that we have not seen yet. */
+	if (!shm_rx_lane(peer))
+		shm_poll_doorbells(iface);
+	if (shm_rx_lane(peer) && session->rx_err != EPROTO && !shm_read_all(peer))
 		return false;
 	if (!shm_copy_cancel(peer))
 		return false;
-	if (peer->in.lane)
+	if (shm_rx_lane(peer))
 		shm_rndv_drop_cancelled(peer);
 
 	const bool closed =
 		shm_peer_has(peer, WIRE_CLOSED) || session->rx_err == FI_ESHUTDOWN ||
-		(peer->in.lane && load_acquire(&peer->in.lane->state) == WIRE_LANE_CLOSED);
+		(shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_CLOSED);
 
 	if (session->rx_err == EPROTO)
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has sent garbage, and is cut off: restart it",
 			  text_printable(peer->name).chars);
-	else if (peer->map && !closed && !shm_session_is_alive(peer, NEVER))
+	else if (peer->session.map && !closed && !shm_session_is_alive(peer, NEVER))
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
 			  text_printable(peer->name).chars);
-	release(peer, session->rx_err == FI_ESHUTDOWN ? FI_ECONNRESET : session->rx_err);
-	session->linger_until = closed ? ep->last_round + GRACE_AFTER_CLOSE : 0;
-	ep->saw_death |= !closed;
+	release(peer, session->rx_err == FI_ESHUTDOWN ? FI_ECONNRESET : session->rx_err,
+		closed ? iface->timer.previous_scan + GRACE_AFTER_CLOSE : 0);
+	if (!closed)
+		shm_files_ask_for_sweep();
 	/* A listener's last act may have been to accept us. */
-	if (ep->connection == SHM_CONNECTING)
-		shm_read_all_lanes(ep);
-	shm_cm_check(ep);
+	if (iface->cm.state == SHM_CONNECTING)
+		shm_read_all_lanes(iface);
+	shm_cm_check(iface);
 	return true;
 }
 
@@ -212,7 +181,7 @@ static int pass_to_scalable(struct shm_peer *context)
 	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, id, "").chars, NULL);
 	if (state == SEG_ABSENT || state == SEG_STALE || (state == SEG_UNKNOWN && !session->family))
 		return -FI_ENOENT;
-	whole = shm_peer_get(context->ep, id, context->source, context->name);
+	whole = shm_peer_get(context->iface, id, context->source, context->name);
 	if (!whole || shm_session_watch(whole))
 		return -FI_EAGAIN;
 	if (whole->session.state == SHM_SESSION_OPEN && session->family &&
@@ -225,21 +194,23 @@ static int pass_to_scalable(struct shm_peer *context)
 
 bool shm_session_fail_recvs(struct shm_peer *peer)
 {
-	struct shm_ep *ep = peer->ep;
+	struct shm_iface *iface = peer->iface;
 	const int err = list_empty(&peer->directed) ? 0 : pass_to_scalable(peer);
 
 	if (err != -FI_ENOENT)
 		return !err;
 	/* Its messages may have come from another context, or to another endpoint that shares ours.
 	 */
-	shm_read_all_lanes(ep);
-	for (struct list *at = ep->sharers.next; at != &ep->sharers; at = at->next)
-		if (at != &ep->srx->sharers &&
-		    shm_iface_is_live(container_of(at, struct shm_ep, sharers)))
-			shm_read_all_lanes(container_of(at, struct shm_ep, sharers));
+	shm_read_all_lanes(iface);
+	list_for_each (at, &iface->match.sharers) {
+		struct shm_iface *other = container_of(at, struct shm_iface, match.sharers);
+
+		if (other->port && shm_iface_is_live(other))
+			shm_read_all_lanes(other);
+	}
 	/* That may have brought a new holder of the name. */
 	while (shm_session_has_ended(peer) && !list_empty(&peer->directed))
-		shm_recv_fail(ep, list_first(&peer->directed, struct util_recv, directed),
+		shm_recv_fail(iface, list_first(&peer->directed, struct util_recv, directed),
 			      peer->session.rx_err);
 	return true;
 }
@@ -252,33 +223,37 @@ bool shm_session_end(struct shm_peer *peer)
 		return true;
 	if (!shm_session_fail_recvs(peer))
 		return false;
-	peer->session.state = SHM_SESSION_CLOSED;
+	shm_session_end_lingering(peer);
 	return true;
 }
 
 void shm_session_fail_tx(struct shm_peer *peer, int err)
 {
-	struct wire_lane *lane = peer->in.lane;
+	struct wire_lane *lane = shm_rx_lane(peer);
 
-	list_for_each (at, &peer->ops) {
+	list_for_each (at, &peer->ops.all) {
 		struct shm_op *op = container_of(at, struct shm_op, member);
 
-		/* A stream needs no lane of ours, and goes on without its answer. */
-		if (op == peer->filling)
+		/* A SAR message needs no lane of ours, and goes on without its answer. */
+		if (op == peer->ops.filling)
 			op->remote = 0;
 		else if (op->step != SHM_AWAITING_MATCH || shm_unexp_commit(op->in.unexp))
-			shm_op_abort(op, err);
+			abort_op(op, err);
 	}
-	peer->backlog_len = 0;
 	if (!lane)
 		return;
 	store_relaxed(&lane->dropped_err, (uint32_t)err);
 	/* Pairs with the acquire in shm_requests_fail_dropped(). */
-	store_release(&lane->dropped_until, lane_position(&peer->in) - LANE_FIRST_POSITION);
+	store_release(&lane->dropped_until, lane_position(&peer->rx.cursor) - LANE_FIRST_POSITION);
 }
 
-void shm_session_drop(struct shm_peer *peer)
+void shm_sessions_drop(struct shm_iface *iface)
 {
-	release(peer, FI_ECANCELED);
-	shm_unexps_drop(peer);
+	list_for_each (at, &iface->peers.all) {
+		struct shm_peer *peer = container_of(at, struct shm_peer, link);
+
+		release(peer, FI_ECANCELED, 0);
+		shm_unexps_drop(peer);
+		shm_peer_free(peer);
+	}
 }

@@ -1,21 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What progress does as peers come and go. Inside the guard. */
+/* What progress does as peers come and go. */
 #ifndef SHM_PROGRESS_LIFECYCLE_H
 #define SHM_PROGRESS_LIFECYCLE_H
 
 #include "shm/core/peer.h"
 
 /* Starts to poll the lanes that have rung, new ones included. */
-void shm_poll_doorbells(struct shm_ep *ep);
+void shm_poll_doorbells(struct shm_iface *iface);
 
 /* Reads all that peers have sent so far. */
-void shm_read_all_lanes(struct shm_ep *ep);
-
-static inline bool shm_session_is_ending(const struct shm_peer *peer)
-{
-	return peer->session.state == SHM_SESSION_CLOSING ||
-	       (peer->session.state == SHM_SESSION_LINGERING && !peer->session.linger_until);
-}
+void shm_read_all_lanes(struct shm_iface *iface);
 
 /* Takes a session that is ending as far as it can go now. False if it is ending still. */
 bool shm_session_end(struct shm_peer *peer);
@@ -26,7 +20,7 @@ bool shm_session_fail_recvs(struct shm_peer *peer);
 /* Fails all that needs a lane to the peer, for a positive code. We go on reading its lane. */
 void shm_session_fail_tx(struct shm_peer *peer, int err);
 
-/* Ends a session without a completion, as the endpoint closes. */
-void shm_session_drop(struct shm_peer *peer);
+/* Ends every session without a completion, as the endpoint closes. */
+void shm_sessions_drop(struct shm_iface *iface);
 
 #endif

@@ -3,19 +3,22 @@
 
 #include "shm/progress/dispatch.h"
 #include "shm/progress/lifecycle.h"
+#include "shm/proto/reply.h"
 #include "shm/proto/rx.h"
 #include "shm/proto/trigger.h"
 #include "shm/proto/tx.h"
+#include "shm/transport/active.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/session.h"
 
-bool shm_progress_end_sessions(struct shm_ep *ep)
+bool shm_progress_end_sessions(struct shm_iface *iface)
 {
 	bool ended = false;
 
-	if (ep->owner)
+	if (iface->match.peer_srx)
 		return false;
-	list_for_each (at, &ep->busy) {
-		struct shm_peer *peer = container_of(at, struct shm_peer, busy);
+	list_for_each (at, &iface->pending.peers) {
+		struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
 
 		ended |= shm_session_is_ending(peer) && shm_session_end(peer);
 	}
@@ -24,7 +27,8 @@ bool shm_progress_end_sessions(struct shm_ep *ep)
 
 static bool needs_lane(const struct shm_peer *peer)
 {
-	return peer->backlog_len || !list_empty(&peer->replies) || !list_empty(&peer->pulls);
+	return peer->ops.backlog_len || !list_empty(&peer->ops.replies) ||
+	       !list_empty(&peer->ops.matched);
 }
 
 /* False if the peer still has no lane, and all that needs one waits on. */
@@ -42,87 +46,95 @@ static bool retry_connect(struct shm_peer *peer)
 
 static bool has_pending_work(struct shm_peer *peer)
 {
-	if (peer->refused_len && !peer->backlog_len &&
-	    (!peer->out.at.lane ||
-	     (!shm_peer_has_xoff(peer) && shm_lane_reserve(peer, peer->refused_len - 1))))
-		peer->refused_len = 0;
-	return shm_session_is_ending(peer) || needs_lane(peer) || peer->refused_len ||
-	       peer->assist.size;
+	return shm_send_is_refusing(peer) || shm_session_is_ending(peer) || needs_lane(peer) ||
+	       peer->cma.assist.size;
 }
 
 static bool do_pending_work(struct shm_peer *peer)
 {
-	const uint32_t stamp = peer->out.at.stamp;
-	const uint32_t chunk = peer->copy.next;
-	const size_t backlog = peer->backlog_len;
-	bool worked = peer->assist.size;
+	const uint32_t stamp = peer->tx.writer.at.stamp;
+	const uint32_t chunk = peer->cma.copy.next;
+	const size_t backlog = peer->ops.backlog_len;
+	bool worked = peer->cma.assist.size;
 
+	shm_session_check(peer);
 	if (shm_session_is_ending(peer))
 		return shm_session_end(peer);
-	if (peer->assist.size)
+	if (peer->cma.assist.size)
 		shm_copy_assist(peer);
-	if (!peer->out.at.lane)
-		return retry_connect(peer) || worked;
-	if (!list_empty(&peer->pulls))
+	if (!shm_tx_lane(peer))
+		worked |= retry_connect(peer);
+	if (!shm_tx_lane(peer))
+		return worked;
+	if (!list_empty(&peer->ops.matched))
 		worked |= shm_rndv_progress(peer);
 	shm_replies_flush(peer);
 	shm_backlog_flush(peer);
-	return worked || stamp != peer->out.at.stamp || chunk < peer->copy.next ||
-	       backlog != peer->backlog_len;
+	return worked || stamp != peer->tx.writer.at.stamp || chunk < peer->cma.copy.next ||
+	       backlog != peer->ops.backlog_len;
 }
 
-NOINLINE bool shm_progress_pending(struct shm_ep *ep)
+NOINLINE bool shm_progress_pending(struct shm_iface *iface)
 {
-	bool worked = shm_triggers_run(ep);
+	bool worked = shm_triggers_run(iface);
 
-	for (size_t left = min_u64(ep->busy_count, SHM_LANES_PER_POLL); left--;) {
-		struct shm_peer *peer = list_first(&ep->busy, struct shm_peer, busy);
+	for (size_t left = min_u64(iface->pending.count, SHM_LANES_PER_POLL); left--;) {
+		struct shm_peer *peer =
+			list_first(&iface->pending.peers, struct shm_peer, pending_link);
 
-		list_move(&ep->busy, &peer->busy);
 		worked |= do_pending_work(peer);
-		if (has_pending_work(peer))
-			continue;
-		list_remove(&peer->busy);
-		ep->busy_count--;
-		shm_peer_update_can_send(peer);
-		worked = true;
+		const bool has_more = has_pending_work(peer);
+
+		shm_peer_unschedule(peer, has_more);
+		worked |= !has_more;
 	}
 	return worked;
 }
 
 bool shm_progress(struct util_source *source)
 {
-	struct shm_ep *ep = container_of(source, struct shm_ep, source);
+	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
 	unsigned int left = SHM_LANES_PER_POLL;
 	bool worked = false;
 
-	if (unlikely(!shm_iface_is_live(ep)))
+	if (unlikely(!shm_iface_is_live(iface)))
 		return false;
-	if (unlikely(load_relaxed(&ep->port->summary)))
-		shm_poll_doorbells(ep);
-	for (struct list *at = ep->hot.next; at != &ep->hot; at = at->next) {
-		struct shm_peer *peer = container_of(at, struct shm_peer, hot);
-		const uint64_t head = lane_peek(&peer->in);
+	if (unlikely(load_relaxed(&iface->port->summary)))
+		shm_poll_doorbells(iface);
+	for (struct list *at = iface->active.peers.next; at != &iface->active.peers;
+	     at = at->next) {
+		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);
+		const uint64_t head = lane_peek(&peer->rx.cursor);
 
 		if (head)
 			worked |= shm_read_lane(peer, head);
 		else
 			shm_lane_idle(peer);
-		if (unlikely(!--left) && at->next != &ep->hot) {
-			/* The next poll starts where this one stops. */
-			list_move(at->next, &ep->hot);
+		if (unlikely(!--left) && at->next != &iface->active.peers) {
+			shm_active_resume_at(iface, at->next);
 			break;
 		}
 	}
-	if (unlikely(ep->busy_count || !list_empty(&ep->fired)))
-		worked |= shm_progress_pending(ep);
+	if (unlikely(iface->pending.count || !list_empty(&iface->triggers.fired)))
+		worked |= shm_progress_pending(iface);
 	return worked;
 }
 
-void shm_progress_drain(struct shm_ep *ep)
+void shm_progress_drain(struct shm_iface *iface)
 {
-	if (ep->owner || !shm_iface_is_live(ep))
+	if (iface->match.peer_srx || !shm_iface_is_live(iface))
 		return;
-	shm_read_all_lanes(ep);
-	shm_progress_pending(ep);
+	shm_read_all_lanes(iface);
+	shm_progress_pending(iface);
+}
+
+void shm_progress_flush_replies(struct shm_iface *iface)
+{
+	list_for_each (at, &iface->pending.peers) {
+		struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
+
+		if (!list_empty(&peer->ops.replies) &&
+		    (shm_tx_lane(peer) || !shm_session_connect(peer)))
+			shm_replies_flush(peer);
+	}
 }

@@ -1,74 +1,53 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * What an endpoint does by the clock, from within polls. In rounds it looks at each peer: whether
- * it lives, and whether it holds memory that it no longer needs. Each turn takes a few of them.
- */
-#include "shm/api/cm.h"
+#include "shm/progress/timer.h"
+
+#include "shm/core/av_table.h"
 #include "shm/progress/lifecycle.h"
-#include "shm/progress/progress.h"
+#include "shm/proto/cm.h"
+#include "shm/proto/peers.h"
+#include "shm/proto/recv_post.h"
 #include "shm/proto/rma.h"
 #include "shm/proto/rx.h"
 #include "shm/proto/tx.h"
-#include "shm/transport/lane_io.h"
+#include "shm/transport/active.h"
 #include "shm/transport/mr_cache.h"
+#include "shm/transport/session.h"
 
 #define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
 #define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
 #define SCAN_PERIOD_PER_PEER MILLISECOND
 #define SCAN_TIME_PER_POLL (300 * MICROSECOND)
-/* A round takes many polls. Peers that something waits for are not left alone for longer. */
+/* A scan may take many polls. Peers that something waits for are not left alone for longer. */
 #define LONGEST_UNCHECKED (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 
-static void hurry_the_impatient(struct shm_ep *ep)
+static void expire_ops(struct shm_iface *iface)
 {
-	list_for_each (at, &ep->impatient) {
+	list_for_each (at, &iface->ops.timed) {
 		struct shm_op *op = container_of(at, struct shm_op, link);
 
-		op->ticked = !op->ticked;
-		if (op->ticked)
-			continue;
-		list_remove(at);
-		if (op->role == SHM_RECEIVE)
-			shm_rndv_buffer(op);
-		else
-			shm_rma_on_timeout(op);
+		if (shm_op_expires(op))
+			(op->role == SHM_RECEIVE ? shm_rndv_buffer : shm_rma_on_timeout)(op);
 	}
-}
-
-static void tend_lane(struct shm_peer *peer)
-{
-	struct wire_lane *lane = peer->out.at.lane;
-	const uint64_t position = lane_position(&peer->out.at);
-
-	if (peer->out.at.extent && position == peer->position_at_scan && !peer->backlog_len &&
-	    lane_has_passed(&peer->out, position)) {
-		lane_shrink(&peer->out);
-		shm_doorbell_ring_if_needed(peer);
-	}
-	peer->position_at_scan = lane_position(&peer->out.at);
-	memset(peer->may_not_grow, 0, sizeof(peer->may_not_grow));
-	store_relaxed(&lane->head, lane_position(&peer->out.at) - LANE_FIRST_POSITION);
-	store_relaxed(&lane->queued, (uint32_t)peer->backlog_len);
-	store_relaxed(&lane->unanswered, (uint32_t)shm_peer_unanswered(peer));
 }
 
 static bool is_forgotten(struct shm_peer *peer)
 {
-	struct shm_ep *ep = peer->ep;
+	struct shm_iface *iface = peer->iface;
 	fi_addr_t addr;
 
-	if (peer->in.lane || peer->slot_count || peer == ep->conn_peer || !list_empty(&peer->ops) ||
-	    !list_empty(&peer->unexps) || !list_empty(&peer->directed))
+	if (shm_rx_lane(peer) || peer->slot_count || peer == iface->cm.peer ||
+	    !list_empty(&peer->ops.all) || !list_empty(&peer->unexp.msgs) ||
+	    !list_empty(&peer->directed))
 		return false;
-	return !ep->av || !list_linked(&peer->node.link) ||
-	       !shm_av_reverse(ep->av, peer->source, &addr);
+	return !iface->av || !list_linked(&peer->node.link) ||
+	       !shm_av_reverse(iface->av, peer->source, &addr);
 }
 
 static void check_peer(struct shm_peer *peer, uint64_t now)
 {
-	struct shm_session *session = &peer->session;
+	const struct shm_session *session = &peer->session;
 
 	if (session->state == SHM_SESSION_OPEN || !list_empty(&peer->directed))
 		shm_session_watch(peer);
@@ -79,138 +58,135 @@ static void check_peer(struct shm_peer *peer, uint64_t now)
 		shm_requests_fail_dropped(peer);
 	if (!shm_session_has_ended(peer) || now < session->linger_until)
 		return;
-	session->linger_until = 0;
+	shm_session_stop_lingering(peer);
 	if (shm_session_end(peer))
 		shm_session_fail_recvs(peer);
 }
 
 static bool is_awaited(const struct shm_peer *peer)
 {
-	return !list_empty(&peer->ops) || !list_empty(&peer->directed) || peer->refused_len ||
-	       peer == peer->ep->conn_peer ||
-	       (peer->out.at.lane && lane_position(&peer->out.at) != peer->position_at_scan);
+	return !list_empty(&peer->ops.all) || !list_empty(&peer->directed) || peer->refused_len ||
+	       peer == peer->iface->cm.peer ||
+	       (shm_tx_lane(peer) && shm_tx_position(peer) != peer->tx.position_at_scan);
 }
 
-static void check_awaited_peers(struct shm_ep *ep, uint64_t now)
+static void check_awaited_peers(struct shm_iface *iface, uint64_t now)
 {
-	ep->awaited_checked_at = now;
-	list_for_each (at, &ep->peers)
+	iface->timer.awaited_checked_at = now;
+	list_for_each (at, &iface->peers.all)
 		if (is_awaited(container_of(at, struct shm_peer, link)))
 			check_peer(container_of(at, struct shm_peer, link), now);
 }
 
 static void scan_peer(struct shm_peer *peer, uint64_t now)
 {
-	struct shm_ep *ep = peer->ep;
+	struct shm_iface *iface = peer->iface;
 
 	check_peer(peer, now);
-	if (!list_empty(&peer->directed) && ep->awaited_count < WIRE_AWAITED_MAX)
-		store_relaxed(&ep->port->stats.awaited[ep->awaited_count++], peer->source);
+	if (!list_empty(&peer->directed) && iface->timer.awaited_count < WIRE_AWAITED_MAX)
+		store_relaxed(&iface->port->stats.awaited[iface->timer.awaited_count++],
+			      peer->source);
 	if (peer->session.state != SHM_SESSION_OPEN) {
 		if (is_forgotten(peer))
 			shm_peer_free(peer);
 		return;
 	}
-	peer->has_no_regions = false;
 	shm_mr_cache_prune(peer);
-	if (peer->in.lane)
+	if (shm_rx_lane(peer))
 		shm_rndv_drop_cancelled(peer);
-	if (peer->out.at.lane)
-		tend_lane(peer);
+	if (shm_tx_lane(peer))
+		shm_tx_lane_scan(peer);
 }
 
 /* Lanes that nobody reads: refused ones, and those whose writers died before they rang. */
-static void scan_lanes(struct shm_ep *ep)
+static void scan_lanes(struct shm_iface *iface)
 {
-	for (uint32_t i = 0, used = wire_lanes_used(ep->port); i < used; i++) {
-		if (shm_lane_reader(ep, i) || !load_relaxed(&wire_claims(ep->port)[i]) ||
-		    !wire_lane_claimant(ep->port, i))
+	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
+		if (shm_lane_reader(iface, i) || !load_relaxed(&wire_claims(iface->port)[i]) ||
+		    !wire_lane_claimant(iface->port, i))
 			continue;
-		const struct wire_lane *lane = wire_lane_at(ep->port, i);
+		const struct wire_lane *lane = wire_lane_at(iface->port, i);
 
 		if (lane->state != WIRE_LANE_BLANK && !(lane->signals & WIRE_REFUSED))
-			wire_ring_doorbell(ep->port, i);
-		else if (!shm_lane_writer_lives(ep, i))
-			wire_lane_free(ep->port, i);
+			wire_ring_doorbell(iface->port, i);
+		else if (!shm_lane_writer_lives(iface, i))
+			wire_lane_free(iface->port, i);
 	}
 }
 
-static bool cancel_recv(struct util_recv *recv, void *ep)
+static bool cancel_recv(struct util_recv *recv, void *iface)
 {
-	shm_recv_fail(ep, recv, FI_ECANCELED);
+	shm_recv_fail(iface, recv, FI_ECANCELED);
 	return false;
 }
 
-void shm_timer_publish_depths(struct shm_ep *ep)
+void shm_timer_publish_depths(struct shm_iface *iface)
 {
-	const struct util_match_kind *kind = ep->queues->kinds;
+	const struct util_match_kind *kind = iface->match.queues->kinds;
 
-	store_relaxed(&ep->port->stats.unexpected,
+	store_relaxed(&iface->port->stats.unexpected,
 		      kind[0].unexpected.count + kind[1].unexpected.count);
 }
 
-static void end_scan(struct shm_ep *ep, uint64_t now)
+static void end_scan(struct shm_iface *iface, uint64_t now)
 {
-	scan_lanes(ep);
-	shm_cm_check(ep);
-	if (ep->connection == SHM_DISCONNECTED && !ep->srx &&
-	    shm_session_has_ended(ep->conn_peer) && now >= ep->conn_peer->session.linger_until)
-		util_match_visit(ep->queues, cancel_recv, ep);
-	store_relaxed(&ep->port->stats.posted, ep->queues->recvs.taken);
-	for (size_t i = ep->awaited_count; i < WIRE_AWAITED_MAX; i++)
-		store_relaxed(&ep->port->stats.awaited[i], 0);
-	ep->awaited_checked_at = max_u64(ep->awaited_checked_at, ep->round_start);
-	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
-		util_pool_trim(&ep->unexps[i]);
-	if (ep->saw_death)
-		shm_files_sweep();
-	ep->saw_death = false;
+	scan_lanes(iface);
+	shm_cm_check(iface);
+	if (iface->cm.state == SHM_DISCONNECTED && !list_linked(&iface->match.sharers) &&
+	    shm_session_has_ended(iface->cm.peer) && now >= iface->cm.peer->session.linger_until)
+		util_match_visit(iface->match.queues, cancel_recv, iface);
+	store_relaxed(&iface->port->stats.posted, iface->match.queues->recvs.taken);
+	for (size_t i = iface->timer.awaited_count; i < WIRE_AWAITED_MAX; i++)
+		store_relaxed(&iface->port->stats.awaited[i], 0);
+	iface->timer.awaited_checked_at =
+		max_u64(iface->timer.awaited_checked_at, iface->timer.scan_start);
+	shm_unexps_trim(iface);
+	shm_files_sweep_if_asked();
 }
 
-static void start_scan(struct shm_ep *ep, uint64_t now)
+static void start_scan(struct shm_iface *iface, uint64_t now)
 {
-	ep->last_round = ep->round_start ? ep->round_start : now;
-	ep->round_start = now;
-	ep->next_round = now + min_u64(SHORTEST_SCAN_PERIOD + ep->peer_count * SCAN_PERIOD_PER_PEER,
-				       LONGEST_SCAN_PERIOD);
-	ep->left_in_round = ep->peer_count;
-	ep->awaited_count = 0;
+	iface->timer.previous_scan = iface->timer.scan_start ? iface->timer.scan_start : now;
+	iface->timer.scan_start = now;
+	iface->timer.next_scan =
+		now + min_u64(SHORTEST_SCAN_PERIOD + iface->peers.count * SCAN_PERIOD_PER_PEER,
+			      LONGEST_SCAN_PERIOD);
+	iface->timer.left_in_scan = iface->peers.count;
+	iface->timer.awaited_count = 0;
 }
 
-static void continue_scan(struct shm_ep *ep, uint64_t now)
+static void continue_scan(struct shm_iface *iface, uint64_t now)
 {
 	for (const uint64_t end = os_now() + SCAN_TIME_PER_POLL;
-	     ep->left_in_round && os_now() < end; ep->left_in_round--) {
-		struct shm_peer *peer = list_first(&ep->peers, struct shm_peer, link);
-
-		list_move(&ep->peers, &peer->link);
-		scan_peer(peer, now);
-	}
-	if (!ep->left_in_round)
-		end_scan(ep, now);
-	else if (now - ep->awaited_checked_at > LONGEST_UNCHECKED &&
-		 now - ep->last_tick > 4 * SHM_TICK)
-		check_awaited_peers(ep, now);
+	     iface->timer.left_in_scan && os_now() < end; iface->timer.left_in_scan--)
+		scan_peer(shm_peers_rotate(iface), now);
+	if (!iface->timer.left_in_scan)
+		end_scan(iface, now);
+	else if (now - iface->timer.awaited_checked_at > LONGEST_UNCHECKED &&
+		 now - iface->timer.last_tick > 4 * SHM_TICK)
+		check_awaited_peers(iface, now);
 }
 
 uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 {
-	struct shm_ep *ep = container_of(source, struct shm_ep, source);
+	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
 
-	if (!shm_iface_is_live(ep))
+	if (!shm_iface_is_live(iface))
 		return now + SHM_TICK;
-	if (now >= ep->next_tick) {
-		shm_cool_lanes(ep);
-		hurry_the_impatient(ep);
-		shm_timer_publish_depths(ep);
-		ep->next_tick = now + SHM_TICK;
+	if (now >= iface->timer.next_tick) {
+		/* One lane costs a poll no more than the doorbell does. */
+		if (iface->active.peers.next != iface->active.peers.prev)
+			shm_deactivate(iface, false, false);
+		expire_ops(iface);
+		shm_timer_publish_depths(iface);
+		iface->timer.next_tick = now + SHM_TICK;
 	}
-	if (!ep->left_in_round && now >= ep->next_round) {
-		start_scan(ep, now);
-		continue_scan(ep, now);
-	} else if (ep->left_in_round) {
-		continue_scan(ep, now);
+	if (!iface->timer.left_in_scan && now >= iface->timer.next_scan) {
+		start_scan(iface, now);
+		continue_scan(iface, now);
+	} else if (iface->timer.left_in_scan) {
+		continue_scan(iface, now);
 	}
-	ep->last_tick = now;
-	return ep->left_in_round ? now : ep->next_tick;
+	iface->timer.last_tick = now;
+	return iface->timer.left_in_scan ? now : iface->timer.next_tick;
 }

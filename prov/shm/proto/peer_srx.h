@@ -3,15 +3,12 @@
 #ifndef SHM_PROTO_PEER_SRX_H
 #define SHM_PROTO_PEER_SRX_H
 
-#include "shm/proto/rx.h"
+#include "shm/proto/unexpected.h"
 
-extern const struct abi_srx_peer_ops shm_peer_srx_ops;
+/* It gets receives from the owner, and queues unexpected messages with it. */
+extern const struct shm_matcher shm_peer_srx_matcher;
 
-/* Gets a receive from the owner, or else queues with it an arrival that has room for the bytes. */
-int shm_owner_meet(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		   struct util_recv **recv, struct shm_unexp **unexp);
-
-/* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
-void shm_peer_srx_resolve_sources(struct shm_ep *ep);
+/* Turns a message's spare receive into the one that an entry describes. */
+struct util_recv *shm_peer_srx_recv(struct shm_unexp *unexp, struct abi_rx_entry *entry);
 
 #endif

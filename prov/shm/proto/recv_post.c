@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What a program asks of the inbox: receives, peeks, claims and cancellations. */
+#include "shm/proto/recv_post.h"
+
+#include "shm/core/comp.h"
+#include "shm/proto/peers.h"
 #include "shm/proto/rx.h"
+#include "shm/transport/session.h"
 
 static struct shm_unexp *unexp_of(struct util_unexp *base)
 {
@@ -8,16 +12,16 @@ static struct shm_unexp *unexp_of(struct util_unexp *base)
 }
 
 /* The peer is NULL for any source. */
-static int pattern_of(struct shm_ep *ep, const struct shm_request *request,
+static int pattern_of(struct shm_iface *iface, const struct shm_request *request,
 		      struct util_pattern *pattern, struct shm_peer **peer)
 {
 	int err;
 
 	*pattern = (struct util_pattern){ request->tag, request->ignore, UTIL_ANY_SOURCE };
 	*peer = NULL;
-	if (request->addr == FI_ADDR_UNSPEC || !(ep->caps & FI_DIRECTED_RECV))
+	if (request->addr == FI_ADDR_UNSPEC || !(iface->caps & FI_DIRECTED_RECV))
 		return 0;
-	err = shm_peer_resolve(ep, request->addr, peer);
+	err = shm_peer_resolve(iface, request->addr, peer);
 	if (!err)
 		pattern->source = (*peer)->source;
 	return err;
@@ -35,12 +39,12 @@ static struct shm_unexp *find_message(struct util_match_kind *kind,
 	return unexp;
 }
 
-void shm_recv_fail(struct shm_ep *ep, struct util_recv *recv, int err)
+void shm_recv_fail(struct shm_iface *iface, struct util_recv *recv, int err)
 {
 	struct fi_cq_tagged_entry entry;
 
-	if (util_match_withdraw(ep->queues, recv, &entry))
-		shm_fail_rx(ep, &entry, err);
+	if (util_match_withdraw(iface->match.queues, recv, &entry))
+		shm_fail_rx(iface, &entry, err);
 }
 
 /* Completes a call that has looked at a message without receiving it. */
@@ -53,25 +57,25 @@ static void report(const struct shm_unexp *unexp, void *context)
 	shm_report_rx(unexp->peer, &entry, 0, 0);
 }
 
-static void discard(struct shm_ep *ep, struct shm_unexp *unexp)
+static void discard(struct shm_iface *iface, struct shm_unexp *unexp)
 {
-	util_match_dequeue(ep->queues, &unexp->base);
+	util_match_dequeue(iface->match.queues, &unexp->base);
 	shm_unexp_deliver(unexp, NULL);
 }
 
-static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
+static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
 {
-	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
+	struct util_match_kind *kind = util_match_kind(iface->match.queues, request->flags);
 	struct util_pattern pattern;
 	struct shm_unexp *unexp;
 	struct shm_peer *peer;
-	const int err = pattern_of(ep, request, &pattern, &peer);
+	const int err = pattern_of(iface, request, &pattern, &peer);
 
 	if (err)
 		return err;
 	unexp = find_message(kind, &pattern);
 	if (!unexp) {
-		shm_fail_rx(ep,
+		shm_fail_rx(iface,
 			    &(struct fi_cq_tagged_entry){ request->context,
 							  request->flags & SHM_KIND_FLAGS,
 							  .tag = request->tag },
@@ -80,15 +84,15 @@ static ssize_t peek(struct shm_ep *ep, const struct shm_request *request)
 	}
 	report(unexp, request->context);
 	if (request->flags & FI_DISCARD)
-		discard(ep, unexp);
+		discard(iface, unexp);
 	else if (request->flags & FI_CLAIM)
-		util_match_claim(ep->queues, &unexp->base, request->context);
+		util_match_claim(iface->match.queues, &unexp->base, request->context);
 	return 0;
 }
 
-static struct util_recv *recv_of(struct shm_ep *ep, const struct shm_request *request)
+static struct util_recv *recv_of(struct shm_iface *iface, const struct shm_request *request)
 {
-	struct util_recv *recv = util_pool_take(&ep->queues->recvs);
+	struct util_recv *recv = util_pool_take(&iface->match.queues->recvs);
 
 	if (!recv)
 		return NULL;
@@ -103,9 +107,10 @@ static struct util_recv *recv_of(struct shm_ep *ep, const struct shm_request *re
 	return recv;
 }
 
-static ssize_t take_claimed(struct shm_ep *ep, const struct shm_request *request)
+static ssize_t take_claimed(struct shm_iface *iface, const struct shm_request *request)
 {
-	struct shm_unexp *unexp = unexp_of(util_match_claimed_by(ep->queues, request->context));
+	struct shm_unexp *unexp =
+		unexp_of(util_match_claimed_by(iface->match.queues, request->context));
 	struct util_recv *recv;
 
 	if (!unexp)
@@ -113,20 +118,20 @@ static ssize_t take_claimed(struct shm_ep *ep, const struct shm_request *request
 				"no message is claimed: pass the context of a FI_PEEK | FI_CLAIM");
 	if (request->flags & FI_DISCARD) {
 		report(unexp, request->context);
-		discard(ep, unexp);
+		discard(iface, unexp);
 		return 0;
 	}
-	recv = recv_of(ep, request);
+	recv = recv_of(iface, request);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
-	util_match_dequeue(ep->queues, &unexp->base);
+	util_match_dequeue(iface->match.queues, &unexp->base);
 	shm_unexp_deliver(unexp, recv);
 	return 0;
 }
 
-static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list *directed)
+static void post_multi(struct shm_iface *iface, struct util_recv *buffer, struct list *directed)
 {
-	struct util_match_queues *queues = ep->queues;
+	struct util_match_queues *queues = iface->match.queues;
 	struct util_match_kind *kind = util_match_kind(queues, buffer->flags);
 	struct shm_unexp *found;
 	bool posted = true;
@@ -138,7 +143,7 @@ static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list 
 
 		/* To pass a message over would break the order, so the buffer ends here. */
 		if (!util_pool_ready(&queues->recvs)) {
-			shm_recv_fail(ep, buffer, FI_ENOMEM);
+			shm_recv_fail(iface, buffer, FI_ENOMEM);
 			break;
 		}
 		piece = util_match_carve(queues, buffer, found->base.message.size);
@@ -148,47 +153,47 @@ static void post_multi(struct shm_ep *ep, struct util_recv *buffer, struct list 
 	}
 }
 
-ssize_t shm_post_recv(struct shm_ep *ep, const struct shm_request *request)
+ssize_t shm_post_recv(struct shm_iface *iface, const struct shm_request *request)
 {
-	struct util_match_kind *kind = util_match_kind(ep->queues, request->flags);
+	struct util_match_kind *kind = util_match_kind(iface->match.queues, request->flags);
 	struct util_pattern pattern;
 	struct shm_unexp *found;
 	struct shm_peer *peer;
 	struct util_recv *recv;
 	int err;
 
-	if (ep->owner)
+	if (iface->match.peer_srx)
 		return util_err(FI_ENOSYS, FI_LOG_EP_DATA,
 				"with FI_PEER, post receives to the owner");
 	if (request->flags & FI_PEEK)
-		return peek(ep, request);
+		return peek(iface, request);
 	if (request->flags & FI_CLAIM)
-		return take_claimed(ep, request);
-	err = pattern_of(ep, request, &pattern, &peer);
+		return take_claimed(iface, request);
+	err = pattern_of(iface, request, &pattern, &peer);
 	if (err)
 		return err;
 	found = request->flags & FI_MULTI_RECV ? NULL : find_message(kind, &pattern);
 	/* It is meant for whoever has the name now, and fails with that one. */
 	if (!found && peer && shm_session_watch(peer))
 		return -FI_EBUSY;
-	recv = recv_of(ep, request);
+	recv = recv_of(iface, request);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
 	recv->pattern = pattern;
 	if (found) {
-		util_match_dequeue(ep->queues, &found->base);
+		util_match_dequeue(iface->match.queues, &found->base);
 		shm_unexp_deliver(found, recv);
 	} else if (recv->flags & FI_MULTI_RECV) {
-		post_multi(ep, recv, peer ? &peer->directed : NULL);
+		post_multi(iface, recv, peer ? &peer->directed : NULL);
 	} else {
 		util_posted_add(&kind->posted, recv, peer ? &peer->directed : NULL);
 	}
 	return 0;
 }
 
-void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to)
+void shm_recvs_hand_over(struct shm_iface *from, struct shm_iface *to)
 {
-	list_for_each (at, &from->peers) {
+	list_for_each (at, &from->peers.all) {
 		struct shm_peer *peer = container_of(at, struct shm_peer, link);
 		struct shm_peer *heir =
 			list_empty(&peer->directed) ?
@@ -204,7 +209,7 @@ void shm_recvs_hand_over(struct shm_ep *from, struct shm_ep *to)
 }
 
 struct cancellation {
-	struct shm_ep *ep;
+	struct shm_iface *iface;
 	const void *context;
 };
 
@@ -214,11 +219,12 @@ static bool cancel_if_named(struct util_recv *recv, void *arg)
 
 	if (recv->context != cancellation->context)
 		return false;
-	shm_recv_fail(cancellation->ep, recv, FI_ECANCELED);
+	shm_recv_fail(cancellation->iface, recv, FI_ECANCELED);
 	return true;
 }
 
-bool shm_recv_cancel(struct shm_ep *ep, const void *context)
+bool shm_recv_cancel(struct shm_iface *iface, const void *context)
 {
-	return util_match_visit(ep->queues, cancel_if_named, &(struct cancellation){ ep, context });
+	return util_match_visit(iface->match.queues, cancel_if_named,
+				&(struct cancellation){ iface, context });
 }

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * An access takes the first of these ways that is open: loads and stores in a window; for a large
- * one a kernel copy; or the lane, for the target to serve. The first two bypass the lane, so they
+ * one a CMA copy; or the lane, for the target to serve. The first two bypass the lane, so they
  * wait until the target has read what they must not overtake.
  */
 #include "shm/proto/rma.h"
 
+#include "base/iov.h"
 #include "base/text.h"
-#include "shm/api/submit.h"
-#include "shm/proto/tx.h"
+#include "shm/core/comp.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 
 #define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
@@ -92,8 +93,8 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 	struct shm_peer *peer = op->peer;
 	const bool is_large = op->size > WIRE_EAGER_MAX;
 	const bool answered = !is_allowed || is_large || (request->flags & FI_READ) ||
-			      shm_awaits_delivery(peer->ep, request->flags);
-	const bool ordered = !is_read(request) || (peer->ep->order & ORDERS_AFTER_READS);
+			      shm_awaits_delivery(peer->iface, request->flags);
+	const bool ordered = !is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
 	struct wire_fields fields = fields_of(request, payload_size(request));
 	struct wire_record *record = shm_lane_reserve(peer, fields.len);
 	char *body;
@@ -101,7 +102,7 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 	if (!record)
 		return false;
 	if (is_large && !is_read(request))
-		op->mode = shm_hinted_mode(load_relaxed(&peer->out.at.lane->mode_hints), op->size);
+		op->mode = shm_hinted_mode(load_relaxed(&shm_tx_lane(peer)->mode_hints), op->size);
 	if (op->mode != WIRE_MODE_MEMORY)
 		op->mode = WIRE_MODE_CACHE;
 	body = wire_record_body(record, fields.len);
@@ -112,9 +113,9 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 		fields.ticket = shm_op_issue(op);
 	}
 	shm_lane_publish(peer, &fields);
-	wire_count(&peer->ep->port->stats.modes[op->mode], op->size);
+	wire_count(&peer->iface->port->stats.modes[op->mode], op->size);
 	if (ordered)
-		peer->ordered_until = lane_position(&peer->out.at);
+		shm_rma_order(peer);
 
 	if (fields.flags & WIRE_FETCH) {
 		op->iov = request->results.iov;
@@ -128,7 +129,7 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 	} else {
 		shm_op_await(op);
 		if (is_large && ordered)
-			peer->barrier = op;
+			shm_op_set_barrier(op);
 		if (!ordered && is_allowed && !op->overdue && !is_large && op->size)
 			shm_op_start_timeout(op);
 	}
@@ -188,10 +189,10 @@ static int rma_in_window(struct shm_peer *peer, const struct shm_request *reques
 
 static bool may_bypass_lane(struct shm_peer *peer)
 {
-	const bool after_all = peer->ep->order & ORDERS_AFTER_SENDS;
+	const bool after_all = peer->iface->order & ORDERS_AFTER_SENDS;
 
-	return lane_has_passed(&peer->out,
-			       after_all ? lane_position(&peer->out.at) : peer->ordered_until);
+	return lane_has_passed(&peer->tx.writer,
+			       after_all ? shm_tx_position(peer) : peer->ordered_until);
 }
 
 static bool must_notify_target(const struct shm_peer *peer, const struct shm_request *request,
@@ -201,19 +202,17 @@ static bool must_notify_target(const struct shm_peer *peer, const struct shm_req
 	       shm_peer_has(peer, WIRE_COUNTS_RMA);
 }
 
-bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access)
+bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access)
 {
-	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_biased_lock *lock = util_lock(&handle->group);
-	struct shm_ep *ep = handle->ep;
-	struct shm_peer *peer = shm_peer_if_known(ep, access->addr);
+	struct shm_peer *peer = shm_peer_if_known(iface, access->addr);
 	const uint64_t flags = access->flags;
 	const size_t len = access->rma_iov.len;
 	void *target = NULL;
 
-	if (peer && !list_empty(&peer->windows) && shm_iface_is_live(ep) &&
-	    load_relaxed(peer->gate) && !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) &&
-	    len <= WIRE_EAGER_MAX && may_bypass_lane(peer))
+	if (peer && !list_empty(&peer->mr_cache.windows) && shm_iface_is_live(iface) &&
+	    load_relaxed(peer->can_send) &&
+	    !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) && len <= WIRE_EAGER_MAX &&
+	    may_bypass_lane(peer))
 		target = shm_window_acquire_fast(
 			peer, &access->rma_iov,
 			rights_for(flags, access->atomic ? access->atomic->op : 0),
@@ -226,10 +225,9 @@ bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access)
 		else
 			copy_bytes(target, access->buf, len);
 		shm_mr_release(peer);
-		wire_count(&ep->port->stats.modes[WIRE_MODE_WINDOW], len);
-		shm_succeed_tx(ep, shm_with_implied(ep, flags), access->context);
+		wire_count(&iface->port->stats.modes[WIRE_MODE_WINDOW], len);
+		shm_succeed_tx(iface, shm_with_implied(iface, flags), access->context);
 	}
-	util_unlock(lock);
 	return target;
 }
 
@@ -268,7 +266,7 @@ static bool start(struct shm_op *op)
 			op->step = SHM_NOTIFYING;
 			return false;
 		}
-		if (suits_cma(op) && peer->copy.op)
+		if (suits_cma(op) && peer->cma.copy.op)
 			return false;
 		if (suits_cma(op) && shm_mr_acquire(peer, &remote)) {
 			shm_cma_start(op, is_read(request) ? OS_PULL : OS_PUSH, &remote.far,
@@ -277,7 +275,7 @@ static bool start(struct shm_op *op)
 			return false;
 		}
 	}
-	return peer->unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
+	return peer->ops.unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
 }
 
 static bool notify(struct shm_op *op)
@@ -287,7 +285,7 @@ static bool notify(struct shm_op *op)
 	fields.flags |= WIRE_PLACED;
 	if (op->must_notify && !shm_lane_write(op->peer, &fields, op->request.rma_iovs))
 		return false;
-	wire_count(&op->peer->ep->port->stats.modes[op->mode], op->size);
+	wire_count(&op->peer->iface->port->stats.modes[op->mode], op->size);
 	shm_op_finish(op, 0);
 	return true;
 }
@@ -307,7 +305,7 @@ bool shm_rma_issue(struct shm_op *op)
 		return notify(op);
 	if (op->step != SHM_STREAMING || !shm_lane_write_data(op))
 		return false;
-	op->peer->ordered_until = lane_position(&op->peer->out.at);
+	shm_rma_order(op->peer);
 	shm_op_await(op);
 	return true;
 }
@@ -317,8 +315,8 @@ void shm_rma_on_timeout(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 
 	/* The target may still serve the first request, and must not count the read twice. */
-	if (peer->backlog_len || shm_peer_has(peer, WIRE_COUNTS_RMA) || !may_bypass_lane(peer) ||
-	    !shm_cma_works(peer))
+	if (peer->ops.backlog_len || shm_peer_has(peer, WIRE_COUNTS_RMA) ||
+	    !may_bypass_lane(peer) || !shm_cma_works(peer))
 		return;
 	op->overdue = true;
 	shm_op_restart(op);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* One-sided operations at their initiator. Inside the guard. */
+/* One-sided operations at their initiator. */
 #ifndef SHM_PROTO_RMA_H
 #define SHM_PROTO_RMA_H
 
-#include "shm/core/peer.h"
+#include "shm/core/op.h"
 #include "util/atomic.h"
 
 /* A short access to one range: of one buffer, or an atomic on one element. */
@@ -16,13 +16,24 @@ struct shm_simple_rma {
 	struct util_atomic *atomic;
 };
 
-/* Outside the guard: does it in a window that is mapped already, if nothing is in its way. */
-bool shm_rma_fast(struct fid_ep *fid, const struct shm_simple_rma *access);
+static inline void shm_rma_reset(struct shm_peer *peer)
+{
+	peer->ordered_until = LANE_FIRST_POSITION;
+}
+
+/* No access may bypass the lane until the peer has read all that is in it now. */
+static inline void shm_rma_order(struct shm_peer *peer)
+{
+	peer->ordered_until = shm_tx_position(peer);
+}
+
+/* Does it in a window that is mapped already, if nothing is in its way. */
+bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access);
 
 /* True if the operation no longer holds up those behind it. It may be gone. */
 bool shm_rma_issue(struct shm_op *op);
 
-/* For a read that its target has not got round to: does it by kernel copy, if that can be. */
+/* For a read that its target is slow to serve: does it by CMA, if that can be. */
 void shm_rma_on_timeout(struct shm_op *op);
 
 /* Logs why a target refused an access, and returns the positive code. */

@@ -3,46 +3,13 @@
 
 #include "base/iov.h"
 #include "shm/core/comp.h"
+#include "shm/core/mr_table.h"
+#include "shm/proto/ack.h"
 #include "shm/transport/lane_io.h"
 #include "util/atomic.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-/* Each endpoint remembers a few, so that contexts do not meet at the domain's mutex. */
-static struct util_mr *find_region(struct shm_ep *ep, uint64_t key)
-{
-	struct util_mr **recent = &ep->recent_regions[key % SHM_RECENT_MRS];
-
-	if (!*recent || (*recent)->fid.key != key)
-		*recent = util_mr_find(&ep->domain->util, key);
-	return *recent;
-}
-
-int shm_mr_resolve(struct shm_ep *ep, struct shm_rma_target *target,
-		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights)
-{
-	size_t iov_count = 0;
-
-	target->region_count = 0;
-	target->iov_count = 0;
-	for (size_t i = 0; i < count; i++) {
-		struct util_mr *mr = find_region(ep, rma_iovs[i].key);
-
-		if (!mr)
-			return FI_ENOKEY;
-		if ((rights & ~mr->access) || rma_iovs[i].addr < mr->base ||
-		    !range_fits(rma_iovs[i].addr - mr->base, rma_iovs[i].len, mr->len))
-			return FI_EACCES;
-		target->regions[i] = mr;
-		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,
-				       rma_iovs[i].addr - mr->base, rma_iovs[i].len);
-		target->iov_ends[i] = (uint8_t)iov_count;
-	}
-	target->region_count = count;
-	target->iov_count = iov_count;
-	return 0;
-}
 
 /* Gives 0, or a positive code. A target without its pages is left empty. */
 static int reserve_pages(struct shm_rma_target *target)
@@ -72,8 +39,9 @@ static bool is_first_use(const struct shm_rma_target *target, size_t i)
 static void report(struct shm_peer *peer, const struct shm_rma_target *target)
 {
 	const bool counts_as_write = target->flags & FI_REMOTE_WRITE;
-	struct util_cntr *counter = peer->ep->counters[counts_as_write ? SHM_COUNT_REMOTE_WRITE :
-									 SHM_COUNT_REMOTE_READ];
+	struct util_cntr *counter =
+		peer->iface->comp
+			.counters[counts_as_write ? SHM_COUNT_REMOTE_WRITE : SHM_COUNT_REMOTE_READ];
 
 	if (target->flags & FI_REMOTE_CQ_DATA)
 		shm_report_rx(peer,
@@ -101,7 +69,7 @@ void shm_rma_target_finish(struct shm_op *op)
 	shm_ack_and_free(op, op->err);
 }
 
-/* A refused write is streamed all the same, into nothing. */
+/* A refused write arrives all the same, into nothing. */
 static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
 		      const struct shm_rma_target *target, int err)
 {
@@ -115,12 +83,10 @@ static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
 	op->err = err;
 	for (size_t i = 0; i < target->region_count; i++)
 		target->regions[i]->transfers++;
-	if (fields->kind == WIRE_READ) {
-		shm_lane_queue_reply(op, SHM_STREAMING);
-	} else {
-		op->step = SHM_FILLING;
-		peer->filling = op;
-	}
+	if (fields->kind == WIRE_READ)
+		shm_op_queue_reply(op, SHM_STREAMING);
+	else
+		shm_op_start_filling(op);
 }
 
 /* Does a short access. Its results, if it has any, go where told. */
@@ -161,7 +127,7 @@ static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *f
 	op->remote = fields->op;
 	op->bytes = results;
 	op->size = target->len;
-	shm_lane_queue_reply(op, SHM_NEW);
+	shm_op_queue_reply(op, SHM_NEW);
 	return 0;
 }
 
@@ -212,7 +178,7 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 	struct shm_rma_target target;
 	int err;
 
-	if (peer->filling || rma_iov_count > WIRE_IOV_MAX || rma_iovs_size > fields->len)
+	if (peer->ops.filling || rma_iov_count > WIRE_IOV_MAX || rma_iovs_size > fields->len)
 		return -EPROTO;
 	target.len = 0;
 	for (size_t i = 0; i < rma_iov_count; i++) {
@@ -222,10 +188,11 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 	}
 	if (!has_right_payload(fields, target.len, fields->len - rma_iovs_size))
 		return -EPROTO;
-	if (!shm_op_ready(peer->ep))
+	if (!shm_op_ready(peer->iface))
 		return -EAGAIN;
 
-	err = shm_mr_resolve(peer->ep, &target, rma_iovs, rma_iov_count, describe(&target, fields));
+	err = shm_mr_resolve(peer->iface, &target, rma_iovs, rma_iov_count,
+			     describe(&target, fields));
 	if (fields->flags & WIRE_PLACED) {
 		report(peer, &target);
 		return 0;

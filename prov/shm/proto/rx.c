@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/rx.h"
 
-#include "shm/proto/peer_srx.h"
+#include "base/iov.h"
+#include "shm/core/comp.h"
+#include "shm/proto/ack.h"
 #include "shm/proto/rma_target.h"
 #include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
@@ -13,14 +15,18 @@
 
 static void learn(struct shm_peer *peer, size_t size, enum wire_copy_mode mode, uint64_t since)
 {
-	const bool follows = peer->out.at.lane && peer->ep->id > peer->node.hash;
-	const struct shm_sample sample = { size, mode, since, shm_cma_may_work(peer),
-					   follows ? &peer->out.at.lane->mode_hints : NULL };
+	const bool follows = shm_tx_lane(peer) && peer->iface->id > peer->node.hash;
+	const struct shm_sample sample = { size,
+					   mode,
+					   since,
+					   since ? os_now() : 0,
+					   shm_cma_may_work(peer),
+					   follows ? &shm_tx_lane(peer)->mode_hints : NULL };
 
-	wire_count(&peer->ep->port->stats.modes[mode], size);
+	wire_count(&peer->iface->port->stats.modes[mode], size);
 	if (size > SHM_SHORT_MAX && mode != WIRE_MODE_WINDOW &&
 	    shm_modes_learn(&peer->modes, &sample))
-		store_relaxed(&peer->in.lane->mode_hints, peer->modes.mode_hints);
+		store_relaxed(&shm_rx_lane(peer)->mode_hints, peer->modes.mode_hints);
 }
 
 static void complete(struct shm_op *op, int err)
@@ -37,8 +43,7 @@ static void on_filled(struct shm_op *op)
 
 	if (op->size)
 		learn(op->peer, op->size, op->mode, op->in.rts.header.sent_at);
-	if (op->peer->filling == op)
-		op->peer->filling = NULL;
+	shm_op_stop_filling(op);
 	if (unexp && op->in.answer_at_match) {
 		op->step = SHM_BUFFERED;
 		return;
@@ -60,7 +65,7 @@ static void send_cts(struct shm_op *op)
 	op->mode = shm_hinted_mode(op->peer->modes.mode_hints, op->size);
 	if (op->mode == WIRE_MODE_CMA)
 		op->mode = WIRE_MODE_CACHE;
-	shm_lane_queue_reply(op, SHM_SENDING_CTS);
+	shm_op_queue_reply(op, SHM_SENDING_CTS);
 }
 
 /* Gives an operation its receive, or with NULL none, and lets it go on. */
@@ -74,9 +79,7 @@ static void match(struct shm_op *op, struct util_recv *recv)
 		complete(op, 0);
 	} else if (op->step == SHM_AWAITING_MATCH) {
 		op->size = min_u64(op->size, recv ? recv->len : 0);
-		op->step = SHM_COPYING;
-		list_move(&op->peer->pulls, &op->link);
-		shm_peer_schedule(op->peer);
+		shm_op_queue_copy(op);
 	}
 }
 
@@ -108,9 +111,9 @@ bool shm_unexp_commit(struct shm_unexp *unexp)
 	if (!ticket)
 		return true;
 	op->ticket = 0;
-	if (ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
+	if (ticket_take(&shm_rx_lane(peer)->tickets, ticket, &peer->tx.fence))
 		return true;
-	util_match_dequeue(peer->ep->queues, &unexp->base);
+	util_match_dequeue(peer->iface->match.queues, &unexp->base);
 	shm_unexp_free(unexp);
 	shm_op_free(op);
 	return false;
@@ -118,14 +121,14 @@ bool shm_unexp_commit(struct shm_unexp *unexp)
 
 void shm_rndv_drop_cancelled(struct shm_peer *peer)
 {
-	const struct wire_tickets *tickets = &peer->in.lane->tickets;
+	const struct wire_tickets *tickets = &shm_rx_lane(peer)->tickets;
 	uint64_t any = 0;
 
-	for (size_t i = 0; i < WIRE_TICKET_WORDS && !list_empty(&peer->ops); i++)
+	for (size_t i = 0; i < WIRE_TICKET_WORDS && !list_empty(&peer->ops.all); i++)
 		any |= load_relaxed(&tickets->cancelled[i]);
 	if (!any)
 		return;
-	list_for_each (at, &peer->ops) {
+	list_for_each (at, &peer->ops.all) {
 		const struct shm_op *op = container_of(at, struct shm_op, member);
 
 		if (op->role == SHM_RECEIVE && op->ticket &&
@@ -136,7 +139,7 @@ void shm_rndv_drop_cancelled(struct shm_peer *peer)
 
 void shm_rndv_buffer(struct shm_op *op)
 {
-	if (op->peer->buffered + op->size > shm_env.unexpected_limit ||
+	if (op->peer->unexp.bytes + op->size > shm_env.unexpected_limit ||
 	    !shm_unexp_commit(op->in.unexp) || !shm_unexp_make_room(op->in.unexp, op->size))
 		return;
 	target_unexp_buffer(op);
@@ -170,12 +173,12 @@ static bool start_copy(struct shm_op *op)
 
 bool shm_rndv_progress(struct shm_peer *peer)
 {
-	struct shm_op *op = list_first(&peer->pulls, struct shm_op, link);
+	struct shm_op *op = list_first(&peer->ops.matched, struct shm_op, link);
 	enum shm_copy_state state = op->size ? SHM_COPY_FAILED : SHM_COPY_DONE;
 
-	if (peer->copy.op != op && (peer->copy.op || !shm_lane_reserve(peer, 0)))
+	if (peer->cma.copy.op != op && (peer->cma.copy.op || !shm_lane_reserve(peer, 0)))
 		return false;
-	if (peer->copy.op || (op->size && start_copy(op)))
+	if (peer->cma.copy.op || (op->size && start_copy(op)))
 		state = shm_copy_step(peer);
 	if (state == SHM_COPY_DONE)
 		on_filled(op);
@@ -184,35 +187,7 @@ bool shm_rndv_progress(struct shm_peer *peer)
 	return state != SHM_COPY_WAITING;
 }
 
-/* Finds a receive, or else queues an arrival with room for this many bytes. */
-static int meet(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		uint16_t ticket, struct util_recv **recv, struct shm_unexp **unexp)
-{
-	struct util_match_queues *queues = peer->ep->queues;
-	struct util_match_kind *kind = util_match_kind(queues, message->flags);
-
-	if (peer->ep->owner)
-		return shm_owner_meet(peer, message, bytes, recv, unexp);
-	*recv = util_posted_find(&kind->posted, message->tag, message->source);
-	if (!*recv) {
-		*unexp = shm_unexp_new(peer, message, bytes);
-		if (!*unexp)
-			return -EAGAIN;
-		util_unexpected_add(&kind->unexpected, &(*unexp)->base);
-		return 0;
-	}
-	if (((*recv)->flags & FI_MULTI_RECV) && !util_pool_ready(&queues->recvs))
-		return -EAGAIN;
-	if (ticket && !ticket_take(&peer->in.lane->tickets, ticket, &peer->fence))
-		return -ECANCELED;
-	if ((*recv)->flags & FI_MULTI_RECV)
-		*recv = util_match_carve(queues, *recv, message->size);
-	else
-		util_posted_remove(&kind->posted, *recv);
-	return 0;
-}
-
-/* Reads what a record says of its message into an offer, whichever kind it is. */
+/* Reads what a record says of its message into a wire_rts, whichever kind it is. */
 static bool read_notice(struct wire_rts *rts, const struct wire_fields *fields, const void *body)
 {
 	if (fields->kind == WIRE_EAGER) {
@@ -243,17 +218,16 @@ static void start_op(struct shm_op *op, const struct wire_fields *fields, struct
 		op->step = SHM_BUFFERED;
 		op->done = op->size;
 	} else if (fields->kind == WIRE_SAR) {
-		op->step = SHM_FILLING;
-		op->peer->filling = op;
+		shm_op_start_filling(op);
 	} else {
 		op->step = SHM_AWAITING_MATCH;
+		op->ticket = unexp && !op->peer->iface->match.peer_srx ? fields->ticket : 0;
 	}
 	if (!unexp) {
 		match(op, recv);
 		return;
 	}
 	unexp->op = op;
-	op->ticket = fields->ticket;
 	if (op->step == SHM_FILLING)
 		target_unexp_buffer(op);
 	else if (op->step == SHM_AWAITING_MATCH && op->size <= SHM_RNDV_ABOVE &&
@@ -263,20 +237,22 @@ static void start_op(struct shm_op *op, const struct wire_fields *fields, struct
 
 int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	struct shm_unexp *unexp = NULL;
-	struct util_recv *recv = NULL;
 	struct wire_rts rts;
 	struct shm_op *op;
 
-	if (peer->filling || !read_notice(&rts, fields, body))
+	if (peer->ops.filling || !read_notice(&rts, fields, body))
 		return -EPROTO;
 
 	const struct util_message message = shm_message_of(peer, fields, rts.header.size);
 
-	if (!shm_op_ready(peer->ep))
+	if (!shm_op_ready(peer->iface))
 		return -EAGAIN;
-	const int err = meet(peer, &message, fields->kind == WIRE_RTS ? 0 : message.size,
-			     fields->ticket, &recv, &unexp);
+	struct shm_match found = { 0 };
+	const int err = peer->iface->match.matcher->match(
+		peer, &message, fields->kind == WIRE_RTS ? 0 : message.size, fields->ticket,
+		&found);
+	struct shm_unexp *unexp = found.unexp;
+	struct util_recv *recv = found.recv;
 
 	if (err)
 		return err == -ECANCELED ? 0 : err;
@@ -303,11 +279,11 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 
 int shm_handle_data(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
-	struct shm_op *op = fields->op ? shm_op_find(peer, fields->op) : peer->filling;
+	struct shm_op *op = fields->op ? shm_op_find(peer, fields->op) : peer->ops.filling;
 	bool is_read;
 
 	if (!op)
-		return fields->op || peer->skips_data ? 0 : -EPROTO;
+		return fields->op || peer->rx.skips_data ? 0 : -EPROTO;
 	is_read = op->role == SHM_RMA && op->step == SHM_AWAITING_ACK &&
 		  (op->request.flags & FI_READ);
 	if ((op->step != SHM_FILLING && !is_read) || fields->len > op->size - op->done)

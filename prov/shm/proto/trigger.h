@@ -3,14 +3,15 @@
 #ifndef SHM_PROTO_TRIGGER_H
 #define SHM_PROTO_TRIGGER_H
 
-#include "shm/api/ep.h"
+#include "shm/core/iface.h"
 
-/* Outside the guard. */
-ssize_t shm_trigger_add(struct shm_ep *ep, const struct shm_request *request);
+void shm_triggers_init(struct shm_iface *iface);
+int shm_trigger_add(struct shm_iface *iface, const struct shm_request *request,
+		    struct util_cntr *cntr, uint64_t threshold);
 
 /* Posts the requests whose counters have got there. True if there were any. */
-bool shm_triggers_run(struct shm_ep *ep);
-bool shm_trigger_cancel(struct shm_ep *ep, const void *context);
-void shm_triggers_drop(struct shm_ep *ep);
+bool shm_triggers_run(struct shm_iface *iface);
+bool shm_trigger_cancel(struct shm_iface *iface, const void *context);
+void shm_triggers_drop(struct shm_iface *iface);
 
 #endif

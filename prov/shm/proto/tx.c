@@ -1,16 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/tx.h"
 
+#include "base/iov.h"
 #include "base/text.h"
+#include "shm/core/mr_table.h"
+#include "shm/proto/peers.h"
 #include "shm/proto/rma.h"
-#include "shm/transport/cma.h"
+#include "shm/transport/lane_io.h"
+#include "shm/transport/session.h"
 
 #include <errno.h>
 
 static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind, size_t len)
 {
 	const struct shm_request *request = &op->request;
-	const bool answered = kind == WIRE_RTS || shm_awaits_delivery(op->peer->ep, request->flags);
+	const bool answered =
+		kind == WIRE_RTS || shm_awaits_delivery(op->peer->iface, request->flags);
 
 	return (struct wire_fields){
 		.kind = (uint8_t)kind,
@@ -26,14 +31,14 @@ static struct wire_fields fields_of(const struct shm_op *op, enum wire_kind kind
 /* The whole message is in the receiver's file, where it outlives us. */
 static bool on_written(struct shm_op *op)
 {
-	if (shm_awaits_delivery(op->peer->ep, op->request.flags))
+	if (shm_awaits_delivery(op->peer->iface, op->request.flags))
 		shm_op_await(op);
 	else
 		shm_op_finish(op, 0);
 	return true;
 }
 
-/* The time for a message's notice, or 0. */
+/* The time for a message's header, or 0. */
 static uint64_t time_for(struct shm_peer *peer, size_t size)
 {
 	return size > SHM_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ? os_now() : 0;
@@ -44,10 +49,10 @@ static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
 	if (size <= SHM_SHORT_MAX)
 		return WIRE_MODE_CACHE;
 
-	return shm_modes_send(&peer->modes, load_relaxed(&peer->out.at.lane->mode_hints), size);
+	return shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints), size);
 }
 
-/* Writes a MESSAGE record by the advised route. False if it has to wait. */
+/* Writes an EAGER record by the hinted copy mode. False if it has to wait. */
 static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 			  const struct iovec *iov, size_t count, struct shm_op *awaiting)
 {
@@ -70,26 +75,26 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 	}
 	shm_lane_publish(peer, fields);
 	if (len <= SHM_SHORT_MAX) {
-		lane_run_ahead(&peer->out);
+		lane_run_ahead(&peer->tx.writer);
 		return true;
 	}
-	lane_expect_again(&peer->out, len + gap);
+	lane_expect_again(&peer->tx.writer, len + gap);
 	if (gap)
-		lane_want(&peer->out, len);
+		lane_want(&peer->tx.writer, len);
 	return true;
 }
 
-bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send)
+bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send)
 {
-	struct shm_peer *peer = shm_peer_if_ready(ep, send->addr, send->flags);
+	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
 	struct wire_fields fields = { WIRE_EAGER, shm_wire_flags(send->flags), (uint16_t)send->len,
 				      send->tag, send->data };
 
 	if (!peer ||
 	    !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL))
 		return false;
-	wire_count(&ep->port->stats.sent, send->len);
-	shm_succeed_tx(ep, send->flags, send->context);
+	wire_count(&iface->port->stats.sent, send->len);
+	shm_succeed_tx(iface, send->flags, send->context);
 	return true;
 }
 
@@ -129,7 +134,8 @@ static bool start_sar(struct shm_op *op)
 /* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
 static bool may_send_rts(const struct shm_peer *peer, size_t size)
 {
-	const size_t left = shm_env.tx_size - min_u64(peer->unanswered[SHM_SEND], shm_env.tx_size);
+	const size_t left =
+		shm_env.tx_size - min_u64(peer->ops.unanswered[SHM_SEND], shm_env.tx_size);
 
 	return left > shm_env.buffer_threshold || size > WIRE_SAR_MAX;
 }
@@ -152,7 +158,7 @@ static bool issue_send(struct shm_op *op)
 	}
 	op->mode = mode_for(peer, op->size);
 	if (may_send_rts(peer, op->size) &&
-	    ((op->iov_count == 1 && shm_mr_find_window(peer->ep->domain, op->iov, &window)) ||
+	    ((op->iov_count == 1 && shm_mr_find_window(peer->iface->domain, op->iov, &window)) ||
 	     op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA))
 		return write_rts(op, &window);
 	return start_sar(op);
@@ -165,35 +171,36 @@ static bool is_blocked(const struct shm_op *op)
 	if (op->step != SHM_NEW)
 		return false;
 	if (op->request.flags & FI_FENCE) {
-		peer->ordered_until = lane_position(&peer->out.at);
+		shm_rma_order(peer);
 		if (shm_peer_unanswered(peer))
 			return true;
 	}
-	return peer->barrier;
+	return peer->ops.barrier;
 }
 
-/* True if the operation no longer holds up those behind it. It may be gone. */
+/* True if the operation has left the backlog, or need not enter it. It may be gone. */
 static bool issue(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
-	if (peer->session.state != SHM_SESSION_OPEN || !peer->out.at.lane || is_blocked(op))
+	if (peer->session.state != SHM_SESSION_OPEN || !shm_tx_lane(peer) || is_blocked(op))
 		return false;
 	return op->role == SHM_SEND ? issue_send(op) : shm_rma_issue(op);
 }
 
 void shm_backlog_flush(struct shm_peer *peer)
 {
-	while (!list_empty(&peer->backlog)) {
-		struct shm_op *op = list_first(&peer->backlog, struct shm_op, link);
+	while (peer->ops.backlog_len && issue(list_first(&peer->ops.backlog, struct shm_op, link)))
+		continue;
+}
 
-		list_remove(&op->link);
-		if (!issue(op)) {
-			list_append(peer->backlog.next, &op->link);
-			return;
-		}
-		peer->backlog_len--;
-	}
+bool shm_send_is_refusing(struct shm_peer *peer)
+{
+	if (peer->refused_len && !peer->ops.backlog_len &&
+	    (!shm_tx_lane(peer) ||
+	     (!shm_peer_has_xoff(peer) && shm_lane_reserve(peer, peer->refused_len - 1))))
+		peer->refused_len = 0;
+	return peer->refused_len;
 }
 
 /* Gives 0 if there is a lane, or else what shm_session_connect() does. */
@@ -203,17 +210,17 @@ static int connect_peer(struct shm_peer *peer)
 
 	if (err)
 		return err;
-	if (peer->ep->type == FI_EP_MSG && peer->ep->connection != SHM_CONNECTED)
+	if (peer->iface->type == FI_EP_MSG && peer->iface->cm.state != SHM_CONNECTED)
 		return -FI_ENOTCONN;
-	return peer->out.at.lane ? 0 : shm_session_connect(peer);
+	return shm_tx_lane(peer) ? 0 : shm_session_connect(peer);
 }
 
 /* An inject has no completion to fail, so it fails at once. */
-static ssize_t fail(struct shm_ep *ep, const struct shm_request *request, int err)
+static ssize_t fail(struct shm_iface *iface, const struct shm_request *request, int err)
 {
 	if ((request->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT && !request->context)
 		return err;
-	shm_complete_tx(ep, request->flags, request->context, -err);
+	shm_complete_tx(iface, request->flags, request->context, -err);
 	return 0;
 }
 
@@ -224,25 +231,25 @@ static ssize_t ask_to_retry(struct shm_peer *peer, const struct shm_request *req
 	return -FI_EAGAIN;
 }
 
-ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
+ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
 {
 	const bool is_send = request->flags & FI_SEND;
 	const size_t len = request->len;
 	struct shm_peer *peer;
 	struct shm_op *op;
-	int err = shm_peer_resolve(ep, request->addr, &peer);
+	int err = shm_peer_resolve(iface, request->addr, &peer);
 
 	if (err)
 		return err;
-	if (!load_relaxed(peer->gate))
+	if (!load_relaxed(peer->can_send))
 		err = connect_peer(peer);
 	if (err == -FI_EBUSY)
 		return err;
 	if (err && err != -FI_EAGAIN)
-		return fail(ep, request, err);
-	if (peer->backlog_len)
+		return fail(iface, request, err);
+	if (peer->ops.backlog_len)
 		shm_backlog_flush(peer);
-	if (peer->backlog_len >= shm_env.tx_size)
+	if (peer->ops.backlog_len >= shm_env.tx_size)
 		return ask_to_retry(peer, request);
 
 	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_RMA);
@@ -255,42 +262,38 @@ ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request)
 	op->iov = op->request.buffer.iov;
 	op->iov_count = request->buffer.count;
 	op->size = len;
-	if (!peer->backlog_len && issue(op)) {
+	if (!peer->ops.backlog_len && issue(op)) {
 		shm_peer_update_can_send(peer);
 	} else if (request->flags & FI_INJECT) {
 		/* It would be lost if the program exited now, as it may. */
 		shm_op_free(op);
 		return ask_to_retry(peer, request);
 	} else {
-		list_append(&peer->backlog, &op->link);
-		peer->backlog_len++;
-		shm_peer_schedule(peer);
+		shm_op_queue_request(op);
 	}
 	if (is_send)
-		wire_count(&ep->port->stats.sent, len);
+		wire_count(&iface->port->stats.sent, len);
 	return 0;
 }
 
 static bool cancel(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
-	const bool heavy = peer->ep->domain->fabric->features & WIRE_HEAVY_FENCE;
+	const bool heavy = peer->iface->domain->fabric->features & WIRE_HEAVY_FENCE;
 
 	if (op->step != SHM_NEW &&
 	    !(op->ticket &&
-	      ticket_cancel(&peer->tickets, &peer->out.at.lane->tickets, op->ticket, heavy)))
+	      ticket_cancel(&peer->tx.tickets, &shm_tx_lane(peer)->tickets, op->ticket, heavy)))
 		return false;
-	/* One that streams is at the head of the backlog. */
-	peer->backlog_len -= op->step != SHM_AWAITING_ACK;
 	shm_op_finish(op, FI_ECANCELED);
 	shm_peer_schedule(peer);
 	return true;
 }
 
-bool shm_request_cancel(struct shm_ep *ep, const void *context)
+bool shm_request_cancel(struct shm_iface *iface, const void *context)
 {
-	for (size_t i = 0; i < ep->op_count; i++) {
-		struct shm_op *op = ep->ops[i];
+	for (size_t i = 0; i < iface->ops.count; i++) {
+		struct shm_op *op = iface->ops.table[i];
 
 		if (op->peer && shm_op_is_request(op) && op->request.context == context &&
 		    cancel(op))
@@ -308,14 +311,14 @@ static bool is_peers_error(uint64_t code)
 
 void shm_requests_fail_dropped(struct shm_peer *peer)
 {
-	const struct wire_lane *lane = peer->out.at.lane;
+	const struct wire_lane *lane = shm_tx_lane(peer);
 	const uint64_t until = load_acquire(&lane->dropped_until);
 	const int err = load_relaxed(&lane->dropped_err) == FI_ENOSPC ? FI_ENOSPC : FI_EREMOTEIO;
 	bool any = false;
 
 	if (!until)
 		return;
-	list_for_each (at, &peer->ops) {
+	list_for_each (at, &peer->ops.all) {
 		struct shm_op *op = container_of(at, struct shm_op, member);
 
 		if (op->step == SHM_AWAITING_ACK &&
@@ -344,7 +347,7 @@ int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, cons
 	op->remote = fields->tag;
 	op->size = fields->data;
 	op->mode = shm_mode_of_flags(fields->flags);
-	shm_lane_queue_reply(op, SHM_STREAMING);
+	shm_op_queue_reply(op, SHM_STREAMING);
 	return 0;
 }
 
@@ -357,7 +360,7 @@ int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, cons
 		return -EPROTO;
 	/* A write that was complete here when it left has been refused after all. */
 	if (!fields->op && err)
-		shm_complete_tx(peer->ep, FI_RMA | FI_WRITE, NULL, shm_rma_refused(peer, err));
+		shm_complete_tx(peer->iface, FI_RMA | FI_WRITE, NULL, shm_rma_refused(peer, err));
 	if (!op)
 		return 0;
 	if (op->step != SHM_AWAITING_ACK)

@@ -1,19 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The way out: requests go to their peer in order, or queue until they can. Inside the guard. */
+/* The send side: requests go to their peer in order, or queue until they can. */
 #ifndef SHM_PROTO_TX_H
 #define SHM_PROTO_TX_H
 
-#include "base/iov.h"
+#include "base/bytes.h"
 #include "shm/core/comp.h"
-#include "shm/transport/lane_io.h"
+#include "shm/transport/doorbell.h"
 
 /* Takes a checked request for a send or a one-sided operation. -FI_EBUSY: see peer.h. */
-ssize_t shm_post(struct shm_ep *ep, const struct shm_request *request);
+ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request);
 
 void shm_backlog_flush(struct shm_peer *peer);
 
+/* Whether a post that got -FI_EAGAIN would get it again, so that the program may be waiting. */
+bool shm_send_is_refusing(struct shm_peer *peer);
+
 /* Cancels a request on which its peer has not begun. */
-bool shm_request_cancel(struct shm_ep *ep, const void *context);
+bool shm_request_cancel(struct shm_iface *iface, const void *context);
 
 /* Fails the requests that the peer has dropped, as it could not answer them. */
 void shm_requests_fail_dropped(struct shm_peer *peer);
@@ -22,54 +25,49 @@ void shm_requests_fail_dropped(struct shm_peer *peer);
 int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
-{
-	return (flags & FI_TAGGED ? WIRE_TAGGED : 0) |
-	       (flags & FI_REMOTE_CQ_DATA ? WIRE_HAS_DATA : 0);
-}
-
 /* The peer, if a message that is complete once it is written may go straight into its lane. */
-static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_ep *ep, fi_addr_t addr,
+static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface, fi_addr_t addr,
 							uint64_t flags)
 {
-	struct shm_peer *peer = shm_peer_if_known(ep, addr);
+	struct shm_peer *peer = shm_peer_if_known(iface, addr);
 
-	if (unlikely(!peer || !shm_iface_is_live(ep) || !load_relaxed(peer->gate) ||
-		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(ep, flags)))
+	if (unlikely(!peer || !shm_iface_is_live(iface) || !load_relaxed(peer->can_send) ||
+		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(iface, flags)))
 		return NULL;
 	return peer;
 }
 
 /* Sends a message of one record without an operation. False if it needs shm_post(). */
-bool shm_send_eager(struct shm_ep *ep, const struct shm_transfer *send);
+bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send);
 
-/* The same for a message too short to be routed, if there is room for it and its completion. */
-static ALWAYS_INLINE bool shm_send_short(struct shm_ep *ep, const struct shm_transfer *send)
+/* The same for a message of at most SHM_SHORT_MAX, if there is room for it and its completion. */
+static ALWAYS_INLINE bool shm_send_short(struct shm_iface *iface, const struct shm_transfer *send)
 {
-	struct shm_peer *peer = shm_peer_if_ready(ep, send->addr, send->flags);
+	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
 	struct fi_cq_tagged_entry *entry = NULL;
 	struct wire_record *record;
 
-	if (unlikely(!peer || ep->counters[SHM_COUNT_SEND]))
+	if (unlikely(!peer || iface->comp.counters[SHM_COUNT_SEND]))
 		return false;
-	record = lane_reserve(&peer->out, send->len);
+	ASSERT(!peer->ops.backlog_len && peer->session.state == SHM_SESSION_OPEN);
+	record = lane_reserve(&peer->tx.writer, send->len);
 	if (unlikely(!record))
 		return false;
 	if (send->flags & FI_COMPLETION) {
-		entry = shm_place_tx(ep);
+		entry = shm_place_tx(iface);
 		if (unlikely(!entry))
 			return false;
 	}
 	copy_bytes(wire_record_body(record, send->len), send->buf, send->len);
-	lane_publish(&peer->out,
+	lane_publish(&peer->tx.writer,
 		     &(struct wire_fields){ WIRE_EAGER, shm_wire_flags(send->flags),
 					    (uint16_t)send->len, send->tag, send->data });
 	if (entry)
 		*entry = (struct fi_cq_tagged_entry){ send->context, send->flags & SHM_KIND_FLAGS };
-	wire_count(&ep->port->stats.sent, send->len);
+	wire_count(&iface->port->stats.sent, send->len);
 	/* In an exchange, the peer's half is about due. */
-	__builtin_prefetch(peer->in.next);
-	lane_run_ahead(&peer->out);
+	__builtin_prefetch(peer->rx.cursor.next);
+	lane_run_ahead(&peer->tx.writer);
 	shm_doorbell_ring_if_needed(peer);
 	return true;
 }

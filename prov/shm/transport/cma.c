@@ -3,40 +3,23 @@
 
 #include "base/iov.h"
 #include "base/text.h"
-#include "shm/proto/rma_target.h"
+#include "shm/core/mr_table.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
+#include "shm/transport/session.h"
 #include "wire/chunks.h"
 
 #include <errno.h>
 
-/* A system call and the board's round trips cost as much as copying half of this. */
+/* A system call and the chunk queue's round trips cost as much as copying half of this. */
 #define SHARED_ABOVE (16 * KIB)
 /* Bounds the work of one poll. */
 #define LARGEST_CHUNK MIB
 #define PAGE (4 * KIB)
 
-void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count)
-{
-	buffer->count = count;
-	for (size_t i = 0; i < count; i++) {
-		buffer->parts[i].address = (uintptr_t)iov[i].iov_base;
-		buffer->parts[i].len = iov[i].iov_len;
-	}
-}
-
-bool shm_buffer_read(struct shm_buffer *buffer, const struct wire_buffer *described)
-{
-	buffer->count = min_u64(described->count, WIRE_IOV_MAX);
-	for (size_t i = 0; i < buffer->count; i++)
-		buffer->iov[i] = (struct iovec){ (void *)(uintptr_t)described->parts[i].address,
-						 described->parts[i].len };
-	return buffer->count == described->count;
-}
-
 static void note_refusal(struct shm_peer *peer)
 {
-	peer->kernel_refused = true;
+	peer->cma.refused = true;
 	util_note(FI_LOG_EP_DATA, "no cross-memory attach to \"%s\": copying through shared memory",
 		  text_printable(peer->name).chars);
 }
@@ -45,10 +28,10 @@ bool shm_cma_works(struct shm_peer *peer)
 {
 	if (!shm_cma_may_work(peer))
 		return false;
-	if (!peer->kernel_tried && !os_process_reachable(&peer->process))
+	if (!peer->cma.tried && !os_process_reachable(&peer->session.process))
 		note_refusal(peer);
-	peer->kernel_tried = true;
-	return !peer->kernel_refused;
+	peer->cma.tried = true;
+	return !peer->cma.refused;
 }
 
 static int copy_range(struct shm_peer *peer, enum os_direction direction, const struct iovec *iov,
@@ -62,24 +45,25 @@ static int copy_range(struct shm_peer *peer, enum os_direction direction, const 
 
 	if (!shm_cma_works(peer))
 		return -EPERM;
-	err = os_cma_copy(&peer->process, direction, here, here_count, there, there_count, len);
+	err = os_cma_copy(&peer->session.process, direction, here, here_count, there, there_count,
+			  len);
 	if (err && err != -EFAULT && err != -ENOMEM)
 		note_refusal(peer);
 	return err;
 }
 
-/* A peer that we have sent offers to has copies of its own to do. */
+/* A peer that we have sent RTSs to has copies of its own to do. */
 static bool wants_assist(struct shm_peer *peer)
 {
-	return peer->copy.size > SHARED_ABOVE && !peer->unanswered[SHM_SEND] &&
-	       lane_has_passed(&peer->out, peer->assist_requested_at) &&
+	return peer->cma.copy.size > SHARED_ABOVE && !peer->ops.unanswered[SHM_SEND] &&
+	       lane_has_passed(&peer->tx.writer, peer->cma.assist_requested_at) &&
 	       shm_lane_reserve(peer, sizeof(struct wire_assist));
 }
 
-/* At most one invitation is unread at a time, so a ticket cannot be mistaken for an old one. */
+/* At most one ASSIST record is unread at a time, so a ticket cannot be mistaken for an old one. */
 static void request_assist(struct shm_peer *peer)
 {
-	struct shm_copy *copy = &peer->copy;
+	struct shm_copy *copy = &peer->cma.copy;
 	const struct shm_op *op = copy->op;
 	const bool is_rndv = op->role == SHM_RECEIVE;
 	const struct wire_fields fields = { .kind = WIRE_ASSIST,
@@ -97,16 +81,17 @@ static void request_assist(struct shm_peer *peer)
 	if (!is_rndv)
 		memcpy(assist.rma_iovs, op->request.rma_iovs,
 		       assist.rma_iov_count * sizeof(*assist.rma_iovs));
-	chunks_post(&peer->out.at.lane->chunk_queue, copy->ticket, copy->chunks);
+	chunks_post(&shm_tx_lane(peer)->chunk_queue, copy->ticket, copy->chunks);
 	shm_lane_write(peer, &fields, &assist);
-	peer->assist_requested_at = lane_position(&peer->out.at);
+	peer->cma.assist_requested_at = shm_tx_position(peer);
 }
 
 static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_buffer *far,
 		  uint64_t mr_refs)
 {
-	struct shm_copy *copy = &op->peer->copy;
+	struct shm_copy *copy = &op->peer->cma.copy;
 
+	ASSERT(!copy->op && op->size);
 	op->mode = mode;
 	*copy = (struct shm_copy){
 		.op = op, .far = *far, .size = op->size, .ticket = copy->ticket, .mr_refs = mr_refs
@@ -122,8 +107,8 @@ void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct 
 		   uint64_t mr_refs)
 {
 	begin(op, WIRE_MODE_CMA, far, mr_refs);
-	op->peer->copy.direction = direction;
-	if (op->peer->copy.shared)
+	op->peer->cma.copy.direction = direction;
+	if (op->peer->cma.copy.shared)
 		request_assist(op->peer);
 }
 
@@ -131,7 +116,6 @@ bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *wi
 {
 	struct shm_remote_iov remote;
 
-	op->peer->has_no_regions = false;
 	if (window->len < op->size || shm_mr_look_up(op->peer, window, 1, 0, &remote) ||
 	    shm_window_acquire(op->peer, &remote, false))
 		return false;
@@ -141,7 +125,7 @@ bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *wi
 
 static int copy_chunk(struct shm_peer *peer, uint32_t chunk)
 {
-	const struct shm_copy *copy = &peer->copy;
+	const struct shm_copy *copy = &peer->cma.copy;
 	const struct shm_op *op = copy->op;
 	const size_t offset = chunk * copy->chunk;
 	const size_t len = min_u64(copy->chunk, copy->size - offset);
@@ -156,36 +140,36 @@ static int copy_chunk(struct shm_peer *peer, uint32_t chunk)
 
 static bool take_chunk(struct shm_peer *peer, uint32_t *chunk)
 {
-	struct shm_copy *copy = &peer->copy;
+	struct shm_copy *copy = &peer->cma.copy;
 
 	*chunk = copy->next++;
-	if (copy->shared && *chunk && !chunks_take_front(&peer->out.at.lane->chunk_queue, chunk))
+	if (copy->shared && *chunk && !chunks_take_front(&shm_tx_lane(peer)->chunk_queue, chunk))
 		return false;
 	return *chunk < copy->chunks;
 }
 
 static bool is_settled(struct shm_peer *peer)
 {
-	const struct shm_copy *copy = &peer->copy;
+	const struct shm_copy *copy = &peer->cma.copy;
 
 	if (!copy->shared)
 		return copy->err || copy->next >= copy->chunks;
 	if (copy->err)
-		chunks_withdraw(&peer->out.at.lane->chunk_queue);
-	return chunks_settled(&peer->out.at.lane->chunk_queue);
+		chunks_withdraw(&shm_tx_lane(peer)->chunk_queue);
+	return chunks_settled(&shm_tx_lane(peer)->chunk_queue);
 }
 
 static void end(struct shm_peer *peer)
 {
-	peer->copy.op = NULL;
-	if (peer->copy.mr_refs) {
-		peer->copy.mr_refs = 0;
+	peer->cma.copy.op = NULL;
+	if (peer->cma.copy.mr_refs) {
+		peer->cma.copy.mr_refs = 0;
 		shm_mr_release(peer);
 	}
 }
 
 /*
- * A sender that has given up on its offer may have reused the buffer while we read it. And a file
+ * A sender that has given up on its RTS may have reused the buffer while we read it. And a file
  * outlives its sender, whose successor may have written there, so a window needs proof of life.
  */
 static bool source_stayed_valid(struct shm_peer *peer, enum wire_copy_mode mode)
@@ -193,15 +177,15 @@ static bool source_stayed_valid(struct shm_peer *peer, enum wire_copy_mode mode)
 	/* Our reads of the buffer come before these looks. */
 	atomic_thread_fence(memory_order_acquire);
 	if (mode == WIRE_MODE_WINDOW &&
-	    !(shm_cma_may_work(peer) && os_process_reachable(&peer->process)) &&
-	    seg_probe(peer->map->seg.path, &peer->map->seg.id) != SEG_ALIVE)
+	    !(shm_cma_may_work(peer) && os_process_reachable(&peer->session.process)) &&
+	    seg_probe(peer->session.map->seg.path, &peer->session.map->seg.id) != SEG_ALIVE)
 		return false;
-	return !peer->in.lane || load_acquire(&peer->in.lane->state) == WIRE_LANE_OPEN;
+	return !shm_rx_lane(peer) || load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_OPEN;
 }
 
 enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 {
-	struct shm_copy *copy = &peer->copy;
+	struct shm_copy *copy = &peer->cma.copy;
 	const enum wire_copy_mode mode = copy->op->mode;
 	uint32_t chunk;
 	const bool moved = !copy->err && take_chunk(peer, &chunk);
@@ -218,42 +202,23 @@ enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 
 bool shm_copy_cancel(struct shm_peer *peer)
 {
-	if (!peer->copy.op)
+	if (!peer->cma.copy.op)
 		return true;
-	peer->copy.err = -ECANCELED;
+	peer->cma.copy.err = -ECANCELED;
 	if (!is_settled(peer) && peer->session.rx_err != EPROTO && shm_session_is_alive(peer, 0))
 		return false;
 	end(peer);
 	return true;
 }
 
-int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
-{
-	struct wire_assist assist;
-
-	if (fields->len != sizeof(assist))
-		return -EPROTO;
-	memcpy(&assist, body, sizeof(assist));
-	if (!assist.chunk || assist.chunk > assist.size ||
-	    assist.size / assist.chunk > CHUNKS_CHUNKS_MAX || assist.rma_iov_count > WIRE_IOV_MAX ||
-	    assist.buffer.count > WIRE_IOV_MAX)
-		return -EPROTO;
-	peer->assist = assist;
-	peer->assist_op = fields->op;
-	shm_copy_assist(peer);
-	if (peer->assist.size)
-		shm_peer_schedule(peer);
-	return 0;
-}
-
 /* Our side of the peer's copy. It is looked up for each chunk, as it may have gone since. */
 static bool find_own_side(struct shm_peer *peer, struct shm_rma_target *own)
 {
-	const struct wire_assist *assist = &peer->assist;
-	const struct shm_op *rts = shm_op_find(peer, peer->assist_op);
+	const struct wire_assist *assist = &peer->cma.assist;
+	const struct shm_op *rts = shm_op_find(peer, peer->cma.assist_op);
 
-	if (!peer->assist_op)
-		return !shm_mr_resolve(peer->ep, own, assist->rma_iovs, assist->rma_iov_count,
+	if (!peer->cma.assist_op)
+		return !shm_mr_resolve(peer->iface, own, assist->rma_iovs, assist->rma_iov_count,
 				       assist->inbound ? FI_REMOTE_READ : FI_REMOTE_WRITE);
 	if (!rts || rts->role != SHM_SEND || rts->step != SHM_AWAITING_ACK || !assist->inbound)
 		return false;
@@ -263,8 +228,8 @@ static bool find_own_side(struct shm_peer *peer, struct shm_rma_target *own)
 
 void shm_copy_assist(struct shm_peer *peer)
 {
-	struct wire_assist *assist = &peer->assist;
-	_Atomic uint64_t *chunk_queue = &peer->in.lane->chunk_queue;
+	struct wire_assist *assist = &peer->cma.assist;
+	_Atomic uint64_t *chunk_queue = &shm_rx_lane(peer)->chunk_queue;
 	struct shm_rma_target own;
 	struct shm_buffer far;
 	bool copied = false;
@@ -282,4 +247,28 @@ void shm_copy_assist(struct shm_peer *peer)
 	}
 	if (!copied || chunk <= 1)
 		assist->size = 0;
+}
+
+int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct wire_assist assist;
+
+	if (fields->len != sizeof(assist))
+		return -EPROTO;
+	memcpy(&assist, body, sizeof(assist));
+	if (!assist.chunk || assist.chunk > assist.size ||
+	    assist.size / assist.chunk > CHUNKS_CHUNKS_MAX || assist.rma_iov_count > WIRE_IOV_MAX ||
+	    assist.buffer.count > WIRE_IOV_MAX)
+		return -EPROTO;
+	peer->cma.assist = assist;
+	peer->cma.assist_op = fields->op;
+	shm_copy_assist(peer);
+	if (peer->cma.assist.size)
+		shm_peer_schedule(peer);
+	return 0;
+}
+
+void shm_cma_reset(struct shm_peer *peer)
+{
+	peer->cma = (struct shm_cma){ .assist_requested_at = LANE_FIRST_POSITION };
 }

@@ -1,40 +1,37 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* One copy straight between two processes' buffers, which both may work on. Inside the guard. */
+/* One copy straight between two processes' buffers, which both may work on. */
 #ifndef SHM_TRANSPORT_CMA_H
 #define SHM_TRANSPORT_CMA_H
 
-#include "shm/core/peer.h"
+#include "shm/core/op.h"
 
-void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
-
-/* False if it has too many parts. */
-bool shm_buffer_read(struct shm_buffer *buffer, const struct wire_buffer *described);
+enum shm_copy_state { SHM_COPY_MOVED, SHM_COPY_WAITING, SHM_COPY_DONE, SHM_COPY_FAILED };
 
 static inline bool shm_cma_may_work(const struct shm_peer *peer)
 {
-	return (peer->ep->domain->fabric->features & WIRE_CMA) && shm_peer_has(peer, WIRE_CMA) &&
-	       !peer->kernel_refused;
+	return (peer->iface->domain->fabric->features & WIRE_CMA) && shm_peer_has(peer, WIRE_CMA) &&
+	       !peer->cma.refused;
 }
 
 /* Also tries one, the first time. */
 bool shm_cma_works(struct shm_peer *peer);
 
-/* Makes an operation the peer's current copy. It leaves these regions (inside) when it ends. */
+/* Makes an operation the peer's current copy. It releases these references when it ends. */
 void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
 		   uint64_t mr_refs);
 bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *window);
 
-enum shm_copy_state { SHM_COPY_MOVED, SHM_COPY_WAITING, SHM_COPY_DONE, SHM_COPY_FAILED };
-
 /* Copies a chunk. After a failure the bytes can still go through the lane. */
 enum shm_copy_state shm_copy_step(struct shm_peer *peer);
 
-/* Ends the current copy. False while a living helper is in the middle of a chunk. */
+/* Ends the current copy. False while a living peer that assists is in the middle of a chunk. */
 bool shm_copy_cancel(struct shm_peer *peer);
 
 int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-/* Copies a chunk of the peer's copy, or else stops helping. */
+/* Copies a chunk of the peer's copy, or else stops assisting. */
 void shm_copy_assist(struct shm_peer *peer);
+
+void shm_cma_reset(struct shm_peer *peer);
 
 #endif

@@ -3,8 +3,6 @@
 
 #include "base/iov.h"
 
-#include "shm/proto/rma_target.h"
-
 /*
  * The reader starts on a chunk while the next is written, and each costs a few lines' time. So
  * chunks are small where the reader is waiting, and large where it has earlier ones to work on.
@@ -17,59 +15,23 @@
 /* Later chunks' misses pass while the reader copies the earlier. */
 #define WANTED_FOR_STREAM (16 * KIB)
 
-void shm_wake_port(struct wire_port *port, uint64_t id)
-{
-	const uint32_t asleep = wire_take_sleeper(port);
-
-	if (asleep & WIRE_ON_FUTEX)
-		os_ring(&port->wake_word);
-	if (asleep & WIRE_ON_FIFO)
-		os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
-}
-
-void shm_doorbell_ring(struct shm_peer *peer)
-{
-	const uint32_t signals = load_relaxed(&peer->out.at.lane->signals);
-
-	if (!(signals & WIRE_POLLED)) {
-		wire_ring_doorbell(peer->out.at.port, peer->out.at.index);
-		shm_wake_port(peer->out.at.port, peer->node.hash);
-	}
-	if (signals & WIRE_REFUSED)
-		shm_session_close(peer, FI_ECONNRESET);
-	else if (signals & WIRE_XOFF)
-		shm_peer_update_can_send(peer);
-}
-
-void shm_doorbell_wake_writer(struct shm_peer *peer)
-{
-	if (atomic_exchange(&peer->in.lane->wants_room, 0) && peer->map)
-		shm_wake_port(shm_peer_port(peer), peer->node.hash);
-}
-
-/* After a failure, that size is not tried again until the watch's next round. */
+/* After a failure, that size is not tried again until the next scan. */
 static bool grow(struct shm_peer *peer, bool large)
 {
-	if (peer->out.at.extent > (large ? WIRE_SMALL_EXTENTS : 0) || peer->may_not_grow[large])
+	if (peer->tx.writer.at.extent > (large ? WIRE_SMALL_EXTENTS : 0) ||
+	    peer->tx.may_not_grow[large])
 		return false;
-	peer->may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->out, large);
-	if (!peer->may_not_grow[large])
+	peer->tx.may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->tx.writer, large);
+	if (!peer->tx.may_not_grow[large])
 		shm_doorbell_ring_if_needed(peer);
-	return !peer->may_not_grow[large];
+	return !peer->tx.may_not_grow[large];
 }
 
-/* Whether the lane has carried enough in this round to pay for a large extent's pages. */
+/* Whether the lane has carried enough since the last scan to pay for a large extent's pages. */
 static bool is_heavily_used(const struct shm_peer *peer, size_t len)
 {
 	return len > WIRE_INLINE_MAX &&
-	       lane_position(&peer->out.at) - peer->position_at_scan > WIRE_LARGE_EXTENT_SIZE;
-}
-
-/* Progress tries again, and draws the conclusions from a failure. */
-static bool connect_for_reply(struct shm_peer *peer)
-{
-	return !peer->session.tx_failing_since && peer->session.state == SHM_SESSION_OPEN &&
-	       !shm_session_connect(peer);
+	       shm_tx_position(peer) - peer->tx.position_at_scan > WIRE_LARGE_EXTENT_SIZE;
 }
 
 struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
@@ -77,16 +39,16 @@ struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
 	struct wire_record *record;
 	uint32_t stamp;
 
-	if (!peer->out.at.lane && !connect_for_reply(peer))
+	if (!shm_tx_lane(peer))
 		return NULL;
-	stamp = peer->out.at.stamp;
-	lane_make_room(&peer->out, len);
-	if (peer->out.at.stamp != stamp)
+	stamp = peer->tx.writer.at.stamp;
+	lane_make_room(&peer->tx.writer, len);
+	if (peer->tx.writer.at.stamp != stamp)
 		shm_doorbell_ring_if_needed(peer);
 	if (is_heavily_used(peer, len) && !grow(peer, true))
 		grow(peer, false);
-	record = lane_reserve(&peer->out, len);
-	return !record && grow(peer, false) ? lane_reserve(&peer->out, len) : record;
+	record = lane_reserve(&peer->tx.writer, len);
+	return !record && grow(peer, false) ? lane_reserve(&peer->tx.writer, len) : record;
 }
 
 bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
@@ -122,9 +84,8 @@ bool shm_lane_write_data(struct shm_op *op)
 	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
 	size_t chunk;
 
-	if (!peer->out.at.lane && !connect_for_reply(peer))
-		return false;
-	chunk = peer->out.at.extent || grow(peer, false) ? chunk_for(op) : CHUNK_WITHOUT_EXTENT;
+	chunk = peer->tx.writer.at.extent || grow(peer, false) ? chunk_for(op) :
+								 CHUNK_WITHOUT_EXTENT;
 	while (op->done < end) {
 		const size_t len = min_u64(chunk, op->size - op->done);
 		const size_t gap =
@@ -140,82 +101,76 @@ bool shm_lane_write_data(struct shm_op *op)
 		shm_lane_publish(peer, &fields);
 		op->done += len;
 		if (gap)
-			lane_want(&peer->out, min_u64(op->size, WANTED_FOR_STREAM));
+			lane_want(&peer->tx.writer, min_u64(op->size, WANTED_FOR_STREAM));
 	}
 	return op->done == op->size;
 }
 
-void shm_lane_queue_reply(struct shm_op *op, enum shm_step step)
+int shm_tx_lane_open(struct shm_peer *peer)
 {
-	op->step = step;
-	list_move(&op->peer->replies, &op->link);
-	shm_peer_schedule(op->peer);
+	struct wire_port *port = shm_peer_port(peer);
+	const int index = wire_lane_claim(port, peer->iface->id, &peer->iface->identity);
+
+	if (index < 0)
+		return index;
+	lane_writer_init(&peer->tx.writer, port, (uint32_t)index);
+	peer->tx.position_at_reply = peer->tx.position_at_scan = LANE_FIRST_POSITION;
+	shm_doorbell_ring(peer);
+	return 0;
 }
 
-static bool write_answer(struct shm_peer *peer, uint64_t remote, int err, const void *bytes,
-			 size_t len)
+void shm_tx_lane_close(struct shm_peer *peer)
 {
-	const struct wire_fields fields = {
-		.kind = WIRE_ACK,
-		.len = (uint16_t)len,
-		.tag = (uint64_t)err,
-		.op = remote,
-	};
-
-	return shm_lane_write(peer, &fields, bytes);
+	/* This spares the peer the wait for its timer. We do not touch the lane again. */
+	if (lane_reserve(&peer->tx.writer, 0))
+		shm_lane_publish(peer,
+				 &(struct wire_fields){ .kind = WIRE_CM, .tag = WIRE_SHUTDOWN });
+	if (shm_tx_lane(peer))
+		store_release(&shm_tx_lane(peer)->state, WIRE_LANE_CLOSED);
+	peer->tx = (struct shm_tx_state){ 0 };
 }
 
-void shm_ack(struct shm_peer *peer, uint64_t remote, int err)
+void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 {
-	struct shm_op *op;
-
-	if ((!remote && !err) || write_answer(peer, remote, err, NULL, 0))
-		return;
-	op = shm_op_new(peer, SHM_REPLY);
-	op->remote = remote;
-	op->err = err;
-	shm_lane_queue_reply(op, SHM_NEW);
+	peer->iface->lanes.readers[index] = peer;
+	lane_cursor_init(&peer->rx.cursor, peer->iface->port, index);
+	peer->rx.ticket_taken_at = LANE_FIRST_POSITION - 1;
 }
 
-void shm_ack_and_free(struct shm_op *op, int err)
+bool shm_rx_lanes_cover(struct shm_iface *iface, uint32_t index)
 {
-	struct shm_peer *peer = op->peer;
-	const uint64_t remote = op->remote;
+	struct shm_peer **readers =
+		util_array_cover(iface->lanes.readers, &iface->lanes.count, index);
 
-	shm_op_free(op);
-	shm_ack(peer, remote, err);
+	if (readers)
+		iface->lanes.readers = readers;
+	return readers;
 }
 
-/* False if it has to go on waiting. */
-static bool write_reply(struct shm_op *op)
+void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 {
-	if (op->step == SHM_SENDING_CTS) {
-		const struct wire_fields fields = { WIRE_CTS, shm_mode_flag(op->mode),
-						    0,	      op->id,
-						    op->size, op->remote };
+	/* The timer frees a refused lane when its writer has let go. */
+	if (writer_may_live)
+		shm_lane_signal(peer, WIRE_REFUSED);
+	else
+		wire_lane_free(peer->iface->port, peer->rx.cursor.index);
+	peer->iface->lanes.readers[peer->rx.cursor.index] = NULL;
+	peer->rx = (struct shm_rx_state){ 0 };
+}
 
-		if (!shm_lane_write(op->peer, &fields, NULL))
-			return false;
-		op->step = SHM_FILLING;
-		list_remove(&op->link);
-	} else if (op->role == SHM_REPLY) {
-		if (!write_answer(op->peer, op->remote, op->err, op->bytes, op->size))
-			return false;
-		shm_op_free(op);
-	} else if (!shm_lane_write_data(op)) {
-		return false;
-	} else if (op->role == SHM_RMA_TARGET) {
-		shm_rma_target_finish(op);
-	} else {
-		list_remove(&op->link);
-		shm_op_await(op);
+void shm_tx_lane_scan(struct shm_peer *peer)
+{
+	struct wire_lane *lane = shm_tx_lane(peer);
+	const uint64_t position = shm_tx_position(peer);
+
+	if (peer->tx.writer.at.extent && position == peer->tx.position_at_scan &&
+	    !peer->ops.backlog_len && lane_has_passed(&peer->tx.writer, position)) {
+		lane_shrink(&peer->tx.writer);
+		shm_doorbell_ring_if_needed(peer);
 	}
-	return true;
-}
-
-void shm_replies_flush(struct shm_peer *peer)
-{
-	while (!list_empty(&peer->replies) &&
-	       write_reply(list_first(&peer->replies, struct shm_op, link)))
-		continue;
+	peer->tx.position_at_scan = shm_tx_position(peer);
+	memset(peer->tx.may_not_grow, 0, sizeof(peer->tx.may_not_grow));
+	store_relaxed(&lane->head, shm_tx_position(peer) - LANE_FIRST_POSITION);
+	store_relaxed(&lane->queued, (uint32_t)peer->ops.backlog_len);
+	store_relaxed(&lane->unanswered, (uint32_t)shm_peer_unanswered(peer));
 }

@@ -4,18 +4,44 @@
 #define SHM_TRANSPORT_LANE_IO_H
 
 #include "os/cache.h"
-#include "shm/core/peer.h"
+#include "shm/core/op.h"
+#include "shm/transport/doorbell.h"
+
+#include <inttypes.h>
 
 struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len);
-void shm_doorbell_ring(struct shm_peer *peer);
 
-/* Wakes a port's owner if it sleeps. Follows a full fence. */
-void shm_wake_port(struct wire_port *port, uint64_t id);
+static inline void shm_lane_choose_fence(struct shm_peer *peer)
+{
+	os_light_fence_init(&peer->tx.fence, shm_peer_has(peer, WIRE_HEAVY_FENCE));
+}
+
+/* Claims a lane in the peer's port, or gives a negative errno. */
+int shm_tx_lane_open(struct shm_peer *peer);
+void shm_tx_lane_close(struct shm_peer *peer);
+
+/* Once a scan: gives an idle extent back, and publishes what `fi_shm stat` shows of the lane. */
+void shm_tx_lane_scan(struct shm_peer *peer);
+
+/* After true, that lane of our port can be opened. */
+bool shm_rx_lanes_cover(struct shm_iface *iface, uint32_t index);
+void shm_rx_lane_open(struct shm_peer *peer, uint32_t index);
+void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live);
+
+/* Takes the ticket of the record being read, which may be read again. False if it is cancelled. */
+static inline bool shm_lane_take_ticket(struct shm_peer *peer, uint16_t ticket)
+{
+	if (!ticket || peer->rx.ticket_taken_at == lane_position(&peer->rx.cursor))
+		return true;
+	peer->rx.ticket_taken_at = lane_position(&peer->rx.cursor);
+	peer->rx.skips_data = !ticket_take(&shm_rx_lane(peer)->tickets, ticket, &peer->tx.fence);
+	return !peer->rx.skips_data;
+}
 
 /* The record for a body of len bytes, or NULL if it has to wait. */
 static ALWAYS_INLINE struct wire_record *shm_lane_reserve(struct shm_peer *peer, size_t len)
 {
-	struct wire_record *record = lane_reserve(&peer->out, len);
+	struct wire_record *record = lane_reserve(&peer->tx.writer, len);
 
 	return likely(record) ? record : shm_lane_make_room(peer, len);
 }
@@ -23,29 +49,23 @@ static ALWAYS_INLINE struct wire_record *shm_lane_reserve(struct shm_peer *peer,
 /* How much more to reserve for a message's last record. A lane's own ring has none to spare. */
 static inline size_t shm_lane_gap(const struct shm_peer *peer, size_t len, enum wire_copy_mode mode)
 {
-	const bool spaced = len > WIRE_INLINE_MAX && mode == WIRE_MODE_CACHE && peer->out.at.extent;
+	const bool spaced =
+		len > WIRE_INLINE_MAX && mode == WIRE_MODE_CACHE && peer->tx.writer.at.extent;
 
 	return spaced ? WIRE_GAP : 0;
 }
 
-static ALWAYS_INLINE void shm_doorbell_ring_if_needed(struct shm_peer *peer)
-{
-	/* Pairs with the heavy fence after which the reader stops polling, in sleep.c. */
-	os_light_fence(&peer->fence);
-	if (unlikely(load_relaxed(&peer->out.at.lane->signals) != WIRE_POLLED))
-		shm_doorbell_ring(peer);
-}
-
 static ALWAYS_INLINE void shm_lane_publish(struct shm_peer *peer, const struct wire_fields *fields)
 {
-	lane_publish(&peer->out, fields);
+	util_trace("writes kind %u, %u bytes, op %#" PRIx64, fields->kind, fields->len, fields->op);
+	lane_publish(&peer->tx.writer, fields);
 	shm_doorbell_ring_if_needed(peer);
 }
 
 /* How much of our lane we have filled since the peer last wrote to us. */
 static ALWAYS_INLINE uint64_t shm_lane_sent_since_reply(const struct shm_peer *peer)
 {
-	return lane_position(&peer->out.at) - peer->position_at_reply;
+	return shm_tx_position(peer) - peer->tx.position_at_reply;
 }
 
 /*
@@ -57,9 +77,9 @@ static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size
 	const uint64_t sent = shm_lane_sent_since_reply(peer);
 
 	if (sent == CACHE_LINE)
-		os_prefetch_for_write(peer->out.at.next);
-	peer->position_at_reply += sent;
-	peer->expected = sent && size <= wire_record_size(SHM_SHORT_MAX, 0) ? size : 0;
+		os_prefetch_for_write(peer->tx.writer.at.next);
+	peer->tx.position_at_reply += sent;
+	peer->tx.expected = sent && size <= wire_record_size(SHM_SHORT_MAX, 0) ? size : 0;
 }
 
 /*
@@ -68,9 +88,9 @@ static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size
  */
 static ALWAYS_INLINE void shm_lane_idle(struct shm_peer *peer)
 {
-	for (size_t at = CACHE_LINE; at < peer->expected; at += CACHE_LINE)
-		__builtin_prefetch(peer->in.next + at);
-	lane_idle(&peer->out);
+	for (size_t at = CACHE_LINE; at < peer->tx.expected; at += CACHE_LINE)
+		__builtin_prefetch(peer->rx.cursor.next + at);
+	lane_idle(&peer->tx.writer);
 }
 
 /* Reserves, copies the body and publishes. False if it has to wait. */
@@ -83,37 +103,11 @@ void shm_lane_fill(void *body, enum wire_copy_mode mode, const struct iovec *iov
 /* Writes an operation's next DATA records. True once all are written. */
 bool shm_lane_write_data(struct shm_op *op);
 
-static inline bool shm_peer_has_xoff(const struct shm_peer *peer)
-{
-	return load_relaxed(&peer->out.at.lane->signals) & WIRE_XOFF;
-}
-
 static inline void shm_lane_signal(struct shm_peer *peer, uint32_t signals)
 {
-	peer->signals = signals;
-	store_relaxed(&peer->in.lane->signals, signals);
+	peer->rx.signals = signals;
+	store_relaxed(&shm_rx_lane(peer)->signals, signals);
 }
-
-void shm_doorbell_wake_writer(struct shm_peer *peer);
-
-/* After making room in the peer's lane to us, or lifting a hold. */
-static ALWAYS_INLINE void shm_doorbell_room(struct shm_peer *peer)
-{
-	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */
-	os_light_fence(&peer->fence);
-	if (unlikely(load_relaxed(&peer->in.lane->wants_room)))
-		shm_doorbell_wake_writer(peer);
-}
-
-/* Answers a request of the peer, now or when there is room. An operation must be ready. */
-void shm_ack(struct shm_peer *peer, uint64_t remote, int err);
-
-/* The same for an operation that is through, and that this frees. */
-void shm_ack_and_free(struct shm_op *op, int err);
-
-/* Has an operation wait its turn among the replies. */
-void shm_lane_queue_reply(struct shm_op *op, enum shm_step step);
-void shm_replies_flush(struct shm_peer *peer);
 
 static inline uint8_t shm_mode_flag(enum wire_copy_mode mode)
 {

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/transport/mr_cache.h"
 
-#include "os/pages.h"
 #include "util/atomic.h"
 
 #include <stdlib.h>
@@ -25,12 +24,12 @@ static const struct wire_mr_table *level_of(struct shm_peer *peer, uint32_t leve
 {
 	struct seg_fault fault;
 
-	if (!peer->regions[level] && !peer->has_no_regions)
-		peer->has_no_regions =
-			shm_seg_map_open(&peer->ep->domain->fabric->seg_cache, WIRE_MR_MAGIC,
-					 wire_mr_table_id(shm_peer_port(peer)->mr_table_id, level),
-					 wire_mr_table_size(level), &peer->regions[level], &fault);
-	return peer->regions[level] ? peer->regions[level]->seg.mem : NULL;
+	if (!peer->mr_cache.tables[level] && !peer->mr_cache.has_no_table)
+		peer->mr_cache.has_no_table = shm_seg_map_open(
+			&peer->iface->domain->fabric->seg_cache, WIRE_MR_MAGIC,
+			wire_mr_table_id(shm_peer_port(peer)->mr_table_id, level),
+			wire_mr_table_size(level), &peer->mr_cache.tables[level], &fault);
+	return peer->mr_cache.tables[level] ? peer->mr_cache.tables[level]->seg.mem : NULL;
 }
 
 static bool find_region(struct shm_peer *peer, uint64_t key, struct wire_mr_snapshot *snapshot)
@@ -57,6 +56,8 @@ static bool allows(const struct wire_mr_snapshot *snapshot, const struct wire_rm
 int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, size_t count,
 		   uint32_t access, struct shm_remote_iov *remote)
 {
+	/* Only an RTS asks for no access, and its sender is sure to have a table. */
+	peer->mr_cache.has_no_table &= !!access;
 	remote->bits = 0;
 	remote->mappable = count;
 	remote->counted = false;
@@ -84,7 +85,7 @@ static ALWAYS_INLINE bool acquire(struct shm_peer *peer, const struct wire_mr_sn
 {
 	bool open;
 
-	atomic_store(&peer->out.at.lane->mr_refs, peer->copy.mr_refs | bits);
+	atomic_store(&shm_tx_lane(peer)->mr_refs, peer->cma.copy.mr_refs | bits);
 	open = !(atomic_load(&shm_peer_port(peer)->features) & WIRE_CLOSED);
 	for (size_t i = 0; i < count; i++)
 		open &= wire_mr_still_open(&snapshot[i]);
@@ -103,14 +104,14 @@ static void unmap(struct shm_peer *peer, struct window *window)
 	if (window->start)
 		os_unmap(&window->mapping);
 	list_remove(&window->link);
-	util_table_remove(&peer->windows_by_key, &window->node);
+	util_table_remove(&peer->mr_cache.by_key, &window->node);
 	free(window->pages);
 	free(window);
 }
 
 static bool is_being_copied(const struct shm_peer *peer, const struct window *window)
 {
-	return peer->copy.mr_refs & wire_mr_bit(window->snapshot.slot);
+	return peer->cma.copy.mr_refs & wire_mr_bit(window->snapshot.slot);
 }
 
 static struct window *map_window(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot)
@@ -124,35 +125,49 @@ static struct window *map_window(struct shm_peer *peer, const struct wire_mr_sna
 	memcpy(backing.path, region->path, WIRE_PATH_MAX - 1);
 	window->snapshot = *snapshot;
 	window->pages = os_pages_new(snapshot->len);
-	peer->windows_mapped++;
+	peer->mr_cache.newly_mapped++;
 	/* The slot may have gone to another region while we read it. */
 	if (window->pages && wire_mr_still_open(snapshot))
 		window->start = os_map_backing(&backing, snapshot->len, &window->mapping);
-	list_append(&peer->windows, &window->link);
-	util_table_insert(&peer->windows_by_key, &window->node, hash_mix(snapshot->key, 0));
+	list_append(&peer->mr_cache.windows, &window->link);
+	util_table_insert(&peer->mr_cache.by_key, &window->node, hash_mix(snapshot->key, 0));
 	return window;
 }
 
 static struct window *window_for(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot)
 {
-	util_table_for_hash (node, &peer->windows_by_key, hash_mix(snapshot->key, 0)) {
+	util_table_for_hash (node, &peer->mr_cache.by_key, hash_mix(snapshot->key, 0)) {
 		struct window *window = container_of(node, struct window, node);
 
 		if (window->snapshot.region != snapshot->region ||
 		    window->snapshot.generation != snapshot->generation)
 			continue;
-		list_move(&peer->windows, &window->link);
+		list_move(&peer->mr_cache.windows, &window->link);
 		return window->snapshot.len == snapshot->len ? window : NULL;
 	}
 	return map_window(peer, snapshot);
+}
+
+void shm_mr_cache_prune(struct shm_peer *peer)
+{
+	peer->mr_cache.newly_mapped = 0;
+	peer->mr_cache.has_no_table = false;
+	list_for_each (at, &peer->mr_cache.windows) {
+		struct window *window = container_of(at, struct window, link);
+
+		if ((!window->start || !wire_mr_still_open(&window->snapshot) ||
+		     peer->mr_cache.by_key.count > MOST_WINDOWS) &&
+		    !is_being_copied(peer, window))
+			unmap(peer, window);
+	}
 }
 
 int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, bool writes)
 {
 	if (!remote->mappable)
 		return -FI_ENOENT;
-	/* A program that registers memory for each message would outrun the watch. */
-	if (peer->windows_mapped > MAPPED_BETWEEN_PRUNINGS)
+	/* A program that registers memory for each message would outrun the scan. */
+	if (peer->mr_cache.newly_mapped > MAPPED_BETWEEN_PRUNINGS)
 		shm_mr_cache_prune(peer);
 	if (!shm_mr_acquire(peer, remote))
 		return -FI_ENOENT;
@@ -179,7 +194,7 @@ int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, boo
 void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
 			      uint32_t access, size_t element)
 {
-	util_table_for_hash (node, &peer->windows_by_key, hash_mix(rma_iov->key, 0)) {
+	util_table_for_hash (node, &peer->mr_cache.by_key, hash_mix(rma_iov->key, 0)) {
 		const struct window *window = container_of(node, struct window, node);
 		const struct wire_mr_snapshot *snapshot = &window->snapshot;
 		const uint64_t offset = rma_iov->addr - snapshot->base;
@@ -200,27 +215,21 @@ void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *
 	return NULL;
 }
 
-void shm_mr_cache_prune(struct shm_peer *peer)
-{
-	peer->windows_mapped = 0;
-	list_for_each (at, &peer->windows) {
-		struct window *window = container_of(at, struct window, link);
-
-		if ((!window->start || !wire_mr_still_open(&window->snapshot) ||
-		     peer->windows_by_key.count > MOST_WINDOWS) &&
-		    !is_being_copied(peer, window))
-			unmap(peer, window);
-	}
-}
-
 void shm_mr_cache_reset(struct shm_peer *peer)
 {
-	list_for_each (at, &peer->windows)
+	list_for_each (at, &peer->mr_cache.windows)
 		unmap(peer, container_of(at, struct window, link));
-	util_table_clear(&peer->windows_by_key);
-	for (size_t i = 0; i < WIRE_MR_LEVELS && peer->regions[i]; i++) {
-		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, peer->regions[i]);
-		peer->regions[i] = NULL;
+	util_table_clear(&peer->mr_cache.by_key);
+	for (size_t i = 0; i < WIRE_MR_LEVELS && peer->mr_cache.tables[i]; i++) {
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache,
+				  peer->mr_cache.tables[i]);
+		peer->mr_cache.tables[i] = NULL;
 	}
-	peer->has_no_regions = false;
+	peer->mr_cache.has_no_table = false;
+}
+
+void shm_mr_cache_init(struct shm_peer *peer)
+{
+	list_init(&peer->mr_cache.windows);
+	util_table_init(&peer->mr_cache.by_key);
 }

@@ -5,13 +5,13 @@
 
 #include "shm/core/peer.h"
 
-/* Where some spans lie. */
+/* Where some remote ranges lie. */
 struct shm_remote_iov {
 	struct wire_mr_snapshot snapshot[WIRE_IOV_MAX];
 	uint64_t bits;
 	bool mappable;
 	bool counted;
-	/* At the peer's addresses, and once entered as mapped, at ours. */
+	/* At the peer's addresses, and once a window is acquired, at ours. */
 	struct shm_buffer far;
 	struct shm_buffer mapped;
 };
@@ -20,7 +20,7 @@ struct shm_remote_iov {
 int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, size_t count,
 		   uint32_t access, struct shm_remote_iov *remote);
 
-/* After true, the regions stay open until we leave. There must be a lane to the peer. */
+/* After true, the regions stay open until we release them. There must be a lane to the peer. */
 bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote);
 
 /* The same, with the pages reserved. -FI_ENOSPC: there is no room for them. -FI_ENOENT: no window.
@@ -28,21 +28,22 @@ bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote);
 int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, bool writes);
 
 /*
- * Enters a window that is mapped already, if its owner need not hear of the access and an element
- * of this size is lock-free there. Returns the span's place in it, or NULL.
+ * Acquires a window that is mapped already, if its owner need not hear of the access and an element
+ * of this size is lock-free there. Returns the range's place in it, or NULL.
  */
 void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
 			      uint32_t access, size_t element);
 
-/* Leaves all but the regions of the current copy. */
+/* Releases all but the regions of the current copy. */
 static inline void shm_mr_release(struct shm_peer *peer)
 {
 	/* Pairs with the load in shm_mr_is_in_use(): our accesses are over by then. */
-	store_release(&peer->out.at.lane->mr_refs, peer->copy.mr_refs);
+	store_release(&shm_tx_lane(peer)->mr_refs, peer->cma.copy.mr_refs);
 }
 
 /* Forgets the windows that have closed, could not be mapped or are too many; or all of them. */
 void shm_mr_cache_prune(struct shm_peer *peer);
 void shm_mr_cache_reset(struct shm_peer *peer);
+void shm_mr_cache_init(struct shm_peer *peer);
 
 #endif

@@ -1,10 +1,73 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Opening a session with a peer, getting a lane to it, and finding out whether it lives. */
-#include "base/text.h"
+#include "shm/transport/session.h"
+
+#include "shm/core/addr.h"
 #include "shm/transport/lane_io.h"
 
 #include <errno.h>
 #include <stdio.h>
+
+static int open_port(const struct shm_iface *iface, uint64_t id, struct shm_seg_map **map,
+		     struct seg_fault *fault)
+{
+	return shm_seg_map_open(&iface->domain->fabric->seg_cache, WIRE_PORT_MAGIC, id,
+				WIRE_PORT_SIZE, map, fault);
+}
+
+static const struct wire_port *port_of(const struct shm_seg_map *map)
+{
+	return map->seg.mem;
+}
+
+static bool is_absence(int err)
+{
+	return err == -ENOENT || err == -ESTALE;
+}
+
+bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
+{
+	const struct wire_lane *lane = wire_lane_at(iface->port, index);
+	const unsigned int state = load_acquire(&lane->state);
+	const struct shm_peer *reader = shm_lane_reader(iface, index);
+	struct shm_fabric *fabric = iface->domain->fabric;
+	struct seg_fault fault;
+	struct shm_seg_map *map;
+	enum os_fate fate;
+	int err;
+
+	if (state == WIRE_LANE_CLOSED)
+		return false;
+	if (reader && reader->session.map)
+		return shm_seg_map_is_alive(reader->session.map, &fabric->self,
+					    &reader->session.process, 0);
+	err = open_port(iface, wire_claims(iface->port)[index], &map, &fault);
+	if (!err) {
+		const bool same = state == WIRE_LANE_BLANK ||
+				  port_of(map)->owner.incarnation == lane->writer.incarnation;
+
+		shm_seg_map_close(&fabric->seg_cache, map);
+		if (same)
+			return true;
+	}
+	if (err == -ESTALE || state == WIRE_LANE_BLANK)
+		return !is_absence(err);
+	/* Its file is gone or cannot be opened, so the pid must do. */
+	fate = os_process_fate(&fabric->self, &lane->writer.process);
+	return !err || err == -ENOENT ? fate == OS_RUNNING : fate != OS_ENDED;
+}
+
+bool shm_mr_is_in_use(struct shm_iface *iface, uint64_t bits)
+{
+	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
+		if (!shm_lane_reader(iface, i) && (!atomic_load(&wire_claims(iface->port)[i]) ||
+						   !wire_lane_claimant(iface->port, i)))
+			continue;
+		if ((atomic_load(&wire_lane_at(iface->port, i)->mr_refs) & bits) &&
+		    shm_lane_writer_lives(iface, i))
+			return true;
+	}
+	return false;
+}
 
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
 #define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
@@ -16,31 +79,50 @@ static bool is_shortage(int err)
 	       err == -EUSERS;
 }
 
-static bool is_absence(int err)
+void shm_session_forget(struct shm_peer *peer)
 {
-	return err == -ENOENT || err == -ESTALE;
-}
-
-static const struct wire_port *port_of(const struct shm_seg_map *map)
-{
-	return map->seg.mem;
-}
-
-static int open_port(const struct shm_ep *ep, uint64_t id, struct shm_seg_map **map,
-		     struct seg_fault *fault)
-{
-	return shm_seg_map_open(&ep->domain->fabric->seg_cache, WIRE_PORT_MAGIC, id, WIRE_PORT_SIZE,
-				map, fault);
+	ASSERT(!peer->session.map);
+	peer->session =
+		(struct shm_session){ shm_name_is_made_up(peer->name) ? SHM_SESSION_EXPECTED :
+									SHM_SESSION_UNSEEN };
 }
 
 void shm_session_open(struct shm_peer *peer, const struct wire_identity *identity)
 {
 	struct shm_session *session = &peer->session;
 
-	if (session->state != SHM_SESSION_OPEN && session->state != SHM_SESSION_CLOSING)
-		*session = (struct shm_session){ SHM_SESSION_OPEN,
-						 .incarnation = identity->incarnation,
-						 .family = identity->family };
+	ASSERT(session->state != SHM_SESSION_LINGERING);
+	if (session->state == SHM_SESSION_OPEN || session->state == SHM_SESSION_CLOSING)
+		return;
+	util_trace("\"%s\": the session opens", text_printable(peer->name).chars);
+	*session = (struct shm_session){ SHM_SESSION_OPEN, .incarnation = identity->incarnation,
+					 .family = identity->family };
+}
+
+void shm_session_release(struct shm_peer *peer, int err, uint64_t linger_until)
+{
+	struct shm_session *session = &peer->session;
+
+	ASSERT(!shm_tx_lane(peer) && !shm_rx_lane(peer) && list_empty(&peer->ops.all));
+	util_trace("\"%s\": the session ends (%s)", text_printable(peer->name).chars,
+		   fi_strerror(err));
+	if (peer->session.map)
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, peer->session.map);
+	*session = (struct shm_session){ list_empty(&peer->directed) ? SHM_SESSION_CLOSED :
+								       SHM_SESSION_LINGERING,
+					 .rx_err = err,
+					 .tx_err = err,
+					 .incarnation = session->incarnation,
+					 .family = session->family,
+					 .linger_until = linger_until };
+	shm_peer_update_can_send(peer);
+}
+
+void shm_session_stop_lingering(struct shm_peer *peer)
+{
+	peer->session.linger_until = 0;
+	if (peer->session.state == SHM_SESSION_LINGERING)
+		shm_peer_schedule(peer);
 }
 
 void shm_session_close(struct shm_peer *peer, int err)
@@ -67,15 +149,14 @@ static int admit(struct shm_peer *peer, const struct wire_port *port)
 		return same && session->rx_err == EPROTO ? -EPROTO : -ESTALE;
 	if (session->state != SHM_SESSION_LINGERING)
 		return 0;
-	session->linger_until = 0;
-	shm_peer_schedule(peer);
+	shm_session_stop_lingering(peer);
 	return -EBUSY;
 }
 
 static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 {
 	struct shm_seg_map *map;
-	int err = open_port(peer->ep, peer->node.hash, &map, fault);
+	int err = open_port(peer->iface, peer->node.hash, &map, fault);
 
 	if (err == -ENOENT)
 		strcpy(fault->text, "it has closed or died, or its file was deleted or is in "
@@ -84,14 +165,14 @@ static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 		return err;
 	err = admit(peer, port_of(map));
 	if (err) {
-		shm_seg_map_close(&peer->ep->domain->fabric->seg_cache, map);
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, map);
 		strcpy(fault->text, "it has closed, has been replaced, or has sent garbage");
 		return err;
 	}
-	peer->map = map;
-	peer->process = port_of(map)->owner.process;
-	os_light_fence_init(&peer->fence, shm_peer_has(peer, WIRE_HEAVY_FENCE));
 	shm_session_open(peer, &port_of(map)->owner);
+	peer->session.map = map;
+	peer->session.process = port_of(map)->owner.process;
+	shm_lane_choose_fence(peer);
 	shm_peer_update_can_send(peer);
 	return 0;
 }
@@ -104,9 +185,19 @@ static void give_up_on_name(struct shm_session *session)
 
 int shm_session_check(struct shm_peer *peer)
 {
-	if (peer->map && !load_acquire(&shm_peer_port(peer)->header.alive))
+	if ((peer->session.map && !load_acquire(&shm_peer_port(peer)->header.alive)) ||
+	    (shm_tx_lane(peer) && (load_relaxed(&shm_tx_lane(peer)->signals) & WIRE_REFUSED)))
 		shm_session_close(peer, FI_ECONNRESET);
 	return peer->session.state == SHM_SESSION_CLOSING ? -FI_EBUSY : 0;
+}
+
+bool shm_session_is_alive(struct shm_peer *peer, uint64_t max_age)
+{
+	if (!peer->session.map)
+		return shm_rx_lane(peer) &&
+		       shm_lane_writer_lives(peer->iface, peer->rx.cursor.index);
+	return shm_seg_map_is_alive(peer->session.map, &peer->iface->domain->fabric->self,
+				    &peer->session.process, max_age);
 }
 
 /* Maps the peer's port if that has not been done, or gives a negative errno. */
@@ -114,7 +205,7 @@ static int attach(struct shm_peer *peer, struct seg_fault *fault)
 {
 	int err = shm_session_check(peer);
 
-	if (err || peer->map)
+	if (err || peer->session.map)
 		return err;
 	err = map_port(peer, fault);
 	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED)
@@ -135,23 +226,13 @@ int shm_session_watch(struct shm_peer *peer)
 
 static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
 {
-	struct wire_port *port = shm_peer_port(peer);
-	const int index = wire_lane_claim(port, peer->ep->id, &peer->ep->identity);
+	const int err = shm_tx_lane_open(peer);
 
-	if (index < 0) {
+	if (err)
 		snprintf(fault->text, sizeof(fault->text), "%s",
-			 index == -EUSERS ? "it has 16384 senders already" :
-					    "there is no room for a lane to a peer");
-		return index;
-	}
-	lane_writer_init(&peer->out, port, (uint32_t)index);
-	peer->tickets = (struct ticket_issuer){ 0 };
-	peer->ordered_until = lane_position(&peer->out.at);
-	peer->assist_requested_at = peer->ordered_until;
-	peer->position_at_reply = peer->ordered_until;
-	peer->position_at_scan = peer->ordered_until;
-	shm_doorbell_ring(peer);
-	return 0;
+			 err == -EUSERS ? "it has 16384 senders already" :
+					  "there is no room for a lane to a peer");
+	return err;
 }
 
 static uint64_t timeout_for(const struct shm_session *session, int err)
@@ -203,53 +284,13 @@ int shm_session_connect(struct shm_peer *peer)
 	return -session->tx_err;
 }
 
-bool shm_lane_writer_lives(struct shm_ep *ep, uint32_t index)
-{
-	const struct wire_lane *lane = wire_lane_at(ep->port, index);
-	const unsigned int state = load_acquire(&lane->state);
-	const struct shm_peer *reader = shm_lane_reader(ep, index);
-	struct shm_fabric *fabric = ep->domain->fabric;
-	struct seg_fault fault;
-	struct shm_seg_map *map;
-	enum os_fate fate;
-	int err;
-
-	if (state == WIRE_LANE_CLOSED)
-		return false;
-	if (reader && reader->map)
-		return shm_seg_map_is_alive(reader->map, &fabric->self, &reader->process, 0);
-	err = open_port(ep, wire_claims(ep->port)[index], &map, &fault);
-	if (!err) {
-		const bool same = state == WIRE_LANE_BLANK ||
-				  port_of(map)->owner.incarnation == lane->writer.incarnation;
-
-		shm_seg_map_close(&fabric->seg_cache, map);
-		if (same)
-			return true;
-	}
-	if (err == -ESTALE || state == WIRE_LANE_BLANK)
-		return !is_absence(err);
-	/* Its file is gone or cannot be opened, so the pid must do. */
-	fate = os_process_fate(&fabric->self, &lane->writer.process);
-	return !err || err == -ENOENT ? fate == OS_RUNNING : fate != OS_ENDED;
-}
-
-bool shm_session_is_alive(struct shm_peer *peer, uint64_t max_age)
-{
-	if (!peer->map)
-		return peer->in.lane && shm_lane_writer_lives(peer->ep, peer->in.index);
-	return shm_seg_map_is_alive(peer->map, &peer->ep->domain->fabric->self, &peer->process,
-				    max_age);
-}
-
 bool shm_session_holds(struct shm_peer *peer, uint64_t max_age)
 {
-	const struct lane_cursor *out = &peer->out.at;
+	const struct lane_cursor *out = &peer->tx.writer.at;
 
-	if (peer->in.lane && load_acquire(&peer->in.lane->state) != WIRE_LANE_OPEN)
+	if (shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) != WIRE_LANE_OPEN)
 		return false;
-	if (out->lane && (load_relaxed(&wire_claims(out->port)[out->index]) != peer->ep->id ||
-			  (load_relaxed(&out->lane->signals) & WIRE_REFUSED)))
+	if (out->lane && load_relaxed(&wire_claims(out->port)[out->index]) != peer->iface->id)
 		return false;
-	return shm_session_is_alive(peer, max_age);
+	return !shm_session_check(peer) && shm_session_is_alive(peer, max_age);
 }

@@ -1,11 +1,90 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The forms in which a program hands addresses to an AV. */
-#include "shm/api/av.h"
+/* Changing an AV: the forms in which a program hands it addresses, and their removal. */
+#include "shm/api/ep.h"
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
+#include "shm/core/av_shared.h"
+#include "shm/core/av_table.h"
+#include "shm/proto/peers.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+static int check_writable(const struct shm_av *av)
+{
+	if (util_inherited(av->domain->util.fabric))
+		return util_err(FI_EOPBADSTATE, FI_LOG_AV, "a forked child must open its own AV");
+	if (av->flags & FI_READ)
+		return util_err(FI_EACCES, FI_LOG_AV,
+				"the AV is read-only: open it without FI_READ");
+	return 0;
+}
+
+/*
+ * Tells the AV's endpoints of an insertion, or of the removal of an entry with this id. The caller
+ * holds the domain's mutex throughout a change, so no index is reused before they have heard.
+ */
+static void tell_endpoints(struct shm_av *av, size_t removed_index, uint64_t removed_id)
+{
+	list_for_each (at, &av->domain->endpoints) {
+		struct shm_ep *ep = container_of(at, struct shm_ep, link);
+		struct util_biased_lock *lock;
+
+		if (ep->iface.av != av || (!removed_id && !ep->iface.match.peer_srx))
+			continue;
+		lock = util_lock(&ep->handle.group);
+		if (removed_id)
+			shm_peers_forget(&ep->iface, removed_index, removed_id);
+		else
+			shm_peer_srx_resolve_sources(&ep->iface);
+		util_unlock(lock);
+	}
+}
+
+static int add_entry(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
+		     uint64_t flags)
+{
+	size_t index = util_av_free_index(&av->table);
+	struct util_av_entry *entry;
+	int err = 0;
+
+	if (shm_av_is_named(av))
+		err = shm_av_shared_add(av, address->name, &index);
+	else if (!util_av_add(&av->table, index, address->id, address->name))
+		err = util_no_memory(FI_LOG_AV);
+	if (err)
+		return err;
+	entry = util_av_at(&av->table, index);
+	entry->was_alive = address->was_alive;
+	if (flags & FI_AV_USER_ID)
+		entry->reported = *addr;
+	else if (av->flags & FI_AV_USER_ID)
+		entry->reported = FI_ADDR_NOTAVAIL;
+	*addr = index;
+	av->epoch++;
+	return 0;
+}
+
+static int add_address(struct shm_av *av, const struct shm_address *address, fi_addr_t *addr,
+		       uint64_t flags)
+{
+	int err;
+
+	pthread_mutex_lock(&av->domain->mutex);
+	shm_av_lock(av);
+	err = add_entry(av, address, addr, flags);
+	pthread_mutex_unlock(&av->mutex);
+	pthread_mutex_unlock(&av->domain->mutex);
+	return err;
+}
+
+void shm_av_announce(struct shm_av *av)
+{
+	pthread_mutex_lock(&av->domain->mutex);
+	tell_endpoints(av, 0, 0);
+	pthread_mutex_unlock(&av->domain->mutex);
+}
 
 static int insert_one(struct shm_av *av, const char *text, fi_addr_t *addr, uint64_t flags)
 {
@@ -20,7 +99,7 @@ static int insert_one(struct shm_av *av, const char *text, fi_addr_t *addr, uint
 	address.was_alive = state == SEG_ALIVE;
 	if (state == SEG_ABSENT)
 		err = shm_name_check_dir(address.name, av->domain->fabric->dir_id);
-	return err ? err : shm_av_add(av, &address, addr, flags);
+	return err ? err : add_address(av, &address, addr, flags);
 }
 
 /* One call that inserts addresses. */
@@ -44,7 +123,7 @@ static int begin(struct insertion *insertion, struct fid_av *fid, fi_addr_t *add
 	if (((flags & FI_SYNC_ERR) && !context) || ((flags & FI_AV_USER_ID) && !addrs))
 		return util_err(FI_EINVAL, FI_LOG_AV,
 				"FI_SYNC_ERR needs a context, and FI_AV_USER_ID needs fi_addr");
-	return shm_av_check_writable(insertion->av);
+	return check_writable(insertion->av);
 }
 
 static void insert(struct insertion *insertion, const char *text)
@@ -173,4 +252,44 @@ int shm_av_insertsvc(struct fid_av *fid, const char *node, const char *service, 
 		     uint64_t flags, void *context)
 {
 	return shm_av_insertsym(fid, node, 1, service, 1, addr, flags, context);
+}
+
+static int remove_one(struct shm_av *av, fi_addr_t addr)
+{
+	const size_t index = shm_av_index(av, addr);
+	struct util_av_entry *entry;
+	uint64_t id = 0;
+
+	shm_av_lock(av);
+	entry = util_av_at(&av->table, index);
+	if (entry) {
+		id = entry->node.hash;
+		if (shm_av_is_named(av))
+			shm_av_shared_remove(av, index);
+		else
+			util_av_remove(&av->table, entry);
+		av->epoch++;
+	}
+	pthread_mutex_unlock(&av->mutex);
+	if (!id)
+		return shm_av_refuse_address(addr);
+	tell_endpoints(av, index, id);
+	return 0;
+}
+
+int shm_av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
+{
+	struct shm_av *av = container_of(fid, struct shm_av, fid);
+	int err = check_writable(av);
+
+	if (err)
+		return err;
+	if (flags || (count && !addrs))
+		return util_err(FI_EINVAL, FI_LOG_AV, "a removal takes addresses and no flags");
+	pthread_mutex_lock(&av->domain->mutex);
+	for (size_t i = 0; i < count; i++)
+		if (remove_one(av, addrs[i]))
+			err = -FI_EINVAL;
+	pthread_mutex_unlock(&av->domain->mutex);
+	return err;
 }

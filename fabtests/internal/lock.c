@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The lock of a group, and its bias. */
+#include "util/lock.h"
+
+#include "test.h"
+
+#define THREADS 3
+
+static struct util_locks locks;
+static struct util_lock_group groups[2];
+static size_t count;
+
+static void add(struct util_lock_group *group, size_t times)
+{
+	while (times--) {
+		struct util_biased_lock *lock = util_lock(group);
+
+		/* Two steps, so that a second holder loses counts. */
+		const size_t before = *(volatile size_t *)&count;
+
+		*(volatile size_t *)&count = before + 1;
+		util_unlock(lock);
+	}
+}
+
+static bool is_biased_to_caller(struct util_lock_group *group)
+{
+	struct util_biased_lock *lock;
+
+	if (!util_trylock_fast(group, &lock))
+		return false;
+	util_unlock_fast(lock);
+	return true;
+}
+
+static void open_groups(bool second_is_locked)
+{
+	util_locks_init(&locks);
+	OK(util_lock_group_init(&groups[0], &locks, true));
+	OK(util_lock_group_init(&groups[1], &locks, second_is_locked));
+}
+
+static void *add_once(void *group)
+{
+	CHECK(!is_biased_to_caller(group));
+	add(group, 1);
+	return NULL;
+}
+
+TEST(a_lock_gains_a_bias_loses_it_to_another_thread_and_regains_it)
+{
+	pthread_t other;
+
+	open_groups(true);
+	for (int round = 0; round < 3; round++) {
+		CHECK(!is_biased_to_caller(groups));
+		add(groups, 2000);
+		CHECK(is_biased_to_caller(groups));
+		OK(pthread_create(&other, NULL, add_once, groups));
+		OK(pthread_join(other, NULL));
+	}
+	EQUAL(count, 3 * 2001);
+}
+
+static void *add_now_and_then(void *group)
+{
+	for (int i = 0; i < 200; i++) {
+		add(group, 10);
+		os_nap(200 * MICROSECOND);
+	}
+	return NULL;
+}
+
+TEST(joined_groups_exclude_each_other_while_the_bias_comes_and_goes)
+{
+	const size_t own = test_rounds(5000000);
+	pthread_t others[THREADS];
+
+	open_groups(false);
+	CHECK(is_biased_to_caller(&groups[1]));
+	util_lock_group_join(&groups[1], &groups[0]);
+	CHECK(groups[0].lock);
+	CHECK(groups[0].lock == groups[1].lock);
+	add(groups, 2000);
+	for (size_t i = 0; i < THREADS; i++)
+		OK(pthread_create(&others[i], NULL, add_now_and_then, &groups[i % 2]));
+	add(groups, own);
+	for (size_t i = 0; i < THREADS; i++)
+		OK(pthread_join(others[i], NULL));
+	EQUAL(count, own + (size_t)(THREADS + 1) * 2000);
+}

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* fi_endpoint(), and the ops tables of each class of endpoint. */
+#include "shm/api/objects.h"
+#include "shm/api/submit.h"
+#include "shm/core/addr.h"
+#include "shm/proto/cm.h"
+
+#include <rdma/fi_collective.h>
+
+static int close_fid(struct fid *fid)
+{
+	return shm_ep_close(shm_ep_of(fid));
+}
+
+static struct fi_ops fid_ops = UTIL_FID_OPS(close_fid, shm_ep_bind, shm_handle_control);
+
+static struct fi_ops_collective collective_ops = {
+	ABI_OPS_SIZE(fi_ops_collective, barrier2),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+static struct fi_ops_rma no_rma_ops = {
+	ABI_OPS_SIZE(fi_ops_rma, injectdata),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+static struct fi_ops_atomic no_atomic_ops = {
+	ABI_OPS_SIZE(fi_ops_atomic, compwritevalid),
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,
+};
+
+static void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops,
+			    void *context)
+{
+	handle->fid = (struct fid_ep){
+		.fid = { fclass, context, ops },
+		.ops = &shm_ep_ops,
+		.cm = &shm_cm_ops,
+		.msg = &shm_msg_ops,
+		.rma = &shm_rma_ops,
+		.tagged = &shm_tagged_ops,
+		.atomic = &shm_atomic_ops,
+		.collective = &collective_ops,
+	};
+	if (fclass != FI_CLASS_SRX_CTX)
+		return;
+	handle->fid.msg = &shm_srx_msg_ops;
+	handle->fid.tagged = &shm_srx_tagged_ops;
+	handle->fid.rma = &no_rma_ops;
+	handle->fid.atomic = &no_atomic_ops;
+}
+
+int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, size_t fclass,
+			void *context, struct shm_ep **ep)
+{
+	const int err = shm_ep_create(domain, info, ep);
+
+	if (!err)
+		shm_handle_init(&(*ep)->handle, fclass, &fid_ops, context);
+	return err;
+}
+
+/* A passive endpoint's name, unless it listens; or the source address, if that is a name. */
+static int choose_name(const struct shm_fabric *fabric, const struct fi_info *info,
+		       const char *lent, char name[WIRE_NAME_MAX])
+{
+	if (lent)
+		return shm_name_copy(name, lent, WIRE_NAME_MAX);
+	/* With a connection request, the source address is the listener's. */
+	if (!info->handle && info->src_addr) {
+		const int err = shm_name_copy(name, info->src_addr, info->src_addrlen);
+
+		if (err || shm_name_is_unique(name))
+			return err;
+	}
+	return shm_name_make_up(name, fabric->dir_id);
+}
+
+static int take_request(struct shm_ep *ep, struct fid *request)
+{
+	char client[WIRE_NAME_MAX];
+	int err = shm_request_claim(ep->iface.domain->fabric, request, client);
+
+	if (!err)
+		err = shm_ep_publish(ep);
+	return err ? err : shm_cm_take(&ep->iface, client);
+}
+
+int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **fid,
+		      void *context)
+{
+	struct shm_domain *domain = container_of(domain_fid, struct shm_domain, util.fid);
+	char name[WIRE_NAME_MAX];
+	struct shm_ep *ep;
+	int err = shm_info_check(info);
+
+	if (err)
+		return err;
+	if (!fid || util_inherited(domain->util.fabric))
+		return util_err(
+			FI_EINVAL, FI_LOG_EP_CTRL,
+			"an endpoint needs a result, and a domain that this process opened");
+
+	const struct shm_registration pep =
+		shm_registered(info->handle ? FI_CLASS_PEP : FI_CLASS_UNSPEC, info->handle, NULL);
+
+	err = choose_name(domain->fabric, info, pep.name, name);
+	if (!err)
+		err = shm_endpoint_create(domain, info, FI_CLASS_EP, context, &ep);
+	if (err)
+		return err;
+	shm_ep_set_name(ep, name);
+	err = info->handle && !pep.fid && ep->iface.type == FI_EP_MSG ?
+		      take_request(ep, info->handle) :
+		      0;
+	if (err)
+		shm_ep_close(ep);
+	else
+		*fid = &ep->handle.fid;
+	return err;
+}

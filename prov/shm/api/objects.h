@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What opens the objects around an endpoint, for the tables of the objects above them. */
+#ifndef SHM_API_OBJECTS_H
+#define SHM_API_OBJECTS_H
+
+#include "shm/core/iface.h"
+
+int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		void *context);
+
+int shm_av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags);
+
+/* After additions: an owner may have messages from these addresses that it could not match. */
+void shm_av_announce(struct shm_av *av);
+
+/* The verbs that insert. */
+int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
+		  uint64_t flags, void *context);
+int shm_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
+		     size_t service_count, fi_addr_t *addrs, uint64_t flags, void *context);
+int shm_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *addr,
+		     uint64_t flags, void *context);
+
+int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+		 void *context);
+
+/* A shared receive context is an endpoint without a port, whose queues others use. */
+int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+		 void *context);
+
+int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		    void *context);
+
+/* FI_PROGRESS_AUTO: a thread that waits for the domain's endpoints, as a program's would. */
+int shm_progress_thread_start(struct shm_domain *domain);
+void shm_progress_thread_stop(struct shm_progress_thread *progress);
+
+int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
+
+int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		const struct fi_info *hints, struct fi_info **info);
+
+/* Checks an info that something is opened with. It may be edited, or be the built-in's. */
+int shm_info_check(const struct fi_info *info);
+
+int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+		      void *context);
+
+extern const struct abi_srx_peer_ops shm_peer_srx_ops;
+
+/* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
+void shm_peer_srx_resolve_sources(struct shm_iface *iface);
+
+extern const struct util_mr_hooks shm_mr_hooks;
+
+int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
+		      void *context);
+
+#endif

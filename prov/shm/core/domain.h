@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The state of a fabric, a domain and an AV. Locks are taken in this order: the domain's mutex, the
+ * lock of a group, and then any one of the mutexes under which nothing else is locked.
+ */
+#ifndef SHM_CORE_DOMAIN_H
+#define SHM_CORE_DOMAIN_H
+
+#include "shm/core/files.h"
+#include "shm/core/registry.h"
+#include "shm/core/seg_cache.h"
+#include "util/av.h"
+#include "util/domain.h"
+#include "wire/mr.h"
+
+struct shm_av {
+	struct fid_av fid;
+	struct shm_domain *domain;
+	_Atomic size_t users;
+	unsigned int context_bits;
+	uint64_t flags;
+	/* Changes whenever an entry does. */
+	_Atomic uint64_t epoch;
+
+	/* Nothing else is locked under this. */
+	pthread_mutex_t mutex;
+	struct util_av table;
+
+	/* A named AV's entries are kept in a segment, which other processes change too. */
+	struct shm_file shared_av;
+	uint64_t generation;
+};
+
+/* Under the domain's mr_mutex. */
+struct shm_mr_table {
+	uint64_t id;
+	/* The first is created with the first region that peers can use. */
+	struct shm_file levels[WIRE_MR_LEVELS];
+	struct list mappable;
+	_Atomic bool any_mappable;
+};
+
+struct shm_domain {
+	struct util_domain util;
+	struct shm_fabric *fabric;
+	struct shm_registration registration;
+	struct shm_mr_table mr_table;
+
+	pthread_mutex_t mutex;
+	struct list endpoints;
+	/* Those that drive every endpoint: regions' counters, and the progress thread. */
+	struct util_set waits;
+	struct shm_progress_thread *progress;
+};
+
+struct shm_fabric {
+	struct util_fabric util;
+	struct shm_registration registration;
+	struct os_process self;
+	uint32_t dir_id;
+	/* What this process can do, as wire features. */
+	uint32_t features;
+	struct shm_seg_cache seg_cache;
+};
+
+static inline bool shm_av_is_named(const struct shm_av *av)
+{
+	return av->shared_av.seg.mem;
+}
+
+static inline struct shm_domain *shm_domain_of(struct util_domain *util)
+{
+	return container_of(util, struct shm_domain, util);
+}
+
+#endif

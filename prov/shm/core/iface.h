@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* An endpoint, as the layers below the API see it. Calls that take one are made with its lock held.
+ */
+#ifndef SHM_CORE_IFACE_H
+#define SHM_CORE_IFACE_H
+
+#include "shm/core/domain.h"
+#include "shm/core/request.h"
+#include "util/cq.h"
+#include "util/eq.h"
+#include "util/match.h"
+#include "wire/port.h"
+
+#define SHM_RECENT_MRS 8
+#define SHM_UNEXP_POOLS 3
+
+enum shm_counted {
+	SHM_COUNT_SEND,
+	SHM_COUNT_RECV,
+	SHM_COUNT_WRITE,
+	SHM_COUNT_READ,
+	SHM_COUNT_REMOTE_WRITE,
+	SHM_COUNT_REMOTE_READ,
+	SHM_COUNTED_KINDS,
+};
+
+enum shm_connection_state {
+	SHM_UNCONNECTED,
+	SHM_CONNECTING,
+	SHM_ACCEPTING,
+	SHM_CONNECTED,
+	SHM_DISCONNECTED,
+};
+
+struct shm_comp {
+	struct util_cq *tx_cq;
+	struct util_cq *rx_cq;
+	/* FI_COMPLETION, unless completions are selective. */
+	uint64_t tx_implied;
+	uint64_t rx_implied;
+	/* Whether a receive's success is an entry in rx_cq, without a source or a counter. */
+	bool plain_rx;
+	struct util_cntr *counters[SHM_COUNTED_KINDS];
+	struct util_eq *eq;
+};
+
+/* Each field is written by the file named beside it alone, which `make lint` checks. */
+struct shm_iface {
+	/* Points at zero until the endpoint is enabled, and in a forked child. */
+	const uint64_t *live; /* api/ep */
+	struct wire_port *port; /* api/ep */
+	uint64_t caps; /* api */
+	uint64_t order; /* api */
+	struct shm_comp comp; /* api */
+	struct {
+		/* By AV index, as far as they have been used. A connection's peer is at 0. */
+		struct shm_peer **slots;
+		size_t slot_count;
+		fi_addr_t addr_mask;
+		struct list all;
+		size_t count;
+		struct util_table by_id;
+	} peers; /* proto/peers */
+	struct {
+		/* Those whose lanes each poll looks at. */
+		struct list peers;
+		/* The last heavy fence failed, so writers may not have seen that they must ring. */
+		bool fence_owed;
+	} active; /* transport/active */
+	struct {
+		/* Those for which progress has work. */
+		struct list peers;
+		size_t count;
+	} pending; /* core/peer */
+	struct {
+		struct list fired;
+		struct list all;
+	} triggers; /* proto/trigger */
+	struct {
+		struct util_source source;
+		/* The CQs, counters and EQs that poll it. */
+		struct util_set all;
+		int fifo;
+	} waits; /* progress/sleep */
+	struct {
+		struct util_match_queues *queues;
+		/* With FI_PEER: the provider that matches, from whose calls alone we may poll. */
+		struct abi_peer_srx *peer_srx;
+		const struct shm_matcher *matcher;
+		/* A shared receive context and its endpoints. */
+		struct list sharers;
+		struct util_match_queues own_queues;
+	} match; /* proto/match */
+	struct {
+		/* By the index in their ids. */
+		struct shm_op **table;
+		size_t count;
+		size_t capacity;
+		struct list spare;
+		struct list timed;
+	} ops; /* core/op */
+	struct {
+		/* By lane of our port. */
+		struct shm_peer **readers;
+		size_t count;
+	} lanes; /* transport/lane_io */
+	struct util_pool unexp_pools[SHM_UNEXP_POOLS]; /* proto/unexpected */
+	struct util_mr *recent_mrs[SHM_RECENT_MRS]; /* core/mr_table */
+	struct {
+		uint64_t last_tick;
+		uint64_t next_tick;
+		uint64_t previous_scan;
+		uint64_t scan_start;
+		uint64_t next_scan;
+		size_t left_in_scan;
+		uint64_t awaited_checked_at;
+		size_t awaited_count;
+	} timer; /* progress/timer */
+	struct {
+		enum shm_connection_state state;
+		struct shm_peer *peer;
+		/* What events are about. */
+		struct fid *fid;
+		const struct fi_info *listener_info;
+	} cm; /* proto/cm */
+
+	struct shm_domain *domain; /* api/ep */
+	struct shm_av *av; /* api/bind */
+	enum fi_ep_type type; /* api/ep */
+	/* The id of its port. */
+	uint64_t id; /* api */
+	struct wire_identity identity; /* api */
+};
+
+struct shm_iface;
+struct shm_peer;
+
+struct shm_match {
+	struct util_recv *recv;
+	struct shm_unexp *unexp;
+};
+
+/* Who matches messages with receives: our own queues, or another provider through the peer API. */
+struct shm_matcher {
+	/*
+	 * Finds a receive, or else queues an unexpected message with room for this many bytes.
+	 * -EAGAIN: out of memory. -ECANCELED: the sender has cancelled it.
+	 */
+	int (*match)(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+		     uint16_t ticket, struct shm_match *found);
+	/* Takes an unexpected message out, as the endpoint closes. */
+	void (*drop)(struct shm_unexp *unexp);
+	/* After the completion of a receive that stood for an owner's entry, or NULL. */
+	void (*release)(struct shm_iface *iface, struct abi_rx_entry *entry);
+};
+
+static inline bool shm_iface_is_live(const struct shm_iface *iface)
+{
+	return *iface->live;
+}
+
+static ALWAYS_INLINE uint64_t shm_with_implied(const struct shm_iface *iface, uint64_t flags)
+{
+	if (flags & SHM_SILENT)
+		return flags;
+	return flags | (flags & FI_RECV ? iface->comp.rx_implied : iface->comp.tx_implied);
+}
+
+#endif

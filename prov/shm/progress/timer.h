@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * What an endpoint does by the clock, from within polls. In each scan it looks at each peer:
+ * whether it lives, and whether it holds memory that it no longer needs. Each poll takes a few of
+ * them.
+ */
+#ifndef SHM_PROGRESS_TIMER_H
+#define SHM_PROGRESS_TIMER_H
+
+#include "shm/core/iface.h"
+
+/* The timer's period, unless a scan is under way. */
+#define SHM_TICK (4 * MILLISECOND)
+
+/* Does what is due, and returns when to call it again. */
+uint64_t shm_timer_tick(struct util_source *source, uint64_t now);
+void shm_timer_publish_depths(struct shm_iface *iface);
+
+#endif

@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/proto/cm.h"
+
+#include "shm/core/addr.h"
+#include "shm/proto/peers.h"
+#include "shm/transport/lane_io.h"
+#include "shm/transport/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static int post(struct shm_iface *iface, uint32_t kind, int err, const void *data, size_t len)
+{
+	const struct util_event event = {
+		.kind = kind, .err = err, .fid = iface->cm.fid, .len = len
+	};
+
+	return util_eq_post(iface->comp.eq, &event, data);
+}
+
+int shm_cm_send(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
+		const void *data, size_t len, struct shm_peer **result)
+{
+	const struct wire_fields fields = { WIRE_CM, .len = (uint16_t)len, .tag = cm_msg };
+	const uint64_t id = shm_name_id(name);
+	struct shm_peer *peer;
+	int err;
+
+	if (len > UTIL_CM_DATA_MAX || (len && !data))
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"connection data is NULL, or over %d bytes", UTIL_CM_DATA_MAX);
+	peer = shm_peer_get(iface, id, id, name);
+	if (!peer)
+		return util_no_memory(FI_LOG_EP_CTRL);
+	*result = peer;
+	/* Nobody waits for the other side of a connection to appear. */
+	shm_session_expect(peer);
+	err = shm_tx_lane(peer) ? 0 : shm_session_connect(peer);
+	if (err == -FI_EAGAIN)
+		return util_err(FI_ENOSPC, FI_LOG_EP_CTRL,
+				"no room or descriptor: check FI_SHM_DIR and ulimit -n");
+	if (err || (cm_msg == WIRE_REQUEST && !shm_peer_has(peer, WIRE_LISTENS)) ||
+	    !shm_lane_write(peer, &fields, data))
+		return -FI_ECONNREFUSED;
+	return 0;
+}
+
+static int handle_answer(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_iface *iface = peer->iface;
+
+	if (peer != iface->cm.peer)
+		shm_session_close(iface->cm.peer, FI_ESHUTDOWN);
+	iface->cm.peer = peer;
+	if (fields->tag == WIRE_TAKEN)
+		return 0;
+	if (fields->tag == WIRE_REJECT ? post(iface, 0, FI_ECONNREFUSED, body, fields->len) :
+					 shm_peer_put_in_slot(peer, 0) ||
+						 post(iface, FI_CONNECTED, 0, body, fields->len))
+		return -EAGAIN;
+	iface->cm.state = fields->tag == WIRE_REJECT ? SHM_DISCONNECTED : SHM_CONNECTED;
+	return 0;
+}
+
+/* It belongs to the fabric, since a program may close the listener and then take the request. */
+struct request {
+	struct fid fid;
+	struct shm_registration registration;
+	char client[WIRE_NAME_MAX];
+};
+
+static struct fi_ops request_ops =
+	UTIL_FID_OPS(UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
+
+static int report_request(struct shm_peer *client, const void *data, size_t len)
+{
+	struct shm_iface *iface = client->iface;
+	struct shm_fabric *fabric = iface->domain->fabric;
+	struct request *request = malloc(sizeof(*request));
+	struct util_event event = { .kind = FI_CONNREQ, .fid = iface->cm.fid, .len = len };
+	struct fi_info info = *iface->cm.listener_info;
+
+	info.src_addr = iface->identity.name;
+	info.src_addrlen = strlen(iface->identity.name) + 1;
+	info.dest_addr = client->name;
+	info.dest_addrlen = strlen(client->name) + 1;
+	event.info = request ? fi_dupinfo(&info) : NULL;
+	if (!event.info || util_eq_post(iface->comp.eq, &event, data)) {
+		fi_freeinfo(event.info);
+		free(request);
+		return -EAGAIN;
+	}
+	event.info->handle = &request->fid;
+	request->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &request_ops };
+	memcpy(request->client, client->name, sizeof(request->client));
+	shm_register(&request->registration, &request->fid, &fabric->util.fid);
+	return 0;
+}
+
+int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	struct shm_iface *iface = peer->iface;
+
+	if (fields->tag < WIRE_REQUEST || fields->tag > WIRE_SHUTDOWN ||
+	    fields->len > UTIL_CM_DATA_MAX)
+		return -EPROTO;
+	if (fields->tag == WIRE_SHUTDOWN)
+		shm_session_close(peer, FI_ESHUTDOWN);
+	else if (fields->tag == WIRE_REQUEST && iface->cm.listener_info)
+		return report_request(peer, body, fields->len);
+	else if (fields->tag != WIRE_REQUEST && iface->cm.state == SHM_CONNECTING)
+		return handle_answer(peer, fields, body);
+	return 0;
+}
+
+void shm_cm_check(struct shm_iface *iface)
+{
+	const struct shm_peer *conn_peer = iface->cm.peer;
+	int err;
+
+	if (!conn_peer || !shm_session_has_ended(conn_peer) || !iface->comp.eq)
+		return;
+	if (iface->cm.state == SHM_CONNECTED)
+		err = post(iface, FI_SHUTDOWN, 0, NULL, 0);
+	/* A listener may close just before the endpoint that it made answers us. */
+	else if (iface->cm.state == SHM_CONNECTING &&
+		 os_coarse_now() >= conn_peer->session.linger_until)
+		err = post(iface, 0, FI_ECONNREFUSED, NULL, 0);
+	else
+		return;
+	if (!err)
+		iface->cm.state = SHM_DISCONNECTED;
+}
+
+void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info *listener_info)
+{
+	iface->cm.fid = fid;
+	iface->cm.listener_info = listener_info;
+}
+
+int shm_cm_take(struct shm_iface *iface, const char *client)
+{
+	const int err = shm_cm_send(iface, client, WIRE_TAKEN, NULL, 0, &iface->cm.peer);
+
+	iface->cm.state = SHM_ACCEPTING;
+	/* Of a client that has gone, the program hears when it accepts. */
+	return err == -FI_ECONNREFUSED ? 0 : err;
+}
+
+int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len)
+{
+	const int err = shm_cm_send(iface, name, WIRE_REQUEST, data, len, &iface->cm.peer);
+
+	if (!err)
+		iface->cm.state = SHM_CONNECTING;
+	if (err != -FI_ECONNREFUSED)
+		return err;
+	util_warn(FI_LOG_EP_CTRL, "nobody listens at \"%s\": start the server first",
+		  text_printable(name).chars);
+	shm_name_check_dir(name, iface->domain->fabric->dir_id);
+	return post(iface, 0, FI_ECONNREFUSED, NULL, 0);
+}
+
+int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len)
+{
+	int err = shm_peer_put_in_slot(iface->cm.peer, 0);
+
+	if (!err)
+		err = shm_cm_send(iface, iface->cm.peer->name, WIRE_ACCEPT, data, len,
+				  &iface->cm.peer);
+	if (err && err != -FI_ECONNREFUSED)
+		return err;
+	iface->cm.state = err ? SHM_DISCONNECTED : SHM_CONNECTED;
+	return post(iface, FI_CONNECTED, err ? FI_ECONNABORTED : 0, NULL, 0);
+}
+
+int shm_cm_shutdown(struct shm_iface *iface)
+{
+	if (!iface->cm.peer || !shm_iface_is_live(iface))
+		return util_err(FI_ENOTCONN, FI_LOG_EP_CTRL, "there is no connection to shut down");
+	/* Programs wait for FI_SHUTDOWN here too, which the session's end brings. */
+	if (iface->cm.state != SHM_CONNECTED)
+		iface->cm.state = SHM_DISCONNECTED;
+	shm_session_close(iface->cm.peer, FI_ESHUTDOWN);
+	return 0;
+}
+
+static void free_request(struct fid *handle)
+{
+	struct request *request = container_of(handle, struct request, fid);
+
+	shm_unregister(&request->registration);
+	free(request);
+}
+
+int shm_request_claim(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
+{
+	if (!handle || !shm_registered(FI_CLASS_CONNREQ, handle, &fabric->util.fid).fid)
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"the handle is not that of an unanswered FI_CONNREQ");
+	memcpy(client, container_of(handle, struct request, fid)->client, WIRE_NAME_MAX);
+	free_request(handle);
+	return 0;
+}
+
+void shm_requests_drop(struct shm_fabric *fabric)
+{
+	struct fid *handle;
+
+	while ((handle = shm_registered(FI_CLASS_CONNREQ, NULL, &fabric->util.fid).fid))
+		free_request(handle);
+}

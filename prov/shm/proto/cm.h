@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A connection is a session with one peer:
+ *
+ *	client		listener	server's endpoint
+ *	REQUEST ------->
+ *	<-------------- REJECT, or
+ *	<------------------------------ TAKEN, when it is opened; from then on it is the client's
+ *peer
+ *	<------------------------------ ACCEPT
+ */
+#ifndef SHM_PROTO_CM_H
+#define SHM_PROTO_CM_H
+
+#include "shm/core/peer.h"
+
+/* Events are about this fid. A passive endpoint's info goes out with its requests; else it is NULL.
+ */
+void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info *listener_info);
+
+/* Makes a new endpoint the one that answers a client's request. */
+int shm_cm_take(struct shm_iface *iface, const char *client);
+int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len);
+int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len);
+int shm_cm_shutdown(struct shm_iface *iface);
+
+/* Writes a CM message to the endpoint of a name. */
+int shm_cm_send(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
+		const void *data, size_t len, struct shm_peer **peer);
+int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+
+/* Tells the program if its peer has gone. */
+void shm_cm_check(struct shm_iface *iface);
+
+/* Ends a request's wait for an answer, and says whose it is. */
+int shm_request_claim(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX]);
+void shm_requests_drop(struct shm_fabric *fabric);
+
+#endif

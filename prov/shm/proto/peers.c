@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/proto/peers.h"
+
+#include "shm/core/addr.h"
+#include "shm/core/av_table.h"
+#include "shm/core/comp.h"
+#include "shm/proto/rma.h"
+#include "shm/transport/cma.h"
+#include "shm/transport/mr_cache.h"
+#include "shm/transport/session.h"
+
+#include <stdlib.h>
+
+struct shm_peer *shm_peer_find(const struct shm_iface *iface, uint64_t id)
+{
+	struct util_node *node = util_table_find(&iface->peers.by_id, id, NULL);
+
+	return node ? container_of(node, struct shm_peer, node) : NULL;
+}
+
+struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t source,
+			      const char *name)
+{
+	struct shm_peer *peer = aligned_alloc(CACHE_LINE, round_up(sizeof(*peer), CACHE_LINE));
+
+	if (!peer)
+		return NULL;
+	*peer = (struct shm_peer){
+		.source = source, .iface = iface, .address = FI_ADDR_NOTAVAIL, .node.hash = id
+	};
+	list_init(&peer->node.link);
+	list_init(&peer->directed);
+	list_init(&peer->pending_link);
+	list_init(&peer->active.link);
+	list_init(&peer->unexp.msgs);
+	shm_peer_ops_init(peer);
+	shm_mr_cache_init(peer);
+	shm_cma_reset(peer);
+	shm_rma_reset(peer);
+	memcpy(peer->name, name, strlen(name) + 1);
+	shm_session_forget(peer);
+	shm_peer_update_can_send(peer);
+	list_append(&iface->peers.all, &peer->link);
+	iface->peers.count++;
+	return peer;
+}
+
+struct shm_peer *shm_peer_get(struct shm_iface *iface, uint64_t id, uint64_t source,
+			      const char *name)
+{
+	struct shm_peer *peer = shm_peer_find(iface, id);
+
+	if (peer)
+		return peer;
+	peer = shm_peer_new(iface, id, source, name);
+	if (peer)
+		util_table_insert(&iface->peers.by_id, &peer->node, id);
+	return peer;
+}
+
+void shm_peer_free(struct shm_peer *peer)
+{
+	struct shm_iface *iface = peer->iface;
+
+	if (list_linked(&peer->node.link))
+		util_table_remove(&iface->peers.by_id, &peer->node);
+	ASSERT(list_empty(&peer->ops.all) && !peer->session.map && !shm_rx_lane(peer));
+	shm_peer_unschedule(peer, false);
+	list_remove(&peer->link);
+	list_remove(&peer->directed);
+	iface->peers.count--;
+	free(peer);
+}
+
+int shm_peer_put_in_slot(struct shm_peer *peer, size_t slot)
+{
+	struct shm_iface *iface = peer->iface;
+	struct shm_peer **slots =
+		util_array_cover(iface->peers.slots, &iface->peers.slot_count, slot);
+
+	if (!slots)
+		return util_no_memory(FI_LOG_EP_DATA);
+	iface->peers.slots = slots;
+	slots[slot] = peer;
+	peer->slot_count++;
+	return 0;
+}
+
+static int resolve_entry(struct shm_iface *iface, size_t index, struct shm_peer **peer)
+{
+	struct shm_address address;
+	const int err = shm_av_get(iface->av, index, &address);
+
+	if (err)
+		return err;
+	*peer = shm_peer_get(iface, address.id, address.id, address.name);
+	if (!*peer)
+		return util_no_memory(FI_LOG_EP_DATA);
+	if (address.was_alive)
+		shm_session_expect(*peer);
+	/* Another process may change a named AV at any time, so that is asked each time. */
+	return shm_av_is_named(iface->av) ? 0 : shm_peer_put_in_slot(*peer, index);
+}
+
+int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **peer)
+{
+	const struct shm_peer *first;
+	int err;
+
+	*peer = shm_peer_if_known(iface, addr);
+	if (*peer)
+		return 0;
+	if (iface->type == FI_EP_MSG)
+		return util_err(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
+	if (!iface->av)
+		return util_err(FI_ENOAV, FI_LOG_EP_DATA, "bind the context to an endpoint first");
+	*peer = shm_peer_if_known(iface, shm_av_index(iface->av, addr));
+	err = *peer ? 0 : resolve_entry(iface, shm_av_index(iface->av, addr), peer);
+	if (err || !shm_av_context(iface->av, addr))
+		return err;
+
+	first = *peer;
+	*peer = shm_peer_get(iface, shm_context_id(first->source, shm_av_context(iface->av, addr)),
+			     first->source, first->name);
+	if (!*peer)
+		return util_no_memory(FI_LOG_EP_DATA);
+	if (first->session.state != SHM_SESSION_UNSEEN)
+		shm_session_expect(*peer);
+	return 0;
+}
+
+/* What waits for a name to appear was not meant for whoever takes it next. */
+static void forget_history(struct shm_peer *peer)
+{
+	if (!peer || peer->session.state == SHM_SESSION_OPEN ||
+	    peer->session.state == SHM_SESSION_CLOSING)
+		return;
+	while (peer->ops.backlog_len)
+		shm_op_finish(list_first(&peer->ops.backlog, struct shm_op, link), FI_ECANCELED);
+	if (peer->session.state != SHM_SESSION_LINGERING)
+		shm_session_forget(peer);
+}
+
+void shm_peers_forget(struct shm_iface *iface, size_t index, uint64_t id)
+{
+	const size_t contexts = min_u64((size_t)1 << iface->av->context_bits, SHM_CONTEXTS_MAX);
+	fi_addr_t other;
+
+	if (index < iface->peers.slot_count && iface->peers.slots[index]) {
+		iface->peers.slots[index]->slot_count--;
+		iface->peers.slots[index] = NULL;
+	}
+	if (shm_av_reverse(iface->av, id, &other))
+		return;
+	for (size_t context = 0; context < contexts; context++)
+		forget_history(shm_peer_find(iface, shm_context_id(id, context)));
+}
+
+void shm_peers_init(struct shm_iface *iface)
+{
+	/* A connection has one peer, whatever address a verb names. */
+	iface->peers.addr_mask = iface->type == FI_EP_MSG ? 0 : UINT64_MAX;
+	list_init(&iface->peers.all);
+	util_table_init(&iface->peers.by_id);
+}
+
+void shm_peers_destroy(struct shm_iface *iface)
+{
+	ASSERT(!iface->peers.count && !iface->pending.count);
+	util_table_clear(&iface->peers.by_id);
+	free(iface->peers.slots);
+}
+
+struct shm_peer *shm_peers_rotate(struct shm_iface *iface)
+{
+	struct shm_peer *peer = list_first(&iface->peers.all, struct shm_peer, link);
+
+	list_move(&iface->peers.all, &peer->link);
+	return peer;
+}

@@ -22,13 +22,13 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define PACKED __attribute__((packed))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
 #define UNSANITIZED __attribute__((no_sanitize("address")))
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
-/* For our own invariants, never for a program's or a peer's input. A release build only parses it.
- */
+/* For our own invariants, never for input. A release build only parses it. */
 #ifdef ENABLE_DEBUG
 #define ASSERT(condition) assert(condition)
 #define IS_DEBUG_BUILD true

@@ -23,12 +23,12 @@ static uintptr_t page_size(void)
 	return (uintptr_t)getpagesize();
 }
 
-static int populate(void *start, size_t len, int mode_hints)
+static int populate(void *start, size_t len, int advice)
 {
 	const uintptr_t end = (uintptr_t)start + len;
 
 	for (uintptr_t at = (uintptr_t)start & ~(page_size() - 1); at < end; at += RESERVE_STEP)
-		if (madvise((void *)at, min_u64(end - at, RESERVE_STEP), mode_hints))
+		if (madvise((void *)at, min_u64(end - at, RESERVE_STEP), advice))
 			return errno == EFAULT ? -ENOSPC : -errno;
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
+#include "os/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* Leaves an address of 46 bits. */
+#define GUARD_ADDRESS_SHIFT 18
+/* Neither an exec nor a pid's reuse is this quick. A proof adds a tenth to a copy of 32 KiB. */
+#define PROOF_LIFETIME (50 * MICROSECOND)
+
 int os_random(uint64_t *value)
 {
 	if (getentropy(value, sizeof(*value)))
@@ -25,75 +31,83 @@ int os_random(uint64_t *value)
 	return 0;
 }
 
+/* The cookie's page, and the guard's after it. */
+static size_t pages_size(void)
+{
+	return 2 * (size_t)getpagesize();
+}
+
 int os_process_init(struct os_process *self)
 {
-	uint64_t *page = mmap(NULL, sizeof(*page), PROT_READ | PROT_WRITE,
-			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	const size_t page = pages_size() / 2;
+	uint64_t random[2];
 	struct stat space;
-	int err;
+	char *pages;
 
-	if (page == MAP_FAILED)
+	if (getentropy(random, sizeof(random)))
 		return -errno;
-	err = madvise(page, sizeof(*page), MADV_WIPEONFORK) ? -errno : os_random(page);
-	if (err) {
-		munmap(page, sizeof(*page));
-		return err;
-	}
+	pages = mmap((void *)(uintptr_t)round_up(random[1] >> GUARD_ADDRESS_SHIFT, page), 2 * page,
+		     PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (pages == MAP_FAILED)
+		return -errno;
 	*self = (struct os_process){
-		.cookie = *page,
-		.cookie_address = (uintptr_t)page,
-		.pid_namespace = stat("/proc/self/ns/pid", &space) ? *page : space.st_ino,
+		.cookie = random[0] | 1,
+		.cookie_address = (uintptr_t)pages,
+		.pid_namespace = stat("/proc/self/ns/pid", &space) ? random[0] : space.st_ino,
 		.pid = getpid(),
 	};
+	memcpy(pages, &self->cookie, sizeof(self->cookie));
+	if (madvise(pages, page, MADV_WIPEONFORK) || madvise(pages + page, page, MADV_DONTFORK)) {
+		const int err = errno;
+
+		os_process_destroy(self);
+		return -err;
+	}
 	return 0;
 }
 
 void os_process_destroy(const struct os_process *self)
 {
-	munmap((void *)(uintptr_t)self->cookie_address, sizeof(self->cookie));
+	munmap((void *)(uintptr_t)self->cookie_address, pages_size());
 }
 
-static int outcome(ssize_t moved, size_t len)
+/*
+ * A copy starts with one word, and the kernel does all of a call in one process, in order. So a
+ * pull brings the cookie along, and a push stops at the guard in any process but that one.
+ */
+int os_cma_copy(const struct os_process *other, uint64_t *proven_at, enum os_direction direction,
+		const struct iovec *here, size_t here_count, const struct iovec *there,
+		size_t there_count, size_t len)
 {
+	const bool pulls = direction == OS_PULL;
+	const uintptr_t word_address = other->cookie_address + (pulls ? 0 : pages_size() / 2);
+	const uint64_t now = os_now();
+	const size_t skip = now - *proven_at < PROOF_LIFETIME;
+	struct iovec local[1 + OS_COPY_PARTS_MAX];
+	struct iovec remote[1 + OS_COPY_PARTS_MAX];
+	uint64_t word = 0;
+	ssize_t moved;
+
+	local[0] = (struct iovec){ &word, sizeof(word) };
+	remote[0] = (struct iovec){ (void *)word_address, sizeof(word) };
+	copy_bytes(local + 1, here, here_count * sizeof(*here));
+	copy_bytes(remote + 1, there, there_count * sizeof(*there));
+	moved = (pulls ? process_vm_readv : process_vm_writev)((pid_t)other->pid, local + skip,
+							       1 + here_count - skip, remote + skip,
+							       1 + there_count - skip, 0);
 	if (moved < 0)
-		return -errno;
-	return (size_t)moved == len ? 0 : -EFAULT;
-}
-
-/* The cookie is read in the same call, and so from the same process. */
-static int pull(const struct os_process *other, const struct iovec *here, size_t here_count,
-		const struct iovec *there, size_t there_count, size_t len)
-{
-	uint64_t cookie = 0;
-	struct iovec to[1 + OS_COPY_PARTS_MAX];
-	struct iovec from[1 + OS_COPY_PARTS_MAX];
-	int err;
-
-	to[0] = (struct iovec){ &cookie, sizeof(cookie) };
-	from[0] = (struct iovec){ (void *)(uintptr_t)other->cookie_address, sizeof(cookie) };
-	copy_bytes(to + 1, here, here_count * sizeof(*here));
-	copy_bytes(from + 1, there, there_count * sizeof(*there));
-	err = outcome(
-		process_vm_readv((pid_t)other->pid, to, 1 + here_count, from, 1 + there_count, 0),
-		sizeof(cookie) + len);
-	return err == -ENOMEM || (cookie && cookie == other->cookie) ? err : -ESRCH;
+		return errno == ENOMEM || (errno == EFAULT && skip) ? -errno : -ESRCH;
+	if (skip)
+		return (size_t)moved == len ? 0 : -EFAULT;
+	if (pulls && (!word || word != other->cookie))
+		return -ESRCH;
+	*proven_at = now;
+	return (size_t)moved == sizeof(word) + len ? 0 : -EFAULT;
 }
 
 bool os_process_reachable(const struct os_process *other)
 {
-	return !pull(other, NULL, 0, NULL, 0, 0);
-}
-
-int os_cma_copy(const struct os_process *other, enum os_direction direction,
-		const struct iovec *here, size_t here_count, const struct iovec *there,
-		size_t there_count, size_t len)
-{
-	if (direction == OS_PULL)
-		return pull(other, here, here_count, there, there_count, len);
-	if (!os_process_reachable(other))
-		return -ESRCH;
-	return outcome(
-		process_vm_writev((pid_t)other->pid, here, here_count, there, there_count, 0), len);
+	return !os_cma_copy(other, &(uint64_t){ 0 }, OS_PULL, NULL, 0, NULL, 0, 0);
 }
 
 void os_allow_cma(void)

@@ -9,7 +9,8 @@
 
 /*
  * A pid alone proves nothing: pids are reused, and mean other processes in other namespaces.
- * So a process keeps a random cookie in a page that reads as zero in its forked children.
+ * So a process keeps a random cookie in a page that reads as zero in its forked children. The
+ * next page is the guard: it has a random address, and forked children do not have it.
  */
 struct os_process {
 	uint64_t cookie;
@@ -39,9 +40,9 @@ enum os_direction { OS_PULL, OS_PUSH };
 
 /*
  * Moves all of len bytes to or from that very process, or gives a negative errno. -EFAULT concerns
- * these buffers alone.
+ * these buffers alone. The caller keeps proven_at for the next call, and starts it at 0.
  */
-int os_cma_copy(const struct os_process *other, enum os_direction direction,
+int os_cma_copy(const struct os_process *other, uint64_t *proven_at, enum os_direction direction,
 		const struct iovec *here, size_t here_count, const struct iovec *there,
 		size_t there_count, size_t len);
 

@@ -14,6 +14,7 @@
 #define READS_PER_POLL_IN_BACKLOG 64
 /* An MPI's own loop takes several polls' time between reads, in which a message would wait. */
 #define POLLS_PER_SPIN 8
+#define PROMPT_READS 8
 
 static struct util_cq *cq_of(struct fid_cq *fid)
 {
@@ -185,8 +186,13 @@ static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t cou
 	struct util_biased_lock *lock = util_lock(&cq->wait.group);
 	bool worked = false;
 
-	util_wait_tick(&cq->wait);
-	const ssize_t result = poll_and_take(cq, buf, count, sources, &worked);
+	ssize_t result = poll_and_take(cq, buf, count, sources, &worked);
+
+	if (result != -FI_EAGAIN)
+		util_wait_tick_if_slow(&cq->wait);
+	else if (unlikely(util_wait_tick(&cq->wait)))
+		result = take(cq, buf, count, sources);
+
 	const bool idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
 	util_unlock(lock);
 	if (unlikely(idling)) {
@@ -295,6 +301,13 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		return refuse_inherited();
 	if (cq->by_threshold && condition)
 		read.threshold = max_u64(1, min_u64(count, *(const size_t *)condition));
+	/* An answer that is prompt takes the shortest way in. */
+	for (int left = read.threshold == 1 ? PROMPT_READS : 0;
+	     left && !load_relaxed(&cq->wait.crowded); left--) {
+		result = cq_readfrom(fid, buf, count, sources);
+		if (result != -FI_EAGAIN)
+			return result;
+	}
 	result = util_wait_for(&cq->wait, try_read, &read, timeout, UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? cq_readfrom(fid, buf, count, sources) : result;
 }

@@ -16,11 +16,11 @@
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
 #define UTIL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_PEER | FI_AV_USER_ID)
 
-/* Whether an RTS meets the hints. If not, a log line at the level given says which one failed. */
+/* Whether an offer meets the hints. If not, a log line at the level given says which one failed. */
 bool util_info_meets(const struct fi_info *offer, const struct fi_info *hints, uint32_t api_version,
 		     enum fi_log_level level);
 
-/* Turns a copy of an RTS into the answer to hints that it meets, or to none. */
+/* Turns a copy of an offer into the answer to hints that it meets, or to none. */
 void util_info_narrow(struct fi_info *info, const struct fi_info *hints, uint32_t api_version);
 
 #endif

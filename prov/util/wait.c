@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 /* A wait spins, then yields, then sleeps. Sleeping and waking cost some tens of microseconds. */
+#define PROMPT_TIME (2 * MICROSECOND)
 #define SPIN_TIME (15 * MICROSECOND)
 #define AWAKE_TIME (100 * MICROSECOND)
 #define POLLS_PER_CLOCK_READ 32
@@ -249,6 +250,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 	uint64_t start = 0;
 	uint64_t last_work = 0;
 	bool worked = true;
+	bool relaxed = false;
 	bool spinning = timeout_ms && !load_relaxed(&wait->crowded);
 
 	for (unsigned int polls = 0;; polls++) {
@@ -256,15 +258,17 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 		ssize_t result;
 		uint64_t now;
 
-		if (!spinning || polls % POLLS_PER_CLOCK_READ == 0)
+		if (!spinning || polls % POLLS_PER_CLOCK_READ == POLLS_PER_CLOCK_READ - 1)
 			util_wait_tick(wait);
 		worked |= util_wait_poll(wait);
 		result = waiter->check(waiter->arg);
+		if (result != -FI_EAGAIN)
+			util_wait_tick_if_slow(wait);
 		util_unlock(lock);
 		if (result != -FI_EAGAIN)
 			return result;
 		/* An answer that is not prompt can wait while the core's other thread runs. */
-		if (start && !worked)
+		if (relaxed && !worked)
 			cpu_relax();
 		if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ)
 			continue;
@@ -277,6 +281,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 		}
 		if (worked)
 			last_work = now;
+		relaxed = now - last_work > PROMPT_TIME;
 		spinning = now - last_work < SPIN_TIME && !load_relaxed(&wait->crowded);
 		if (now >= waiter->deadline ||
 		    ((!spinning || now - start >= SPIN_TIME) && is_interrupted(waiter, now)))

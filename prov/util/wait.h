@@ -38,6 +38,8 @@ struct util_wait {
 	_Atomic unsigned int watchers;
 	unsigned int idle_polls;
 	uint64_t next_tick;
+	uint64_t clock_read_at;
+	unsigned int unclocked_calls;
 	/* Whether our last yield found another thread wanting this core. */
 	_Atomic bool crowded;
 
@@ -76,13 +78,27 @@ static ALWAYS_INLINE bool util_wait_poll(struct util_wait *wait)
 
 void util_wait_run_timers(struct util_wait *wait, uint64_t now);
 
-/* Each call of the program's reads the clock, since any may be its last for a long time. */
-static ALWAYS_INLINE void util_wait_tick(struct util_wait *wait)
+/* Calls with results that may skip the clock, if the program is calling all the time. */
+#define UTIL_UNCLOCKED_CALLS 7
+
+/* For a call that finds nothing, which may be the last for a long time. True if timers have run. */
+static ALWAYS_INLINE bool util_wait_tick(struct util_wait *wait)
 {
 	const uint64_t now = os_coarse_now();
+	const bool due = now >= wait->next_tick;
 
-	if (unlikely(now >= wait->next_tick))
+	wait->unclocked_calls = now == wait->clock_read_at && !due ? UTIL_UNCLOCKED_CALLS : 0;
+	wait->clock_read_at = now;
+	if (unlikely(due))
 		util_wait_run_timers(wait, now);
+	return due;
+}
+
+/* For a call that has a result. */
+static ALWAYS_INLINE void util_wait_tick_if_slow(struct util_wait *wait)
+{
+	if (unlikely(!wait->unclocked_calls--))
+		util_wait_tick(wait);
 }
 
 /*

@@ -12,7 +12,7 @@
 
 #include "base/compiler.h"
 
-#define CHUNKS_CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
+#define CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
 #define CHUNKS_TICKET_MASK ((UINT32_C(1) << 15) - 1)
 
 /* From the low end: front and back, 24 bits each; the assistant's busy bit; the copy's ticket. */
@@ -22,15 +22,15 @@
 
 static inline uint32_t chunks_front(uint64_t word)
 {
-	return (uint32_t)word & CHUNKS_CHUNKS_MAX;
+	return (uint32_t)word & CHUNKS_MAX;
 }
 
 static inline uint32_t chunks_back(uint64_t word)
 {
-	return (uint32_t)(word / CHUNKS_BACK_UNIT) & CHUNKS_CHUNKS_MAX;
+	return (uint32_t)(word / CHUNKS_BACK_UNIT) & CHUNKS_MAX;
 }
 
-static inline bool chunks_has_chunks(uint64_t word)
+static inline bool chunks_remain(uint64_t word)
 {
 	return chunks_front(word) < chunks_back(word);
 }
@@ -46,7 +46,7 @@ static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue, uint32_t *ch
 {
 	uint64_t word = load_acquire(chunk_queue);
 
-	while (chunks_has_chunks(word)) {
+	while (chunks_remain(word)) {
 		*chunk = chunks_front(word);
 		if (atomic_compare_exchange_weak(chunk_queue, &word, word + 1))
 			return true;
@@ -57,7 +57,7 @@ static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue, uint32_t *ch
 /* Takes all that is left, so that the assistant starts on nothing more. */
 static inline void chunks_withdraw(_Atomic uint64_t *chunk_queue)
 {
-	atomic_fetch_or(chunk_queue, CHUNKS_CHUNKS_MAX);
+	atomic_fetch_or(chunk_queue, CHUNKS_MAX);
 }
 
 /* Whether every chunk is taken, and the assistant is through with its own. */
@@ -65,14 +65,14 @@ static inline bool chunks_settled(const _Atomic uint64_t *chunk_queue)
 {
 	const uint64_t word = load_acquire(chunk_queue);
 
-	return !chunks_has_chunks(word) && !(word & CHUNKS_BUSY);
+	return !chunks_remain(word) && !(word & CHUNKS_BUSY);
 }
 
 static inline bool chunks_take_back(_Atomic uint64_t *chunk_queue, uint32_t ticket, uint32_t *chunk)
 {
 	uint64_t word = load_acquire(chunk_queue);
 
-	while (word >> CHUNKS_TICKET_SHIFT == ticket && chunks_has_chunks(word)) {
+	while (word >> CHUNKS_TICKET_SHIFT == ticket && chunks_remain(word)) {
 		*chunk = chunks_back(word) - 1;
 		if (atomic_compare_exchange_weak(chunk_queue, &word,
 						 (word - CHUNKS_BACK_UNIT) | CHUNKS_BUSY))

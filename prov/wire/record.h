@@ -176,6 +176,6 @@ enum wire_copy_mode {
 	WIRE_MODE_CMA,
 	WIRE_MODE_WINDOW,
 	WIRE_MODE_COUNT,
-};
+} PACKED;
 
 #endif

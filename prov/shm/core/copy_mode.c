@@ -7,8 +7,7 @@
 
 /* Below this, the system call alone costs more than two copies. */
 #define CMA_ABOVE (8 * KIB)
-/* Messages that are more times their latency apart than this wait for the program, and not for the
- * mode. */
+/* Messages that are further apart than this many latencies measure the program, not the mode. */
 #define FLIGHTS_WHILE_BUSY 4
 /* A mode that lost is tried again after this many times what its trial wasted. */
 #define BACKOFF 64

@@ -18,7 +18,7 @@ enum shm_step {
 	SHM_SENDING_CTS, /* a CTS has to be written */
 	SHM_FILLING, /* taking DATA records */
 	SHM_BUFFERED, /* buffered whole, and its sender waits for the match */
-};
+} PACKED;
 
 /* Where in our regions a peer's one-sided operation goes. */
 struct shm_rma_target {

@@ -90,6 +90,7 @@ struct shm_rx_state {
 struct shm_cma {
 	struct shm_copy copy;
 	uint64_t assist_requested_at;
+	uint64_t proven_at;
 	/* The peer's copy that we assist with, if its size is not 0, and the RTS that it is for. */
 	struct wire_assist assist;
 	uint64_t assist_op;
@@ -200,6 +201,18 @@ static ALWAYS_INLINE struct shm_peer *shm_peer_if_known(const struct shm_iface *
 {
 	addr &= iface->peers.addr_mask;
 	return likely(addr < iface->peers.slot_count) ? iface->peers.slots[addr] : NULL;
+}
+
+/* The peer, if a request may go straight into its lane. */
+static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface, fi_addr_t addr,
+							uint64_t flags)
+{
+	struct shm_peer *peer = shm_peer_if_known(iface, addr);
+
+	if (unlikely(!peer || !shm_iface_is_live(iface) || !load_relaxed(peer->can_send) ||
+		     (flags & (FI_FENCE | FI_TRIGGER))))
+		return NULL;
+	return peer;
 }
 
 void shm_peer_look_up_address(struct shm_peer *peer);

@@ -3,6 +3,7 @@
 #ifndef SHM_CORE_REQUEST_H
 #define SHM_CORE_REQUEST_H
 
+#include "base/bytes.h"
 #include "util/mr.h"
 #include "wire/record.h"
 
@@ -23,7 +24,7 @@ enum shm_role {
 	SHM_RMA_TARGET,
 	/* Nothing is left but to answer. */
 	SHM_REPLY,
-};
+} PACKED;
 
 static_assert(UTIL_IOV_MAX == WIRE_IOV_MAX, "whatever a program may post fits a record");
 
@@ -99,6 +100,27 @@ static inline void shm_request_init(struct shm_request *request, uint64_t flags,
 	request->rma.tag = 0;
 	request->comparands.count = 0;
 	request->results.count = 0;
+}
+
+static ALWAYS_INLINE void shm_buffer_copy(struct shm_buffer *to, const struct shm_buffer *from)
+{
+	to->count = from->count;
+	copy_bytes(to->iov, from->iov, from->count * sizeof(*from->iov));
+}
+
+/* Copies only the entries that are in use, for the same reason. */
+static ALWAYS_INLINE void shm_request_copy(struct shm_request *to, const struct shm_request *from)
+{
+	shm_request_init(to, from->flags, from->addr, from->context, from->data);
+	to->tag = from->tag;
+	to->len = from->len;
+	shm_buffer_copy(&to->buffer, &from->buffer);
+	if (from->flags & FI_SEND)
+		return;
+	to->rma = from->rma;
+	copy_bytes(to->rma_iovs, from->rma_iovs, from->rma.rma_iov_count * sizeof(*from->rma_iovs));
+	shm_buffer_copy(&to->comparands, &from->comparands);
+	shm_buffer_copy(&to->results, &from->results);
 }
 
 static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)

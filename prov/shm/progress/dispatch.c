@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/progress/dispatch.h"
 
+#include "shm/proto/ack.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/rma_target.h"
 #include "shm/proto/rx.h"
@@ -92,7 +93,7 @@ static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 	return count;
 }
 
-/* Delivers a message that is not timed and needs no answer, if a plain receive awaits it. */
+/* Delivers a message that is not timed, if a plain receive awaits it. */
 static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_fields *fields,
 				       const void *body)
 {
@@ -103,7 +104,8 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 	struct fi_cq_tagged_entry *entry;
 	struct util_recv *recv;
 
-	if (unlikely(fields->kind != WIRE_EAGER || fields->op || (fields->flags & WIRE_TIMED)))
+	if (unlikely(fields->kind != WIRE_EAGER || (fields->flags & WIRE_TIMED) ||
+		     (fields->op && !shm_op_ready(iface))))
 		return false;
 	recv = util_posted_find(posted, message.tag, message.source);
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
@@ -112,6 +114,8 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 	if (unlikely(!entry))
 		return false;
 	copy_bytes(recv->iov[0].iov_base, body, message.size);
+	if (fields->op)
+		shm_ack(peer, fields->op, 0);
 	*entry = shm_rx_entry(recv, &message, message.size);
 	util_posted_remove(posted, recv);
 	util_pool_give(&queues->recvs, recv);
@@ -136,6 +140,9 @@ static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
 
 		util_trace("reads kind %u, %u bytes, op %#" PRIx64, fields.kind, fields.len,
 			   fields.op);
+		/* The answer's line is on its way here while the request is served. */
+		if (fields.op && fields.kind != WIRE_ACK && fields.kind != WIRE_DATA)
+			os_prefetch_for_write(peer->tx.writer.at.next);
 		/* An RTS can be cancelled until it is matched. */
 		if ((fields.kind == WIRE_RTS || shm_lane_take_ticket(peer, fields.ticket)) &&
 		    !receive_fast(peer, &fields, body))

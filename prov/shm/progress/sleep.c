@@ -53,7 +53,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
 	if (!shm_deactivate(iface, true, iface->pending.count))
 		return os_now() + NAP_FOR_ASSIST;
-	for (size_t snapshot = 0; snapshot <= iface->pending.count; snapshot += SHM_LANES_PER_POLL)
+	for (size_t seen = 0; seen <= iface->pending.count; seen += SHM_LANES_PER_POLL)
 		worked |= shm_progress_pending(iface);
 	if (worked || !list_empty(&iface->active.peers) || atomic_load(&iface->port->summary) ||
 	    iface->timer.left_in_scan)

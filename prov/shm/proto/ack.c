@@ -12,7 +12,13 @@ bool shm_ack_write(struct shm_peer *peer, uint64_t remote, int err, const void *
 		.op = remote,
 	};
 
-	return shm_lane_write(peer, &fields, bytes);
+	struct wire_record *record = shm_lane_reserve(peer, len);
+
+	if (!record)
+		return false;
+	copy_bytes(wire_record_body(record, len), bytes, len);
+	shm_lane_publish(peer, &fields);
+	return true;
 }
 
 void shm_ack(struct shm_peer *peer, uint64_t remote, int err)

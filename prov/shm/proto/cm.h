@@ -5,8 +5,7 @@
  *	client		listener	server's endpoint
  *	REQUEST ------->
  *	<-------------- REJECT, or
- *	<------------------------------ TAKEN, when it is opened; from then on it is the client's
- *peer
+ *	<------------------------------ TAKEN, when it is opened and becomes the client's peer
  *	<------------------------------ ACCEPT
  */
 #ifndef SHM_PROTO_CM_H

@@ -202,33 +202,27 @@ static bool must_notify_target(const struct shm_peer *peer, const struct shm_req
 	       shm_peer_has(peer, WIRE_COUNTS_RMA);
 }
 
-bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access)
+/* Does it in a window that is mapped already, if nothing is in its way. */
+static ALWAYS_INLINE bool in_window_fast(struct shm_peer *peer, const struct shm_simple_rma *access)
 {
-	struct shm_peer *peer = shm_peer_if_known(iface, access->addr);
-	const uint64_t flags = access->flags;
 	const size_t len = access->rma_iov.len;
-	void *target = NULL;
+	void *target = shm_window_acquire_fast(
+		peer, &access->rma_iov,
+		rights_for(access->flags, access->atomic ? access->atomic->op : 0),
+		access->atomic ? len : 1);
 
-	if (peer && !list_empty(&peer->mr_cache.windows) && shm_iface_is_live(iface) &&
-	    load_relaxed(peer->can_send) &&
-	    !(flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) && len <= WIRE_EAGER_MAX &&
-	    may_bypass_lane(peer))
-		target = shm_window_acquire_fast(
-			peer, &access->rma_iov,
-			rights_for(flags, access->atomic ? access->atomic->op : 0),
-			access->atomic ? len : 1);
-	if (target) {
-		if (access->atomic)
-			util_atomic_apply(access->atomic, target, len);
-		else if (flags & FI_READ)
-			copy_bytes(access->buf, target, len);
-		else
-			copy_bytes(target, access->buf, len);
-		shm_mr_release(peer);
-		wire_count(&iface->port->stats.modes[WIRE_MODE_WINDOW], len);
-		shm_succeed_tx(iface, shm_with_implied(iface, flags), access->context);
-	}
-	return target;
+	if (!target)
+		return false;
+	if (access->atomic)
+		util_atomic_apply(access->atomic, target, len);
+	else if (access->flags & FI_READ)
+		copy_bytes(access->buf, target, len);
+	else
+		copy_bytes(target, access->buf, len);
+	shm_mr_release(peer);
+	wire_count(&peer->iface->port->stats.modes[WIRE_MODE_WINDOW], len);
+	shm_succeed_tx(peer->iface, shm_with_implied(peer->iface, access->flags), access->context);
+	return true;
 }
 
 static bool suits_cma(const struct shm_op *op)
@@ -308,6 +302,58 @@ bool shm_rma_issue(struct shm_op *op)
 	shm_rma_order(op->peer);
 	shm_op_await(op);
 	return true;
+}
+
+static ALWAYS_INLINE void describe_buffer(struct shm_buffer *buffer, const void *start, size_t len)
+{
+	buffer->count = !!start;
+	buffer->iov[0] = (struct iovec){ unconst(start), len };
+}
+
+/* Builds the request in its operation, and issues that. */
+static NOINLINE bool issue_simple(struct shm_peer *peer, const struct shm_simple_rma *access)
+{
+	const struct util_atomic *atomic = access->atomic;
+	struct shm_op *op = shm_op_new(peer, SHM_RMA);
+	const size_t len = access->rma_iov.len;
+
+	if (!op)
+		return false;
+
+	struct shm_request *request = &op->request;
+
+	shm_request_init(request, shm_with_implied(peer->iface, access->flags), access->addr,
+			 access->context, 0);
+	request->len = op->size = len;
+	shm_request_add_rma_iov(request, len, access->rma_iov.addr, len, access->rma_iov.key);
+	describe_buffer(&request->buffer, atomic ? atomic->operands : access->buf, len);
+	if (atomic) {
+		request->rma.datatype = (uint8_t)atomic->datatype;
+		request->rma.op = (uint8_t)atomic->op;
+		describe_buffer(&request->comparands, atomic->comparands, len);
+		describe_buffer(&request->results, atomic->results, len);
+	}
+	op->iov = request->buffer.iov;
+	op->iov_count = request->buffer.count;
+	if (shm_rma_issue(op))
+		return true;
+	if (access->flags & FI_INJECT) {
+		shm_op_free(op);
+		return false;
+	}
+	shm_op_queue_request(op);
+	return true;
+}
+
+bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access)
+{
+	struct shm_peer *peer = shm_peer_if_ready(iface, access->addr, access->flags);
+
+	if (!peer || (access->flags & FI_REMOTE_CQ_DATA) || access->rma_iov.len > WIRE_EAGER_MAX)
+		return false;
+	return (!list_empty(&peer->mr_cache.windows) && may_bypass_lane(peer) &&
+		in_window_fast(peer, access)) ||
+	       issue_simple(peer, access);
 }
 
 void shm_rma_on_timeout(struct shm_op *op)

@@ -27,7 +27,7 @@ static inline void shm_rma_order(struct shm_peer *peer)
 	peer->ordered_until = shm_tx_position(peer);
 }
 
-/* Does it in a window that is mapped already, if nothing is in its way. */
+/* Takes it if nothing is queued for its peer. False if it needs shm_post(). */
 bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access);
 
 /* True if the operation no longer holds up those behind it. It may be gone. */

@@ -84,17 +84,43 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 	return true;
 }
 
+/* The record goes first, and the operation is filled in while it travels. */
+static bool send_awaited(struct shm_peer *peer, struct wire_fields *fields,
+			 const struct shm_transfer *send)
+{
+	struct shm_op *op = shm_op_new(peer, SHM_SEND);
+
+	if (!op)
+		return false;
+	fields->op = op->id;
+	fields->flags |= send->flags & FI_MATCH_COMPLETE ? WIRE_AT_MATCH : 0;
+	if (!write_message(peer, fields, &(struct iovec){ send->buf, send->len }, 1, op)) {
+		shm_op_free(op);
+		return false;
+	}
+	op->request.flags = send->flags;
+	op->request.context = send->context;
+	shm_op_await(op);
+	return true;
+}
+
 bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send)
 {
 	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
 	struct wire_fields fields = { WIRE_EAGER, shm_wire_flags(send->flags), (uint16_t)send->len,
 				      send->tag, send->data };
 
-	if (!peer ||
-	    !write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL))
+	if (!peer)
 		return false;
+	if (shm_awaits_delivery(iface, send->flags)) {
+		if (!send_awaited(peer, &fields, send))
+			return false;
+	} else if (write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL)) {
+		shm_succeed_tx(iface, send->flags, send->context);
+	} else {
+		return false;
+	}
 	wire_count(&iface->port->stats.sent, send->len);
-	shm_succeed_tx(iface, send->flags, send->context);
 	return true;
 }
 
@@ -131,7 +157,7 @@ static bool start_sar(struct shm_op *op)
 	return shm_lane_write_data(op) && on_written(op);
 }
 
-/* Offers wait for their receives, so with too many of them the receiver is made to buffer. */
+/* RTSs wait for their receives, so with too many of them the receiver is made to buffer. */
 static bool may_send_rts(const struct shm_peer *peer, size_t size)
 {
 	const size_t left =
@@ -255,10 +281,7 @@ ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
 	op = shm_op_new(peer, is_send ? SHM_SEND : SHM_RMA);
 	if (!op)
 		return util_no_memory(FI_LOG_EP_DATA);
-	if (is_send)
-		memcpy(&op->request, request, offsetof(struct shm_request, rma));
-	else
-		op->request = *request;
+	shm_request_copy(&op->request, request);
 	op->iov = op->request.buffer.iov;
 	op->iov_count = request->buffer.count;
 	op->size = len;

@@ -3,7 +3,6 @@
 #ifndef SHM_PROTO_TX_H
 #define SHM_PROTO_TX_H
 
-#include "base/bytes.h"
 #include "shm/core/comp.h"
 #include "shm/transport/doorbell.h"
 
@@ -25,29 +24,18 @@ void shm_requests_fail_dropped(struct shm_peer *peer);
 int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-/* The peer, if a message that is complete once it is written may go straight into its lane. */
-static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface, fi_addr_t addr,
-							uint64_t flags)
-{
-	struct shm_peer *peer = shm_peer_if_known(iface, addr);
-
-	if (unlikely(!peer || !shm_iface_is_live(iface) || !load_relaxed(peer->can_send) ||
-		     (flags & (FI_FENCE | FI_TRIGGER)) || shm_awaits_delivery(iface, flags)))
-		return NULL;
-	return peer;
-}
-
-/* Sends a message of one record without an operation. False if it needs shm_post(). */
+/* Sends a message of one record without a request. False if it needs shm_post(). */
 bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send);
 
-/* The same for a message of at most SHM_SHORT_MAX, if there is room for it and its completion. */
+/* The same for one of at most SHM_SHORT_MAX that awaits nothing, if its completion has room too. */
 static ALWAYS_INLINE bool shm_send_short(struct shm_iface *iface, const struct shm_transfer *send)
 {
 	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
 	struct fi_cq_tagged_entry *entry = NULL;
 	struct wire_record *record;
 
-	if (unlikely(!peer || iface->comp.counters[SHM_COUNT_SEND]))
+	if (unlikely(!peer || iface->comp.counters[SHM_COUNT_SEND] ||
+		     shm_awaits_delivery(iface, send->flags)))
 		return false;
 	ASSERT(!peer->ops.backlog_len && peer->session.state == SHM_SESSION_OPEN);
 	record = lane_reserve(&peer->tx.writer, send->len);

@@ -45,8 +45,8 @@ static int copy_range(struct shm_peer *peer, enum os_direction direction, const 
 
 	if (!shm_cma_works(peer))
 		return -EPERM;
-	err = os_cma_copy(&peer->session.process, direction, here, here_count, there, there_count,
-			  len);
+	err = os_cma_copy(&peer->session.process, &peer->cma.proven_at, direction, here, here_count,
+			  there, there_count, len);
 	if (err && err != -EFAULT && err != -ENOMEM)
 		note_refusal(peer);
 	return err;
@@ -99,7 +99,7 @@ static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_
 	copy->shared = mode == WIRE_MODE_CMA && wants_assist(op->peer);
 	copy->chunk =
 		min_u64(copy->shared ? round_up(op->size / 2, PAGE) : op->size, LARGEST_CHUNK);
-	copy->chunk = max_u64(copy->chunk, op->size / CHUNKS_CHUNKS_MAX + 1);
+	copy->chunk = max_u64(copy->chunk, op->size / CHUNKS_MAX + 1);
 	copy->chunks = (uint32_t)((op->size - 1) / copy->chunk + 1);
 }
 
@@ -257,7 +257,7 @@ int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, c
 		return -EPROTO;
 	memcpy(&assist, body, sizeof(assist));
 	if (!assist.chunk || assist.chunk > assist.size ||
-	    assist.size / assist.chunk > CHUNKS_CHUNKS_MAX || assist.rma_iov_count > WIRE_IOV_MAX ||
+	    assist.size / assist.chunk > CHUNKS_MAX || assist.rma_iov_count > WIRE_IOV_MAX ||
 	    assist.buffer.count > WIRE_IOV_MAX)
 		return -EPROTO;
 	peer->cma.assist = assist;

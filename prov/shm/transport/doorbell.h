@@ -17,7 +17,7 @@ static ALWAYS_INLINE void shm_doorbell_ring_if_needed(struct shm_peer *peer)
 
 void shm_doorbell_wake_writer(struct shm_peer *peer);
 
-/* After making room in the peer's lane to us, or lifting a hold. */
+/* After making room in the peer's lane to us, or clearing XOFF. */
 static ALWAYS_INLINE void shm_doorbell_room(struct shm_peer *peer)
 {
 	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */

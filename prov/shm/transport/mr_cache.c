@@ -191,28 +191,43 @@ int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, boo
 	return 0;
 }
 
+static struct window *find_window(struct shm_peer *peer, uint64_t key)
+{
+	util_table_for_hash (node, &peer->mr_cache.by_key, hash_mix(key, 0)) {
+		struct window *window = container_of(node, struct window, node);
+
+		if (window->snapshot.key == key && wire_mr_still_open(&window->snapshot)) {
+			list_move(&peer->mr_cache.windows, &window->link);
+			return window;
+		}
+	}
+	return NULL;
+}
+
 void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
 			      uint32_t access, size_t element)
 {
-	util_table_for_hash (node, &peer->mr_cache.by_key, hash_mix(rma_iov->key, 0)) {
-		const struct window *window = container_of(node, struct window, node);
-		const struct wire_mr_snapshot *snapshot = &window->snapshot;
-		const uint64_t offset = rma_iov->addr - snapshot->base;
+	const struct window *window =
+		container_of(peer->mr_cache.windows.prev, struct window, link);
 
-		if (snapshot->key != rma_iov->key || !wire_mr_still_open(snapshot))
-			continue;
-		if (!window->start || !allows(snapshot, rma_iov, access) ||
-		    !util_atomic_is_lock_free(element, snapshot->address + offset) ||
-		    shm_peer_has(peer, WIRE_COUNTS_RMA) ||
-		    (load_relaxed(&snapshot->region->access) & WIRE_COUNTED) ||
-		    os_pages_reserve(window->pages, window->start + offset, rma_iov->len,
-				     access & WIRE_MAY_WRITE))
-			return NULL;
-		return acquire(peer, snapshot, 1, wire_mr_bit(snapshot->slot)) ?
-			       window->start + offset :
-			       NULL;
-	}
-	return NULL;
+	if (unlikely(window->snapshot.key != rma_iov->key ||
+		     !wire_mr_still_open(&window->snapshot)))
+		window = find_window(peer, rma_iov->key);
+	if (!window)
+		return NULL;
+
+	const struct wire_mr_snapshot *snapshot = &window->snapshot;
+	const uint64_t offset = rma_iov->addr - snapshot->base;
+
+	if (!window->start || !allows(snapshot, rma_iov, access) ||
+	    !util_atomic_is_lock_free(element, snapshot->address + offset) ||
+	    shm_peer_has(peer, WIRE_COUNTS_RMA) ||
+	    (load_relaxed(&snapshot->region->access) & WIRE_COUNTED) ||
+	    os_pages_reserve(window->pages, window->start + offset, rma_iov->len,
+			     access & WIRE_MAY_WRITE))
+		return NULL;
+	return acquire(peer, snapshot, 1, wire_mr_bit(snapshot->slot)) ? window->start + offset :
+									 NULL;
 }
 
 void shm_mr_cache_reset(struct shm_peer *peer)

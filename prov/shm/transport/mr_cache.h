@@ -29,7 +29,8 @@ int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, boo
 
 /*
  * Acquires a window that is mapped already, if its owner need not hear of the access and an element
- * of this size is lock-free there. Returns the range's place in it, or NULL.
+ * of this size is lock-free there. Returns the range's place in it, or NULL. The peer must have
+ * some window.
  */
 void *shm_window_acquire_fast(struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
 			      uint32_t access, size_t element);

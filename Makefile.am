@@ -25,7 +25,9 @@ prov_libbase_la_SOURCES = \
 	prov/os/cache.h \
 	prov/os/clock.h \
 	prov/os/fence.c prov/os/fence.h \
+	prov/os/file_ref.c prov/os/file_ref.h \
 	prov/os/memory.c prov/os/memory.h \
+	prov/os/backing.c prov/os/backing.h \
 	prov/os/pages.c prov/os/pages.h \
 	prov/os/process.c prov/os/process.h \
 	prov/os/signals.c prov/os/signals.h \
@@ -56,6 +58,7 @@ prov_libutil_la_SOURCES = \
 	prov/util/atomic.c prov/util/atomic.h \
 	prov/util/info.c prov/util/info.h \
 	prov/util/domain.h \
+	prov/util/source.c prov/util/source.h \
 	prov/util/wait.c prov/util/wait.h \
 	prov/util/cntr.c prov/util/cntr.h \
 	prov/util/cq.c prov/util/cq.h \
@@ -71,8 +74,9 @@ plugindir = $(libdir)/libfabric
 plugin_LTLIBRARIES = prov/libshm-fi.la
 prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la $(FABRIC_LIBS)
-# The core unloads plugins at exit, while a program's threads may still be polling.
-prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete \
+# The core unloads plugins at exit, while a program's threads may still be polling. Binding a symbol
+# late would take 3 KiB of a poll's stack.
+prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
 prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/select.c prov/shm/core/select.h \
@@ -156,6 +160,7 @@ util_fi_shm_SOURCES = prov/shm/core/select.c \
 	util/bench.c util/bench.h \
 	util/command.h \
 	util/doctor.c \
+	util/job.c \
 	util/ls.c \
 	util/main.c \
 	util/pair.c util/pair.h \
@@ -176,7 +181,7 @@ fabtests_libcommon_la_SOURCES = \
 	fabtests/common/test.c fabtests/common/test.h
 
 check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
-	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/segment_wake
+	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
 fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
@@ -185,7 +190,8 @@ fabtests_bin_internal_LDADD = prov/libutil.la $(TEST_LIBS)
 fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/copy_mode.c \
 	fabtests/internal/copy_mode.c \
 	fabtests/internal/lock.c \
-	fabtests/internal/match.c
+	fabtests/internal/match.c \
+	fabtests/internal/source.c
 fabtests_bin_unit_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_unit_LDADD = $(TEST_LIBS)
 fabtests_bin_unit_SOURCES = $(RUNNER) \
@@ -216,8 +222,10 @@ fabtests_bin_fault_LDFLAGS = -export-dynamic
 fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/connection.c \
 	fabtests/fault/death.c \
+	fabtests/fault/footprint.c \
 	fabtests/fault/forger.c fabtests/fault/forger.h \
 	fabtests/fault/garbage.c \
+	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
 	fabtests/fault/ledger.h \
@@ -230,6 +238,9 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 fabtests_bin_pingpong_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_pingpong_LDADD = $(TEST_LIBS)
 fabtests_bin_pingpong_SOURCES = fabtests/benchmarks/pingpong.c
+fabtests_bin_scale_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_scale_LDADD = $(TEST_LIBS)
+fabtests_bin_scale_SOURCES = $(RUNNER) fabtests/benchmarks/scale.c
 fabtests_bin_segment_wake_LDADD = prov/libfi_shm.la
 fabtests_bin_segment_wake_SOURCES = fabtests/benchmarks/segment_wake.c
 
@@ -242,8 +253,9 @@ check-local:
 check-mpi: all
 	@$(RUN_TESTS) -t mpi $$TESTS
 
-bench: all fabtests/bin/segment_wake
+bench: all fabtests/bin/scale fabtests/bin/segment_wake
 	FI_PROVIDER_PATH=$(abs_builddir)/prov/.libs util/fi_shm bench
+	FI_PROVIDER=shm FI_PROVIDER_PATH=$(abs_builddir)/prov/.libs fabtests/bin/scale
 	fabtests/bin/segment_wake
 
 # Configure with CC=clang CFLAGS='-O1 -g -fsanitize=address,fuzzer-no-link'.

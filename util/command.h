@@ -36,6 +36,9 @@ void json_text(const char *key, const char *text);
 void json_next(size_t *count);
 void json_end(size_t count);
 
+/* Runs a command, removes what it leaves in the directory, and ends as the command did. */
+int job_run(char **words, const char *dir);
+
 /* Sets the variables that make libfabric use our plugin. False, with a message, without one. */
 bool select_plugin(void);
 

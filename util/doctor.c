@@ -7,6 +7,7 @@
 #include "os/process.h"
 #include "segment/segment.h"
 #include "shm/core/select.h"
+#include "wire/port.h"
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -15,11 +16,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* Below this, 64 processes cannot all talk to each other. */
 #define LITTLE_ROOM (40 * MIB)
+#define LITTLE_ADDRESS_SPACE GIB
+#define LITTLE_MEMORY (512 * MIB)
+#define FEW_DESCRIPTORS 512
+#define FEW_MAPPINGS 8192
 
 enum verdict { OK, WARN, FAIL };
 
@@ -108,7 +114,7 @@ static void check_provider(struct checkup *checkup)
 
 static void count_stale(const struct seg_entry *entry, void *count)
 {
-	*(size_t *)count += entry->state == SEG_STALE && entry->owner == geteuid();
+	*(size_t *)count += entry->state == SEG_STALE && (entry->owner == geteuid() || !geteuid());
 }
 
 static void check_room(struct checkup *checkup)
@@ -127,6 +133,56 @@ static void check_room(struct checkup *checkup)
 	     dir, text_of_size(room.free).chars, text_of_size(room.total).chars);
 	if (!seg_list(dir, count_stale, &stale) && stale)
 		note(checkup, WARN, "litter", "run fi_shm clean", "%zu stale segments", stale);
+}
+
+static size_t limit_on(int resource)
+{
+	struct rlimit limit;
+
+	return getrlimit(resource, &limit) ? SIZE_MAX : limit.rlim_cur;
+}
+
+static size_t most_mappings(void)
+{
+	FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
+	char text[32] = "";
+
+	if (file) {
+		(void)!fgets(text, sizeof(text), file);
+		fclose(file);
+	}
+	return *text ? strtoull(text, NULL, 10) : SIZE_MAX;
+}
+
+static void check_size_limit(struct checkup *checkup, const char *topic, size_t limit, size_t least,
+			     const char *remedy)
+{
+	if (limit != SIZE_MAX)
+		note(checkup, limit < least ? WARN : OK, topic, remedy, "limited to %s",
+		     text_of_size(limit).chars);
+}
+
+/* Those that a node of 256 ranks could run into. */
+static void check_limits(struct checkup *checkup)
+{
+	const size_t descriptors = limit_on(RLIMIT_NOFILE);
+	const size_t mappings = most_mappings();
+
+	check_size_limit(checkup, "address space", limit_on(RLIMIT_AS), LITTLE_ADDRESS_SPACE,
+			 "raise ulimit -v: a peer takes up to 1 MiB, on top of the program's own");
+	check_size_limit(
+		checkup, "memory", os_memory_limit(), LITTLE_MEMORY,
+		"raise the cgroup's limit: below 512 MiB, endpoints lend less to busy senders");
+	if (limit_on(RLIMIT_FSIZE) < WIRE_PORT_SIZE)
+		note(checkup, FAIL, "file size", "raise ulimit -f",
+		     "limited to %s, and an endpoint's sparse file has %s",
+		     text_of_size(limit_on(RLIMIT_FSIZE)).chars,
+		     text_of_size(WIRE_PORT_SIZE).chars);
+	note(checkup, descriptors < FEW_DESCRIPTORS ? WARN : OK, "descriptors",
+	     "raise ulimit -n: with FI_WAIT_FD, each endpoint takes one", "a process may have %zu",
+	     descriptors);
+	note(checkup, mappings < FEW_MAPPINGS ? WARN : OK, "mappings",
+	     "raise vm.max_map_count: a peer takes up to six", "a process may have %zu", mappings);
 }
 
 static int reach_sibling(const void *sibling)
@@ -198,6 +254,7 @@ int command_doctor(const struct options *options)
 
 	check_provider(&checkup);
 	check_room(&checkup);
+	check_limits(&checkup);
 	check_kernel_copy(&checkup);
 	check_transfer(&checkup);
 	if (options->json)

@@ -77,7 +77,7 @@ static void show(const struct seg_entry *entry, void *arg)
 
 static void show_if_removable(const struct seg_entry *entry, void *arg)
 {
-	if (entry->state == SEG_STALE && entry->owner == geteuid())
+	if (entry->state == SEG_STALE && (entry->owner == geteuid() || !geteuid()))
 		show(entry, arg);
 }
 
@@ -101,8 +101,10 @@ int command_ls(const struct options *options)
 int command_clean(const struct options *options)
 {
 	struct listing listing = { options, 0 };
-	const int err = options->dry_run ? seg_list(options->dir, show_if_removable, &listing) :
-					   seg_sweep(options->dir, show, &listing);
+	const int err = options->dry_run ?
+				seg_list(options->dir, show_if_removable, &listing) :
+				seg_sweep(options->dir, geteuid() ? SEG_THIS_USER : SEG_ALL_USERS,
+					  show, &listing);
 
 	if (!err && !options->json)
 		printf("%s %zu stale\n", options->dry_run ? "would remove" : "removed",

@@ -16,7 +16,7 @@ static const char usage[] =
 	"See and mend the shared memory of libfabric's shm provider and of libfi_shm.\n"
 	"\n"
 	"  ls [--json] [--dir DIR]                  list segments and endpoints\n"
-	"  clean [--dry-run] [--json] [--dir DIR]   remove what is stale and yours\n"
+	"  clean [--dry-run] [--json] [--dir DIR]   remove what is stale and yours (root: all)\n"
 	"  stat [--json] [--dir DIR]                show what running endpoints do\n"
 	"  doctor [--json]                          check this node, and name the remedies\n"
 	"  run [--] COMMAND...                      run a program, or mpirun, over the provider\n"

@@ -45,8 +45,7 @@ bool port_read_lane(const struct port_file *file, uint32_t index, struct wire_la
 {
 	const size_t head = offsetof(struct wire_lane, ring);
 	const bool whole =
-		pread(file->fd, lane, head, (off_t)(WIRE_LANES_OFFSET + index * WIRE_LANE_SIZE)) ==
-		(ssize_t)head;
+		pread(file->fd, lane, head, (off_t)wire_lane_offset(index)) == (ssize_t)head;
 
 	lane->writer.name[WIRE_NAME_MAX - 1] = '\0';
 	return whole && lane->state == WIRE_LANE_OPEN;

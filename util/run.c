@@ -2,16 +2,11 @@
 /* fi_shm run: a command in the environment that makes it use the provider. */
 #include "command.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* As a shell has them. */
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 
 /* The user's own settings win over these. */
 static const char *const mpi_settings[][2] = {
@@ -70,7 +65,5 @@ int command_run(const struct options *options)
 		return EXIT_TROUBLE;
 	for (size_t i = 0; i < ARRAY_SIZE(mpi_settings); i++)
 		setenv(mpi_settings[i][0], mpi_settings[i][1], 0);
-	execvp(*options->words, options->words);
-	return complain(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run \"%s\": %m",
-			text_printable(*options->words).chars);
+	return job_run(options->words, options->dir);
 }

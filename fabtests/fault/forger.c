@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #define REGION_SIZE (16 * KIB)
+#define REF_OFFSET (WIRE_LANES_OFFSET - 64 * KIB)
 
 struct wire_port *forger_map(const char *name)
 {
@@ -40,6 +41,7 @@ void forger_open(struct forger *forger)
 	OK(fi_mr_reg(forger->victim.domain, forger->arena + REGION_SIZE, REGION_SIZE,
 		     FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &forger->mr, NULL));
 	forger->port = forger_map(forger->victim.name);
+	OK(os_file_ref_init(&forger->ref, (char *)forger->port + REF_OFFSET, REF_OFFSET));
 	forger->identity = (struct wire_identity){ .source = 1, .name = "forger" };
 	forger->id = 1;
 }
@@ -106,17 +108,17 @@ void forger_play(struct forger *forger, const uint8_t *bytes, size_t len)
 	const struct node *victim = &forger->victim;
 	struct script script = { bytes, len };
 	struct lane_writer writer;
-	int lane;
+	struct wire_part lane = { forger->port, &forger->ref };
 
 	forger->identity.incarnation++;
-	lane = wire_lane_claim(forger->port, forger->id, &forger->identity);
-	CHECK(lane >= 0);
-	lane_writer_init(&writer, forger->port, (uint32_t)lane);
+	OK(wire_lane_claim(&lane, forger->id, &forger->identity));
+	lane_writer_init(&writer, &lane);
 	OK(fi_recv(victim->ep, forger->arena + REGION_SIZE, 100, NULL, FI_ADDR_UNSPEC, forger));
 	while (script.left)
 		forge_record(&writer, &script);
 	writer.at.lane->state = WIRE_LANE_CLOSED;
-	wire_ring_doorbell(forger->port, (uint32_t)lane);
+	os_unmap_part(lane.start, WIRE_LANE_SIZE);
+	wire_ring_doorbell(forger->port, lane.index);
 	drain(victim);
 	OK(fi_cancel(&victim->ep->fid, forger));
 	drain(victim);

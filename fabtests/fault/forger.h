@@ -12,6 +12,7 @@ struct forger {
 	struct fid_mr *mr;
 	char *arena;
 	struct wire_port *port;
+	struct os_file_ref ref;
 	struct wire_identity identity;
 	uint64_t id;
 };

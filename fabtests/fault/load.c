@@ -34,6 +34,7 @@ TEST(ten_thousand_clients_leave_no_trace)
 
 	node_open(&node, PLAIN);
 	const size_t descriptors = test_count_files("/proc/self/fd");
+	const size_t mappings = test_count_mappings();
 	const size_t heap = test_heap_in_use();
 
 	for (size_t i = 0; i < clients; i++) {
@@ -61,7 +62,7 @@ TEST(ten_thousand_clients_leave_no_trace)
 	node_progress(&node, 2500);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
 	EQUAL(test_count_files(test_dir), 2);
-	EQUAL(test_count_mappings(), 2);
+	EQUAL(test_count_mappings(), mappings);
 	CHECK(test_allocated(test_dir) <= 64 * KIB);
 	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);
 	node_close(&node);

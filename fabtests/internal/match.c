@@ -117,3 +117,62 @@ TEST(a_multi_receive_buffer_is_released_by_its_last_piece)
 	EQUAL(queues.recvs.taken, 0);
 	util_match_destroy(&queues);
 }
+
+#define MANY 20000
+#define MASKS 20
+
+static struct util_pattern nth_pattern(uint64_t n)
+{
+	return (struct util_pattern){ n, n % MASKS << 40, n / MASKS % 2 };
+}
+
+TEST(unexpected_messages_are_walked_a_few_times_for_each_shape)
+{
+	static struct util_unexp messages[MANY];
+	struct util_unexpected *unexpected = &queues.kinds[0].unexpected;
+	size_t walked = 0;
+
+	util_match_init(&queues);
+	for (size_t i = 0; i < MANY; i++) {
+		messages[i].message = (struct util_message){ .tag = i, .source = 1 };
+		util_unexpected_add(unexpected, &messages[i]);
+	}
+	for (size_t i = MANY; i--;) {
+		const struct util_pattern pattern = nth_pattern(i);
+		const size_t before = unexpected->walked;
+
+		CHECK(util_unexpected_find(unexpected, &pattern) == &messages[i]);
+		walked += unexpected->walked - min_u64(before, unexpected->walked);
+		util_match_claim(&queues, &messages[i], &messages[i]);
+	}
+	CHECK(walked <= (size_t)MANY * MASKS * 2 * 6);
+	for (size_t i = 0; i < MANY; i++) {
+		CHECK(util_match_claimed_by(&queues, &messages[i]) == &messages[i]);
+		util_match_dequeue(&queues, &messages[i]);
+	}
+	util_match_destroy(&queues);
+}
+
+TEST(posted_receives_are_walked_once_by_messages_and_cancellations)
+{
+	static struct util_recv recvs[MANY];
+	struct util_posted *posted = &queues.kinds[0].posted;
+
+	util_match_init(&queues);
+	for (size_t cancels_first = 0; cancels_first < 2; cancels_first++) {
+		for (size_t i = 0; i < MANY; i++) {
+			recvs[i] = (struct util_recv){ .pattern = nth_pattern(i),
+						       .context = &recvs[i] };
+			util_posted_add(posted, &recvs[i], NULL);
+		}
+		for (size_t i = MANY; i--;) {
+			CHECK((i % 2 == cancels_first ?
+				       util_posted_find_context(posted, &recvs[i]) :
+				       util_posted_find(posted, i, 1)) == &recvs[i]);
+			util_posted_remove(posted, &recvs[i]);
+			CHECK(posted->index.count + 16 >= i);
+			CHECK(!util_posted_find_context(posted, &recvs[i]));
+		}
+	}
+	util_match_destroy(&queues);
+}

@@ -82,12 +82,58 @@ test_ls_stat_and_clean() {
 	[ -z "$(ls -A "$FI_SHM_DIR")" ]
 }
 
+# listen_until_killed [COMMAND...]: starts a server that nobody talks to, and waits for its file.
+listen_until_killed() {
+	"$@" "$pingpong" -B 1 &
+	until compgen -G "$FI_SHM_DIR/fi_shm.ep.*"; do
+		kill -0 $!
+		sleep 0.05
+	done
+}
+
+test_run_cleans_up_however_its_job_ends() {
+	own_dir
+	# Debian's libfabric loads a library that would catch SIGTERM, but for that variable.
+	for signal in TERM KILL; do
+		IPATH_NO_BACKTRACE=1 listen_until_killed fi_shm run --
+		kill -$signal $!
+		fails $((128 + $(kill -l $signal))) wait $!
+		for _ in {1..100}; do
+			[ $signal = KILL ] && [ -n "$(ls -A "$FI_SHM_DIR")" ] && sleep 0.05
+		done
+		[ -z "$(ls -A "$FI_SHM_DIR")" ]
+	done
+}
+
+test_root_cleans_for_every_user() {
+	own_dir
+	[ "$EUID" -eq 0 ] || skip "it needs root"
+	chmod 1777 "$FI_SHM_DIR"
+	listen_until_killed
+	kill -9 $!
+	wait $! || true
+	chown -h 12345 "$FI_SHM_DIR"/* "$FI_SHM_DIR"/.fi_shm.*
+	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.*)
+	echo "another user's" >"$port.wake"
+	ln "$port" "$FI_SHM_DIR/link"
+	fi_shm clean | grep 'removed 0'
+	rm "$FI_SHM_DIR/link"
+	fi_shm clean | grep 'removed 1'
+	[ "$(ls -A "$FI_SHM_DIR")" = "${port##*/}.wake" ]
+}
+
 test_doctor() {
 	own_dir
 	fi_shm doctor --json | json 'all(f["status"] == "ok" for f in j if f["topic"] in ("provider", "transfer"))'
 	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
+	(ulimit -n 100 && fi_shm doctor | grep -A1 '^warn  descriptors' | grep 'ulimit -n')
 	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings
 	grep 'remedy:.*FI_SHM_DIR' findings
+}
+
+test_doctor_knows_of_a_small_address_space() {
+	need_plain_build
+	(ulimit -v 500000 && fi_shm doctor | grep -A1 '^warn  address space' | grep 'ulimit -v')
 }
 
 test_the_plugin_stands_aside_for_accelerators() {

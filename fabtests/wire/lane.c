@@ -11,7 +11,8 @@
 #define RECORDS 100000
 #define CHUNKS 5000
 
-static struct wire_port *port;
+static struct os_file_ref ref;
+static struct wire_part lane = { .ref = &ref };
 
 static size_t length_of(size_t i)
 {
@@ -22,7 +23,7 @@ static void *write_records(void *arg)
 {
 	struct lane_writer writer;
 
-	lane_writer_init(&writer, port, 0);
+	lane_writer_init(&writer, &lane);
 	for (size_t i = 0; i < RECORDS; i++) {
 		const size_t len = length_of(i);
 		const size_t gap = len > WIRE_INLINE_MAX && i % 3 ? WIRE_GAP : 0;
@@ -62,9 +63,12 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 	struct lane_cursor at;
 	pthread_t writer;
 
-	port = test_shared(WIRE_PORT_SIZE);
-	OK(wire_lane_claim(port, 1, &(struct wire_identity){ 0 }));
-	lane_cursor_init(&at, port, 0);
+	lane.port = test_shared(WIRE_PORT_SIZE);
+	lane.port->extent_budget = WIRE_LARGE_EXTENT_SIZE;
+	OK(os_file_ref_init(&ref, (char *)lane.port + 3 * WIRE_LANES_OFFSET / 4,
+			    3 * WIRE_LANES_OFFSET / 4));
+	OK(wire_lane_claim(&lane, 1, &(struct wire_identity){ 0 }));
+	lane_cursor_init(&at, &lane);
 	OK(pthread_create(&writer, NULL, write_records, NULL));
 	for (size_t i = 0; i < RECORDS; lane_give_credit(&at)) {
 		const uint64_t head = lane_peek(&at);
@@ -89,36 +93,36 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 		i++;
 	}
 	OK(pthread_join(writer, NULL));
-	EQUAL(port->extent_users[0], 0);
+	EQUAL(lane.port->extent_users[0], 0);
 	EQUAL(lane_follow(&at, 1), -EPROTO);
 }
 
 static unsigned char copies[CHUNKS] = { 1 };
 
-static void *help(void *board)
+static void *assist(void *queue)
 {
 	uint32_t chunk;
 
-	CHECK(!chunks_take_back(board, 8, &chunk));
-	for (unsigned int turn = 0; chunks_take_back(board, 9, &chunk); turn++) {
+	CHECK(!chunks_take_back(queue, 8, &chunk));
+	for (unsigned int turn = 0; chunks_take_back(queue, 9, &chunk); turn++) {
 		if (turn % 7)
 			copies[chunk]++;
-		chunks_finish_back(board, turn % 7);
+		chunks_finish_back(queue, turn % 7);
 	}
 	return NULL;
 }
 
-TEST(a_board_gives_each_chunk_to_one_side)
+TEST(a_chunk_queue_gives_each_chunk_to_one_side)
 {
-	_Atomic uint64_t board;
-	pthread_t helper;
+	_Atomic uint64_t queue;
+	pthread_t assistant;
 	uint32_t chunk;
 
-	chunks_post(&board, 9, CHUNKS);
-	OK(pthread_create(&helper, NULL, help, &board));
-	for (; !chunks_settled(&board); sched_yield())
-		if (chunks_take_front(&board, &chunk))
+	chunks_post(&queue, 9, CHUNKS);
+	OK(pthread_create(&assistant, NULL, assist, &queue));
+	for (; !chunks_settled(&queue); sched_yield())
+		if (chunks_take_front(&queue, &chunk))
 			copies[chunk]++;
 	CHECK(test_all(copies, CHUNKS, 1));
-	OK(pthread_join(helper, NULL));
+	OK(pthread_join(assistant, NULL));
 }

@@ -25,24 +25,14 @@ struct os_room {
 /* A file system without a limit has SIZE_MAX of both, and one that cannot be asked has none. */
 struct os_room os_room_in(const char *dir);
 
-/* The file that a range of this process maps. */
-struct os_backing {
-	uint64_t device;
-	uint64_t inode;
-	uint64_t offset;
-	char path[PATH_MAX];
-};
-
-/* True if the range lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs. */
-bool os_find_backing(const void *start, size_t len, struct os_backing *backing);
+/* The least memory limit of this process's cgroup and of those above it, or SIZE_MAX. */
+size_t os_memory_limit(void);
 
 struct os_mapping {
 	void *start;
 	size_t len;
 };
 
-/* Maps the same bytes in another process, and reserves none. Returns the first of them, or NULL. */
-void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping);
 void os_unmap(const struct os_mapping *mapping);
 
 #endif

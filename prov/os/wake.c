@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -54,6 +55,14 @@ bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 	return err != EINTR;
 }
 
+bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
+{
+	struct pollfd polled[] = { { fds[0], POLLIN }, { fds[1], POLLIN } };
+	const struct timespec span = os_timespec(deadline - min_u64(deadline, os_now()));
+
+	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) >= 0 || errno != EINTR;
+}
+
 void os_ring(_Atomic uint32_t *word)
 {
 	atomic_fetch_add(word, 1);
@@ -88,9 +97,10 @@ void os_fifo_ring(const char *path)
 	close(fd);
 }
 
-bool os_drain(int fd)
+void os_drain(int fd)
 {
-	char bytes[4096];
+	char bytes[64];
 
-	return read(fd, bytes, sizeof(bytes)) > 0;
+	while (read(fd, bytes, sizeof(bytes)) == sizeof(bytes))
+		continue;
 }

@@ -5,8 +5,7 @@
 
 #include "base/compiler.h"
 
-/* As many words as the kernel waits for at once. */
-#define OS_ALARM_MAX 128
+#define OS_ALARM_MAX 16
 
 /* A word that ends a sleep by no longer holding this value. */
 struct os_alarm {
@@ -16,13 +15,17 @@ struct os_alarm {
 
 /* Returns when an alarm rings, at the deadline, or earlier. False if a signal handler ended it. */
 bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
+
+/* The same until one of two descriptors is readable. */
+bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
+
 void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */
 int os_fifo_create(const char *path);
 void os_fifo_ring(const char *path);
 
-/* Empties a FIFO, an eventfd or a timerfd, and says whether there was anything in it. */
-bool os_drain(int fd);
+/* Empties a FIFO or an eventfd. */
+void os_drain(int fd);
 
 #endif

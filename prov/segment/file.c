@@ -28,10 +28,15 @@ uint64_t seg_name_hash(const char *name)
 	return hash_text(0, name);
 }
 
-static void locate(char *marker, const char *path, const struct seg_id *id, enum seg_life life)
+/* Paths are built on the heap here, as a poll gets this far, and may be short of stack. */
+static char *marker_path(const char *path, const struct seg_id *id, enum seg_life life)
 {
-	snprintf(marker, PATH_MAX, MARKER_STEM ".%" PRIx64 ".%" PRIx64 ".%c", SEG_DIR_OF(path),
-		 seg_name_hash(seg_name_of(path)), id->inode, id->birth, (int)life);
+	char *marker;
+
+	return asprintf(&marker, MARKER_STEM ".%" PRIx64 ".%" PRIx64 ".%c", SEG_DIR_OF(path),
+			seg_name_hash(seg_name_of(path)), id->inode, id->birth, (int)life) < 0 ?
+		       NULL :
+		       marker;
 }
 
 void seg_election_locate(struct seg_election *election, const char *path, uint64_t hash)
@@ -42,35 +47,39 @@ void seg_election_locate(struct seg_election *election, const char *path, uint64
 
 int seg_marker_create(const struct seg_file *file)
 {
-	char marker[PATH_MAX];
+	char *marker = marker_path(file->path, &file->id, file->life);
+	const int err = !marker || mknod(marker, S_IFREG | 0600, 0) ? -errno : 0;
 
-	locate(marker, file->path, &file->id, file->life);
-	return mknod(marker, S_IFREG | 0600, 0) ? -errno : 0;
+	free(marker);
+	return err;
 }
 
-enum seg_life seg_marker_read(const struct seg_file *file)
+int seg_marker_read(struct seg_file *file)
 {
 	static const enum seg_life lives[] = { SEG_WITH_LIVENESS, SEG_WHILE_USED, SEG_WITH_CREATOR,
 					       SEG_KEPT };
-	char marker[PATH_MAX];
+	char *marker = marker_path(file->path, &file->id, lives[0]);
 	struct stat status;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lives); i++) {
-		locate(marker, file->path, &file->id, lives[i]);
+	file->life = SEG_FOREIGN;
+	if (!marker)
+		return -ENOMEM;
+	for (size_t i = 0; i < ARRAY_SIZE(lives) && file->life == SEG_FOREIGN; i++) {
+		marker[strlen(marker) - 1] = (char)lives[i];
 		if (!lstat(marker, &status) && status.st_uid == file->owner)
-			return lives[i];
+			file->life = lives[i];
 	}
-	return SEG_FOREIGN;
+	free(marker);
+	return 0;
 }
 
 void seg_marker_remove(const char *path, const struct seg_id *id, enum seg_life life)
 {
-	char marker[PATH_MAX];
+	char *marker = life == SEG_FOREIGN ? NULL : marker_path(path, id, life);
 
-	if (life == SEG_FOREIGN)
-		return;
-	locate(marker, path, id, life);
-	unlink(marker);
+	if (marker)
+		unlink(marker);
+	free(marker);
 }
 
 bool seg_marker_parse(const char *name, struct seg_marker *marker)
@@ -117,10 +126,10 @@ int seg_file_open(struct seg_file *file, const char *path, int flags)
 	if (file->fd < 0)
 		return -errno;
 	err = seg_file_describe(file);
+	if (!err)
+		err = seg_marker_read(file);
 	if (err)
 		close(file->fd);
-	else
-		file->life = seg_marker_read(file);
 	return err;
 }
 
@@ -145,14 +154,19 @@ bool seg_file_is_stale(const struct seg_file *file)
 	       !seg_lock_is_shared(file->fd, lock_of_life(file->life));
 }
 
-static void clear_liveness(const struct seg_file *file)
+static int clear_liveness(const struct seg_file *file)
 {
-	const uint32_t dark = 0;
-	char fifo[PATH_MAX];
+	const uint32_t dead = 0;
+	struct stat status;
+	char *fifo;
 
-	(void)!pwrite(file->fd, &dark, sizeof(dark), 0);
-	snprintf(fifo, sizeof(fifo), "%s" SEG_FIFO_SUFFIX, file->path);
-	unlink(fifo);
+	(void)!pwrite(file->fd, &dead, sizeof(dead), 0);
+	if (asprintf(&fifo, "%s" SEG_FIFO_SUFFIX, file->path) < 0)
+		return -ENOMEM;
+	if (!lstat(fifo, &status) && S_ISFIFO(status.st_mode) && status.st_uid == file->owner)
+		unlink(fifo);
+	free(fifo);
+	return 0;
 }
 
 int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
@@ -164,7 +178,7 @@ int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
 	if (!err)
 		err = seg_file_check_name(file);
 	if (!err && file->life == SEG_WITH_LIVENESS)
-		clear_liveness(file);
+		err = clear_liveness(file);
 	if (!err && unlink(file->path))
 		err = -errno;
 	if (err == -ESTALE)

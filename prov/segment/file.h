@@ -57,7 +57,8 @@ int seg_fail_call(struct seg_fault *fault, int err, const char *doing);
 uint64_t seg_name_hash(const char *name);
 
 int seg_marker_create(const struct seg_file *file);
-enum seg_life seg_marker_read(const struct seg_file *file);
+/* Fills in the life. */
+int seg_marker_read(struct seg_file *file);
 void seg_marker_remove(const char *path, const struct seg_id *id, enum seg_life life);
 
 struct seg_marker {

@@ -250,7 +250,7 @@ static void count_one(const struct seg_entry *entry, void *count)
 int fi_shm_seg_sweep(const char *dir)
 {
 	int count = 0;
-	const int err = seg_sweep(dir ? dir : SEG_DEFAULT_DIR, count_one, &count);
+	const int err = seg_sweep(dir ? dir : SEG_DEFAULT_DIR, SEG_THIS_USER, count_one, &count);
 
 	return err ? report(err, dir, strerror(-err)) : count;
 }

@@ -54,16 +54,25 @@ static int no_room(const struct attempt *attempt, size_t size)
 			text_of_size(room.total).chars, text_of_size(room.free).chars);
 }
 
-static int map_file(struct seg *seg, const struct seg_file *file, int protection, bool inherit)
+static int map_file(struct seg *seg, const struct seg_file *file, size_t head, int protection,
+		    bool inherit)
 {
-	void *mem = mmap(NULL, file->size, protection, MAP_SHARED, file->fd, 0);
+	const size_t page = (size_t)getpagesize();
+	const size_t len = head ? round_up(head, page) + page : file->size;
+	char *mem = mmap(NULL, len, protection, MAP_SHARED, file->fd, 0);
 
 	if (mem == MAP_FAILED)
 		return -errno;
 	seg->mem = mem;
 	seg->size = file->size;
+	seg->mapped = len;
 	seg->id = file->id;
-	return inherit || !madvise(mem, file->size, MADV_DONTFORK) ? 0 : -errno;
+	if (!inherit && madvise(mem, len, MADV_DONTFORK))
+		return -errno;
+	if (!head)
+		return 0;
+	seg->mapped -= page;
+	return os_file_ref_init(&seg->ref, mem + seg->mapped, seg->mapped);
 }
 
 static int map_and_reserve(const struct attempt *attempt, const struct seg_file *file,
@@ -76,7 +85,11 @@ static int map_and_reserve(const struct attempt *attempt, const struct seg_file 
 
 	if (!file->allocated && wanted > os_room_in(attempt->dir).free)
 		return no_room(attempt, wanted);
-	err = map_file(seg, file, PROT_READ | (writable ? PROT_WRITE : 0), request->inherit);
+	err = map_file(seg, file, request->head, PROT_READ | (writable ? PROT_WRITE : 0),
+		       request->inherit);
+	/* A core dump would fill the holes. */
+	if (!err && request->reserve)
+		madvise(seg->mem, seg->mapped, MADV_DONTDUMP);
 	if (!err && file->allocated < wanted)
 		err = writable ? os_reserve(seg->mem, wanted) :
 				 os_reserve_for_reading(seg->mem, wanted);
@@ -255,7 +268,8 @@ static void let_go(struct seg *seg)
 {
 	seg_release(seg);
 	if (seg->mem)
-		munmap(seg->mem, seg->size);
+		munmap(seg->mem, seg->mapped);
+	os_file_ref_destroy(&seg->ref);
 	seg->mem = NULL;
 }
 
@@ -304,7 +318,7 @@ int seg_open(const struct seg_request *request, struct seg *seg, struct seg_faul
 	return err;
 }
 
-static int attach_file(const struct seg_file *file, size_t size, struct seg *seg,
+static int attach_file(const struct seg_file *file, size_t size, size_t head, struct seg *seg,
 		       struct seg_fault *fault)
 {
 	int err;
@@ -319,11 +333,11 @@ static int attach_file(const struct seg_file *file, size_t size, struct seg *seg
 		return seg_fail(fault, -EPROTO,
 				"its file has another layout: run one release in every process");
 	seg->path = strdup(file->path);
-	err = seg->path ? map_file(seg, file, PROT_READ | PROT_WRITE, false) : -ENOMEM;
+	err = seg->path ? map_file(seg, file, head, PROT_READ | PROT_WRITE, false) : -ENOMEM;
 	return err ? seg_fail_call(fault, err, "map it") : 0;
 }
 
-int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault)
+int seg_attach(const char *path, size_t size, size_t head, struct seg *seg, struct seg_fault *fault)
 {
 	struct seg_file file;
 	int err = seg_file_open(&file, path, O_RDWR);
@@ -331,7 +345,7 @@ int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault 
 	*seg = (struct seg){ 0 };
 	if (err)
 		return seg_fail_call(fault, err, "open it");
-	err = attach_file(&file, size, seg, fault);
+	err = attach_file(&file, size, head, seg, fault);
 	close(file.fd);
 	if (err)
 		seg_close(seg);

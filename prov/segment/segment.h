@@ -13,6 +13,7 @@
 #define SEGMENT_SEGMENT_H
 
 #include "base/compiler.h"
+#include "os/file_ref.h"
 #include "os/memory.h"
 
 #include <sys/types.h>
@@ -40,6 +41,8 @@ struct seg_request {
 	size_t size;
 	/* If not 0, only this many leading bytes are reserved, and the caller reserves the rest. */
 	size_t reserve;
+	/* If not 0, only this many are mapped, and the caller maps the rest through seg.ref. */
+	size_t head;
 	enum seg_intent intent;
 	enum seg_life life;
 	bool read_only;
@@ -62,6 +65,8 @@ struct seg_id {
 struct seg {
 	void *mem;
 	size_t size;
+	size_t mapped;
+	struct os_file_ref ref;
 	char *path;
 	struct seg_id id;
 	enum seg_life life;
@@ -79,7 +84,8 @@ struct seg_fault {
 int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
 
 /* Maps a segment with a liveness word without becoming its user. -ESTALE: its creator had died. */
-int seg_attach(const char *path, size_t size, struct seg *seg, struct seg_fault *fault);
+int seg_attach(const char *path, size_t size, size_t head, struct seg *seg,
+	       struct seg_fault *fault);
 
 /* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */
 void seg_release(struct seg *seg);
@@ -92,6 +98,9 @@ enum seg_state { SEG_ALIVE, SEG_STALE, SEG_ABSENT, SEG_UNKNOWN };
 
 /* What a name stands for. A segment found stale is removed. Given an id, no other file counts. */
 enum seg_state seg_probe(const char *path, const struct seg_id *id);
+
+/* The quick way to see that a name is still this segment's, and that its creator holds it. */
+bool seg_is_held(const struct seg *seg);
 
 int seg_unlink(const char *path, struct seg_fault *fault);
 
@@ -111,7 +120,9 @@ typedef void seg_reporter(const struct seg_entry *entry, void *arg);
 /* Reports each segment of ours in a directory, whichever user made it, and changes nothing. */
 int seg_list(const char *dir, seg_reporter *report, void *arg);
 
-/* Removes this user's stale segments, and reports each if asked to. */
-int seg_sweep(const char *dir, seg_reporter *report, void *arg);
+enum seg_users { SEG_THIS_USER, SEG_ALL_USERS };
+
+/* Removes stale segments, and reports each if asked to. Only root can remove other users'. */
+int seg_sweep(const char *dir, enum seg_users users, seg_reporter *report, void *arg);
 
 #endif

@@ -37,6 +37,22 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id)
 	return state;
 }
 
+bool seg_is_held(const struct seg *seg)
+{
+	struct seg_file file = { seg->path, open(seg->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK |
+								    O_NOCTTY | O_CLOEXEC) };
+
+	if (file.fd < 0)
+		return false;
+
+	const bool held = !seg_file_describe(&file) &&
+			  !memcmp(&file.id, &seg->id, sizeof(file.id)) &&
+			  seg_lock_is_shared(file.fd, SEG_LOCK_CREATOR);
+
+	close(file.fd);
+	return held;
+}
+
 int seg_unlink(const char *path, struct seg_fault *fault)
 {
 	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);
@@ -110,9 +126,8 @@ static bool examine(const char *path, struct seg_entry *entry)
 		close(file.fd);
 	} else {
 		file.fd = -1;
-		if (seg_file_describe(&file))
+		if (seg_file_describe(&file) || seg_marker_read(&file))
 			return false;
-		file.life = seg_marker_read(&file);
 	}
 	entry->life = file.life;
 	entry->owner = file.owner;
@@ -157,7 +172,24 @@ static bool is_ours(const char *path)
 	return !lstat(path, &status) && status.st_uid == geteuid();
 }
 
-static int walk(const char *dir, bool sweep, seg_reporter *report, void *arg)
+/* In a directory that all can write, a second link may be a trick to have us write to the file. */
+static bool remove_if_stale(const char *path)
+{
+	struct seg_file file;
+	struct stat status;
+
+	if (seg_file_open(&file, path, O_RDWR))
+		return false;
+
+	const bool removed = !fstat(file.fd, &status) &&
+			     (file.owner == geteuid() || status.st_nlink == 1) &&
+			     seg_file_is_stale(&file) && !seg_file_remove(&file, SEG_IF_STALE);
+
+	close(file.fd);
+	return removed;
+}
+
+static int walk(const char *dir, bool sweep, enum seg_users users, seg_reporter *report, void *arg)
 {
 	struct survey survey;
 	const int err = survey_open(&survey, dir);
@@ -174,13 +206,13 @@ static int walk(const char *dir, bool sweep, seg_reporter *report, void *arg)
 			continue;
 		name = name_marked(&survey, &marker);
 		snprintf(path, sizeof(path), "%s/%s", dir, name ? name : survey.entries[i]->d_name);
-		if (sweep && !is_ours(path))
+		if (users == SEG_THIS_USER && !is_ours(path))
 			continue;
 		if (sweep && !name)
 			remove_orphan(dir, path, &marker);
 		if (!name || !examine(path, &entry))
 			continue;
-		if (sweep && (entry.state != SEG_STALE || seg_probe(path, NULL) != SEG_STALE))
+		if (sweep && (entry.state != SEG_STALE || !remove_if_stale(path)))
 			continue;
 		if (report)
 			report(&entry, arg);
@@ -191,10 +223,10 @@ static int walk(const char *dir, bool sweep, seg_reporter *report, void *arg)
 
 int seg_list(const char *dir, seg_reporter *report, void *arg)
 {
-	return walk(dir, false, report, arg);
+	return walk(dir, false, SEG_ALL_USERS, report, arg);
 }
 
-int seg_sweep(const char *dir, seg_reporter *report, void *arg)
+int seg_sweep(const char *dir, enum seg_users users, seg_reporter *report, void *arg)
 {
-	return walk(dir, true, report, arg);
+	return walk(dir, true, users, report, arg);
 }

@@ -28,11 +28,6 @@ static size_t place_of(const struct util_set *set, const void *member)
 	return at;
 }
 
-bool util_set_has(const struct util_set *set, const void *member)
-{
-	return place_of(set, member) < set->count;
-}
-
 bool util_set_add(struct util_set *set, void *member)
 {
 	const size_t at = place_of(set, member);

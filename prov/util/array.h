@@ -15,8 +15,6 @@ struct util_set {
 	size_t capacity;
 };
 
-bool util_set_has(const struct util_set *set, const void *member);
-
 /* Adding a member again changes nothing. False: out of memory. */
 bool util_set_add(struct util_set *set, void *member);
 

@@ -51,7 +51,8 @@ static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count
 	struct util_biased_lock *lock = util_lock(&cntr->wait.group);
 
 	util_wait_tick(&cntr->wait);
-	const bool idling = util_wait_is_idling(&cntr->wait, util_wait_poll(&cntr->wait));
+	const bool idling =
+		util_wait_is_idling(&cntr->wait, util_sources_poll(&cntr->wait.sources));
 	const uint64_t value = *count;
 
 	if (count == &cntr->errors)
@@ -83,7 +84,7 @@ static int change(struct util_cntr *cntr, _Atomic uint64_t *count, bool add, uin
 	if (count == &cntr->errors)
 		cntr->errors_seen = *count;
 	if (fire_triggers(cntr))
-		util_wait_poll(&cntr->wait);
+		util_sources_poll(&cntr->wait.sources);
 	if (cntr->wait.watchers)
 		util_wait_wake(&cntr->wait);
 	util_unlock(lock);

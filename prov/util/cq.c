@@ -169,14 +169,23 @@ static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t
 		cq->direct_room = count;
 		for (unsigned int left = util_wait_is_spun_on(&cq->wait) ? POLLS_PER_SPIN : 1;
 		     left && !*worked; left--)
-			*worked = util_wait_poll(&cq->wait);
+			*worked = util_sources_poll(&cq->wait.sources);
 		cq->direct_room = 0;
 		if (cq->direct != buf)
 			return cq->direct - (struct fi_cq_tagged_entry *)buf;
 	} else if (waiting < BACKLOG || waiting < count ||
 		   ++cq->reads % READS_PER_POLL_IN_BACKLOG == 0) {
-		*worked = util_wait_poll(&cq->wait);
+		*worked = util_sources_poll(&cq->wait.sources);
 	}
+	return take(cq, buf, count, sources);
+}
+
+/* The timers may have completed something, or have unparked a source. */
+static NOINLINE ssize_t take_after_tick(struct util_cq *cq, void *buf, size_t count,
+					fi_addr_t *sources)
+{
+	if (cq->wait.sources.count > UTIL_FEW_SOURCES)
+		util_sources_poll(&cq->wait.sources);
 	return take(cq, buf, count, sources);
 }
 
@@ -191,7 +200,7 @@ static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t cou
 	if (result != -FI_EAGAIN)
 		util_wait_tick_if_slow(&cq->wait);
 	else if (unlikely(util_wait_tick(&cq->wait)))
-		result = take(cq, buf, count, sources);
+		result = take_after_tick(cq, buf, count, sources);
 
 	const bool idling = util_wait_is_idling(&cq->wait, worked || result != -FI_EAGAIN);
 	util_unlock(lock);

@@ -165,7 +165,8 @@ void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b)
 	pthread_mutex_lock(&a->locks->mutex);
 	const bool a_locked = load_relaxed(&a->lock);
 	const bool b_locked = load_relaxed(&b->lock);
-	const int order = (int)compare(&a->ring, &b->ring);
+	const bool shared = a_locked && load_relaxed(&a->lock) == load_relaxed(&b->lock);
+	const int order = shared ? SAME_GROUP : (int)compare(&a->ring, &b->ring);
 
 	if (order != SAME_GROUP) {
 		if (a_locked == b_locked ? order == B_IS_SMALLER : a_locked)

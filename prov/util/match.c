@@ -10,14 +10,15 @@ void util_match_init(struct util_match_queues *queues)
 		util_posted_init(&queues->kinds[i].posted);
 		util_unexpected_init(&queues->kinds[i].unexpected);
 	}
-	list_init(&queues->claimed);
+	util_table_init(&queues->claimed);
 	queues->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 }
 
 void util_match_destroy(struct util_match_queues *queues)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(queues->kinds); i++)
-		util_table_clear(&queues->kinds[i].posted.index);
+		util_posted_destroy(&queues->kinds[i].posted);
+	util_table_clear(&queues->claimed);
 	util_pool_clear(&queues->recvs);
 }
 
@@ -70,14 +71,13 @@ void util_match_claim(struct util_match_queues *queues, struct util_unexp *unexp
 {
 	util_match_dequeue(queues, unexp);
 	unexp->claimed = true;
-	unexp->claimant = context;
-	list_append(&queues->claimed, &unexp->link);
+	util_table_insert(&queues->claimed, &unexp->claim, util_hash_of_pointer(context));
 }
 
 void util_match_dequeue(struct util_match_queues *queues, struct util_unexp *unexp)
 {
 	if (unexp->claimed)
-		list_remove(&unexp->link);
+		util_table_remove(&queues->claimed, &unexp->claim);
 	else
 		util_unexpected_remove(&util_match_kind(queues, unexp->message.flags)->unexpected,
 				       unexp);
@@ -85,8 +85,8 @@ void util_match_dequeue(struct util_match_queues *queues, struct util_unexp *une
 
 struct util_unexp *util_match_claimed_by(struct util_match_queues *queues, const void *context)
 {
-	list_for_each (at, &queues->claimed)
-		if (container_of(at, struct util_unexp, link)->claimant == context)
-			return container_of(at, struct util_unexp, link);
-	return NULL;
+	struct util_node *node =
+		util_table_find(&queues->claimed, util_hash_of_pointer(context), NULL);
+
+	return node ? container_of(node, struct util_unexp, claim) : NULL;
 }

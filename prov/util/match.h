@@ -16,7 +16,7 @@ struct util_match_queues {
 	struct util_pool recvs;
 	/* For plain messages, and for tagged ones. */
 	struct util_match_kind kinds[2];
-	struct list claimed;
+	struct util_table claimed;
 	size_t min_multi_recv;
 };
 

@@ -195,7 +195,6 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		.iov_count = attr->iov_count,
 	};
 	list_init(&mr->node.link);
-	list_init(&mr->mappable);
 	for (size_t i = 0; i < attr->iov_count; i++) {
 		mr->iov[i] = attr->mr_iov[i];
 		mr->len += mr->iov[i].iov_len;

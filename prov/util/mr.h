@@ -26,7 +26,10 @@ struct util_mr {
 	struct wire_mr *slot;
 	/* The bits of the slots that it has had. */
 	uint64_t slot_bits;
-	struct list mappable;
+	/* Whether it has been looked for a file to lie in, and is among those that sends look at.
+	 */
+	bool examined;
+	bool in_tree;
 };
 
 extern struct fi_ops_mr util_mr_ops;

@@ -5,27 +5,41 @@
 
 /* The first line of a slab links it to the others. */
 #define SLAB_SIZE (32 * KIB)
+#define SLABS_PER_CALL 32
 
 void util_pool_init(struct util_pool *pool, size_t object_size)
 {
 	*pool = (struct util_pool){ .object_size = round_up(object_size, CACHE_LINE) };
 }
 
-void util_pool_clear(struct util_pool *pool)
+static void free_slabs(struct util_pool_link **list, size_t most)
 {
-	while (pool->slabs) {
-		struct util_pool_link *slab = pool->slabs;
+	while (*list && most--) {
+		struct util_pool_link *slab = *list;
 
-		pool->slabs = slab->next;
+		*list = slab->next;
 		free(slab);
 	}
+}
+
+void util_pool_clear(struct util_pool *pool)
+{
+	free_slabs(&pool->slabs, SIZE_MAX);
+	free_slabs(&pool->surplus, SIZE_MAX);
 	util_pool_init(pool, pool->object_size);
 }
 
 void util_pool_trim(struct util_pool *pool)
 {
-	if (!pool->taken && pool->slabs && pool->slabs->next)
-		util_pool_clear(pool);
+	if (!pool->taken && !pool->surplus && pool->slabs && pool->slabs->next) {
+		pool->surplus = pool->slabs;
+		pool->slabs = pool->free = NULL;
+	}
+}
+
+void util_pool_free_surplus(struct util_pool *pool)
+{
+	free_slabs(&pool->surplus, SLABS_PER_CALL);
 }
 
 bool util_pool_grow(struct util_pool *pool)

@@ -14,6 +14,7 @@ struct util_pool {
 	size_t taken;
 	size_t object_size;
 	struct util_pool_link *slabs;
+	struct util_pool_link *surplus;
 };
 
 void util_pool_init(struct util_pool *pool, size_t object_size);
@@ -21,8 +22,9 @@ void util_pool_init(struct util_pool *pool, size_t object_size);
 /* Frees every object. The pool can be used again. */
 void util_pool_clear(struct util_pool *pool);
 
-/* Gives back what a burst left behind, once none of it is in use. */
+/* Sets aside what a burst left behind, once none of it is in use; and frees some of that. */
 void util_pool_trim(struct util_pool *pool);
+void util_pool_free_surplus(struct util_pool *pool);
 
 bool util_pool_grow(struct util_pool *pool);
 

@@ -9,7 +9,7 @@
 #include "util/mr.h"
 #include "util/pattern.h"
 
-#define UTIL_POSTED_SHAPES 8
+#define UTIL_POSTED_SHAPES 64
 
 struct util_recv {
 	struct util_node node;
@@ -23,7 +23,7 @@ struct util_recv {
 	uint8_t iov_count;
 	/* Its shape's place in the index, or -1. */
 	int8_t shape;
-	uint64_t age;
+	uint64_t age : 48;
 	union {
 		/* With FI_MULTI_RECV: the pieces being filled, and one more while it is posted. */
 		size_t holds;
@@ -31,13 +31,18 @@ struct util_recv {
 		struct util_recv *whole;
 	};
 	struct iovec iov[UTIL_IOV_MAX];
-	/* With FI_PEER: what it stands for. */
-	struct abi_rx_entry *owners_entry;
+	union {
+		/* With FI_PEER: what it stands for. */
+		struct abi_rx_entry *owners_entry;
+		struct util_node by_context;
+	};
 };
 
 struct util_posted {
 	struct list queue;
 	struct util_table index;
+	/* From a cancellation on, this has the indexed ones too, until there are none. */
+	struct util_table by_context;
 	uint64_t next_age;
 	struct {
 		struct util_shape shape;
@@ -46,9 +51,9 @@ struct util_posted {
 };
 
 void util_posted_init(struct util_posted *posted);
+void util_posted_destroy(struct util_posted *posted);
 
-/* The caller keeps the list of receives that are directed at a source. It is NULL for any source.
- */
+/* The caller keeps a list of the receives that are directed at a source; NULL for any source. */
 static inline void util_posted_add(struct util_posted *posted, struct util_recv *recv,
 				   struct list *directed)
 {
@@ -69,6 +74,8 @@ static inline void util_posted_remove(struct util_posted *posted, struct util_re
 	}
 	posted->shapes[recv->shape].count--;
 	util_table_remove(&posted->index, &recv->node);
+	if (posted->by_context.count)
+		util_table_remove(&posted->by_context, &recv->by_context);
 }
 
 struct util_recv *util_posted_search(struct util_posted *posted, uint64_t tag, uint64_t source);
@@ -88,6 +95,8 @@ static ALWAYS_INLINE struct util_recv *util_posted_find(struct util_posted *post
 	}
 	return util_posted_search(posted, tag, source);
 }
+
+struct util_recv *util_posted_find_context(struct util_posted *posted, const void *context);
 
 /* Calls visit, which may remove the receive that it is given, until it returns true. */
 bool util_posted_visit(struct util_posted *posted, bool (*visit)(struct util_recv *, void *),

@@ -48,6 +48,14 @@ static inline void util_table_remove(struct util_table *table, struct util_node 
 	table->count--;
 }
 
+/* No two addresses have one hash, so a node of this hash needs no further look. */
+static inline uint64_t util_hash_of_pointer(const void *pointer)
+{
+	const uint64_t product = (uintptr_t)pointer * UINT64_C(0x9e3779b97f4a7c15);
+
+	return product ^ product >> 32;
+}
+
 /* The next node of a hash after the one given, or the first after NULL. */
 static inline struct util_node *util_table_find(const struct util_table *table, uint64_t hash,
 						const struct util_node *after)

@@ -1,9 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/unexpected.h"
 
+#include <stdlib.h>
+
 /* Building an index costs about this many walks, and a short queue is not worth one. */
 #define WALKS_PER_INDEX 4
 #define FREE_STEPS 64
+
+struct util_index {
+	struct util_index *next;
+	struct util_shape shape;
+	struct util_table table;
+};
+
+struct util_place {
+	struct util_node node;
+	struct util_unexp *unexp;
+	struct util_place *next;
+};
 
 static struct util_unexp *unexp_of(struct list *link)
 {
@@ -19,64 +33,92 @@ void util_unexpected_init(struct util_unexpected *unexpected)
 {
 	*unexpected = (struct util_unexpected){ 0 };
 	list_init(&unexpected->queue);
-	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++)
-		util_table_init(&unexpected->indexes[i].table);
+	util_pool_init(&unexpected->places, sizeof(struct util_place));
 }
 
-static void add_to_index(struct util_unexpected *unexpected, size_t i, struct util_unexp *unexp)
+static void drop_indexes(struct util_unexpected *unexpected)
 {
-	util_table_insert(&unexpected->indexes[i].table, &unexp->nodes[i],
-			  util_shape_hash(unexpected->indexes[i].shape, unexp->message.tag,
-					  unexp->message.source));
+	while (unexpected->indexes) {
+		struct util_index *index = unexpected->indexes;
+
+		unexpected->indexes = index->next;
+		util_table_clear(&index->table);
+		free(index);
+	}
+	util_pool_clear(&unexpected->places);
+	unexpected->index_count = 0;
+	unexpected->walked = 0;
+}
+
+/* Puts a message in an index, and its place there at this link of its chain. */
+static bool add_place(struct util_unexpected *unexpected, struct util_index *index,
+		      struct util_unexp *unexp, struct util_place **link)
+{
+	struct util_place *place = util_pool_take(&unexpected->places);
+
+	if (!place) {
+		drop_indexes(unexpected);
+		return false;
+	}
+	*place = (struct util_place){ .unexp = unexp, .next = *link };
+	*link = place;
+	util_table_insert(&index->table, &place->node,
+			  util_shape_hash(index->shape, unexp->message.tag, unexp->message.source));
+	return true;
 }
 
 void util_unexpected_add(struct util_unexpected *unexpected, struct util_unexp *unexp)
 {
+	struct util_place **link = &unexp->places;
+
 	list_append(&unexpected->queue, &unexp->link);
 	unexpected->count++;
-	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++)
-		if (unexpected->indexes[i].table.count)
-			add_to_index(unexpected, i, unexp);
+	for (struct util_index *index = unexpected->indexes;
+	     index && add_place(unexpected, index, unexp, link); index = index->next)
+		link = &(*link)->next;
 }
 
 void util_unexpected_remove(struct util_unexpected *unexpected, struct util_unexp *unexp)
 {
 	list_remove(&unexp->link);
-	if (!--unexpected->count)
-		unexpected->walked = 0;
-	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++) {
-		struct util_table *table = &unexpected->indexes[i].table;
+	for (struct util_index *index = unexpected->indexes; index; index = index->next) {
+		struct util_place *place = unexp->places;
 
-		if (table->count == 1)
-			util_table_clear(table);
-		else if (table->count)
-			util_table_remove(table, &unexp->nodes[i]);
+		unexp->places = place->next;
+		util_table_remove(&index->table, &place->node);
+		util_pool_give(&unexpected->places, place);
 	}
+	if (!--unexpected->count && (unexpected->walked || unexpected->indexes))
+		drop_indexes(unexpected);
 }
 
-static struct util_unexp *look_up(struct util_unexpected *unexpected, size_t i,
+static struct util_unexp *look_up(const struct util_index *index,
 				  const struct util_pattern *pattern)
 {
-	const uint64_t hash =
-		util_shape_hash(util_shape_of(pattern), pattern->tag, pattern->source);
+	const uint64_t hash = util_shape_hash(index->shape, pattern->tag, pattern->source);
 
-	unexpected->last_used = i;
-	util_table_for_hash (node, &unexpected->indexes[i].table, hash)
-		if (accepts(pattern, container_of(node - i, struct util_unexp, nodes)))
-			return container_of(node - i, struct util_unexp, nodes);
+	util_table_for_hash (node, &index->table, hash)
+		if (accepts(pattern, container_of(node, struct util_place, node)->unexp))
+			return container_of(node, struct util_place, node)->unexp;
 	return NULL;
 }
 
-static size_t build_index(struct util_unexpected *unexpected, struct util_shape shape)
+static bool build_index(struct util_unexpected *unexpected, struct util_shape shape)
 {
-	const size_t i = (unexpected->last_used + 1) % UTIL_UNEXPECTED_INDEXES;
+	struct util_index *index =
+		unexpected->index_count < UTIL_UNEXPECTED_INDEXES ? malloc(sizeof(*index)) : NULL;
 
-	util_table_clear(&unexpected->indexes[i].table);
-	unexpected->indexes[i].shape = shape;
-	list_for_each (at, &unexpected->queue)
-		add_to_index(unexpected, i, unexp_of(at));
+	if (!index)
+		return false;
+	*index = (struct util_index){ unexpected->indexes, shape };
+	util_table_init(&index->table);
+	unexpected->indexes = index;
+	unexpected->index_count++;
 	unexpected->walked = 0;
-	return i;
+	list_for_each (at, &unexpected->queue)
+		if (!add_place(unexpected, index, unexp_of(at), &unexp_of(at)->places))
+			return false;
+	return true;
 }
 
 struct util_unexp *util_unexpected_find(struct util_unexpected *unexpected,
@@ -84,12 +126,12 @@ struct util_unexp *util_unexpected_find(struct util_unexpected *unexpected,
 {
 	const struct util_shape shape = util_shape_of(pattern);
 
-	for (size_t i = 0; i < UTIL_UNEXPECTED_INDEXES; i++)
-		if (unexpected->indexes[i].table.count &&
-		    util_shape_equals(unexpected->indexes[i].shape, shape))
-			return look_up(unexpected, i, pattern);
-	if (unexpected->walked > FREE_STEPS + WALKS_PER_INDEX * unexpected->count)
-		return look_up(unexpected, build_index(unexpected, shape), pattern);
+	for (const struct util_index *index = unexpected->indexes; index; index = index->next)
+		if (util_shape_equals(index->shape, shape))
+			return look_up(index, pattern);
+	if (unexpected->walked > FREE_STEPS + WALKS_PER_INDEX * unexpected->count &&
+	    build_index(unexpected, shape))
+		return look_up(unexpected->indexes, pattern);
 	list_for_each (at, &unexpected->queue) {
 		if (accepts(pattern, unexp_of(at)))
 			return unexp_of(at);

@@ -7,8 +7,9 @@
 #define UTIL_UNEXPECTED_H
 
 #include "util/pattern.h"
+#include "util/pool.h"
 
-#define UTIL_UNEXPECTED_INDEXES 2
+#define UTIL_UNEXPECTED_INDEXES 64
 
 struct util_message {
 	uint64_t tag;
@@ -24,9 +25,10 @@ struct util_unexp {
 	struct util_message message;
 	bool claimed;
 	union {
-		struct util_node nodes[UTIL_UNEXPECTED_INDEXES];
-		/* Once it is claimed: the context of the peek that did that. */
-		void *claimant;
+		/* Its place in each index, from the newest index on. */
+		struct util_place *places;
+		/* Once it is claimed: among those, by the context of the peek that did that. */
+		struct util_node claim;
 	};
 };
 
@@ -34,12 +36,10 @@ struct util_unexpected {
 	struct list queue;
 	size_t count;
 	size_t walked;
-	/* An index holds every message or none. The one used last is the one to keep. */
-	struct {
-		struct util_shape shape;
-		struct util_table table;
-	} indexes[UTIL_UNEXPECTED_INDEXES];
-	size_t last_used;
+	/* Each holds every message. They go when the queue is empty, or memory is short. */
+	struct util_index *indexes;
+	size_t index_count;
+	struct util_pool places;
 };
 
 void util_unexpected_init(struct util_unexpected *unexpected);

@@ -17,11 +17,11 @@
 #define POLLS_PER_CLOCK_READ 32
 /* A yield that takes longer has let another thread run. */
 #define SLOW_YIELD (2 * MICROSECOND)
-/* How often sources are polled that are too many to have alarms. */
-#define UNWATCHED_PERIOD (2 * MILLISECOND)
+#define NAP_WITHOUT_DESCRIPTORS (2 * MILLISECOND)
 
 struct sleeper {
 	struct list link;
+	/* NULL if it sleeps on descriptors. */
 	_Atomic uint32_t *word;
 };
 
@@ -38,6 +38,8 @@ static int open_descriptors(struct util_wait *wait)
 	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	wait->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (wait->epoll_fd < 0 || wait->event_fd < 0 || wait->timer_fd < 0 ||
+	    util_sources_open_descriptor(&wait->sources) ||
+	    watch_descriptor(wait, wait->sources.epoll_fd) ||
 	    watch_descriptor(wait, wait->event_fd) || watch_descriptor(wait, wait->timer_fd)) {
 		const int err = errno;
 
@@ -49,6 +51,11 @@ static int open_descriptors(struct util_wait *wait)
 	wait->descriptor_armed = true;
 	wait->watchers = 1;
 	return 0;
+}
+
+static void notify(struct util_sources *sources)
+{
+	util_wait_notify(container_of(sources, struct util_wait, sources));
 }
 
 int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
@@ -64,9 +71,11 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool lock
 				(int)kind);
 	*wait = (struct util_wait){
 		.watch_mutex = PTHREAD_MUTEX_INITIALIZER,
+		.wake_fd = -1,
 		.kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_YIELD : kind,
 	};
 	list_init(&wait->sleepers);
+	util_sources_init(&wait->sources, notify);
 	err = util_lock_group_init(&wait->group, &fabric->locks, locked);
 	if (err || kind != FI_WAIT_FD)
 		return err;
@@ -85,61 +94,21 @@ void util_wait_destroy(struct util_wait *wait)
 			close(fds[i]);
 	util_lock_group_destroy(&wait->group);
 	pthread_mutex_destroy(&wait->watch_mutex);
-	util_set_destroy(&wait->sources);
-}
-
-static int watch_source(const struct util_wait *wait, struct util_source *source)
-{
-	const int fd = source->ops->descriptor(source);
-	const int err = fd < 0 ? fd : watch_descriptor(wait, fd);
-
-	if (err)
-		util_warn(FI_LOG_CORE,
-			  "cannot watch an endpoint for FI_WAIT_FD (%s): check ulimit -n and "
-			  "FI_SHM_DIR",
-			  fi_strerror(-err));
-	return err;
-}
-
-int util_wait_add(struct util_wait *wait, struct util_source *source)
-{
-	int err;
-
-	if (!util_set_add(&wait->sources, source))
-		return util_no_memory(FI_LOG_CORE);
-	err = wait->kind == FI_WAIT_FD ? watch_source(wait, source) : 0;
-	if (err)
-		util_set_remove(&wait->sources, source);
-	wait->next_tick = 0;
-	/* Those who wait have not armed it. */
-	util_wait_notify(wait);
-	return err;
-}
-
-void util_wait_remove(struct util_wait *wait, struct util_source *source)
-{
-	util_set_remove(&wait->sources, source);
-	if (wait->kind == FI_WAIT_FD)
-		epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->ops->descriptor(source), NULL);
-	/* Somebody may sleep on its alarm. */
-	util_wait_notify(wait);
-}
-
-void util_wait_run_timers(struct util_wait *wait, uint64_t now)
-{
-	wait->next_tick = NEVER;
-	for (size_t i = 0; i < wait->sources.count; i++) {
-		struct util_source *source = wait->sources.members[i];
-
-		wait->next_tick = min_u64(wait->next_tick, source->ops->tick(source, now));
-	}
+	if (wait->wake_fd >= 0)
+		close(wait->wake_fd);
+	util_sources_destroy(&wait->sources);
 }
 
 void util_wait_wake(struct util_wait *wait)
 {
 	pthread_mutex_lock(&wait->watch_mutex);
 	list_for_each (at, &wait->sleepers) {
-		os_ring(container_of(at, struct sleeper, link)->word);
+		_Atomic uint32_t *word = container_of(at, struct sleeper, link)->word;
+
+		if (word)
+			os_ring(word);
+		else
+			wait->wake_fd_rung = !eventfd_write(wait->wake_fd, 1);
 		list_remove(at);
 	}
 	if (wait->descriptor_armed)
@@ -157,24 +126,15 @@ void util_wait_yield(struct util_wait *wait)
 	store_relaxed(&wait->crowded, os_now() - before > SLOW_YIELD);
 }
 
-/* Returns the time until which all sources can do without a poll, or 0. */
-static uint64_t arm_sources(struct util_wait *wait, struct os_alarm *alarms)
-{
-	uint64_t until = NEVER;
-
-	for (size_t i = 0; i < wait->sources.count && until; i++) {
-		struct util_source *source = wait->sources.members[i];
-
-		if (alarms && i == OS_ALARM_MAX)
-			return min_u64(until, os_now() + UNWATCHED_PERIOD);
-		until = min_u64(until, source->ops->arm(source, alarms ? &alarms[i] : NULL));
-	}
-	return until;
-}
-
 static void set_asleep(struct util_wait *wait, struct sleeper *sleeper, bool asleep)
 {
 	pthread_mutex_lock(&wait->watch_mutex);
+	if (asleep && !wait->on_descriptors && wait->wake_fd_rung) {
+		os_drain(wait->wake_fd);
+		wait->wake_fd_rung = false;
+	}
+	if (!sleeper->word)
+		wait->on_descriptors += asleep ? 1 : -1U;
 	if (asleep) {
 		list_append(&wait->sleepers, &sleeper->link);
 		wait->watchers++;
@@ -210,36 +170,46 @@ static bool is_interrupted(struct waiter *waiter, uint64_t now)
 	return false;
 }
 
-/* False if a signal handler has run. */
-static bool sleep_until(struct waiter *waiter, const struct os_alarm *alarms, size_t count,
-			uint64_t until)
+/* False if a signal handler has run. Without alarms, it sleeps on descriptors. */
+static bool sleep_until(const struct util_wait *wait, struct waiter *waiter,
+			const struct os_alarm *alarms, size_t count, uint64_t until)
 {
+	const int fds[] = { wait->sources.epoll_fd, wait->wake_fd };
+
 	if (os_signals_came(&waiter->signals))
 		return false;
 	os_signals_release(&waiter->signals);
-	if (!os_sleep(alarms, count, until))
+	if (!(count ? os_sleep(alarms, count, until) : os_sleep_on_descriptors(fds, until)))
 		return !waiter->ends_at_signal;
 	return !is_interrupted(waiter, 0);
 }
 
 /* Sleeps once, unless the sources or the check object. */
-static ssize_t block(struct util_wait *wait, struct waiter *waiter)
+static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
 {
 	struct util_biased_lock *lock = util_lock(&wait->group);
-	const size_t count = clamp_u64(wait->sources.count, 1, OS_ALARM_MAX);
+	const bool many = wait->sources.count > UTIL_FEW_SOURCES;
+	size_t count = max_u64(wait->sources.count, 1);
 	struct os_alarm alarms[OS_ALARM_MAX];
 	struct sleeper sleeper;
 	uint64_t until;
 	ssize_t result;
 
 	alarms[0] = (struct os_alarm){ &wait->own_word, wait->own_word };
-	until = arm_sources(wait, alarms);
-	sleeper.word = alarms[0].word;
+	until = util_sources_arm(&wait->sources, many ? NULL : alarms);
+	if (many && wait->wake_fd < 0)
+		wait->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (many)
+		count = wait->wake_fd < 0;
+	if (many && count)
+		until = min_u64(until, os_now() + NAP_WITHOUT_DESCRIPTORS);
+	sleeper.word = count ? alarms[0].word : NULL;
 	set_asleep(wait, &sleeper, true);
 	result = waiter->check(waiter->arg);
 	util_unlock(lock);
+
 	if (result == -FI_EAGAIN && until &&
-	    !sleep_until(waiter, alarms, count, min_u64(until, waiter->deadline)))
+	    !sleep_until(wait, waiter, alarms, count, min_u64(until, waiter->deadline)))
 		result = -FI_ETIMEDOUT;
 	set_asleep(wait, &sleeper, false);
 	return result;
@@ -260,7 +230,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 
 		if (!spinning || polls % POLLS_PER_CLOCK_READ == POLLS_PER_CLOCK_READ - 1)
 			util_wait_tick(wait);
-		worked |= util_wait_poll(wait);
+		worked |= util_sources_poll(&wait->sources);
 		result = waiter->check(waiter->arg);
 		if (result != -FI_EAGAIN)
 			util_wait_tick_if_slow(wait);
@@ -321,7 +291,7 @@ int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
 		return util_err(FI_EINVAL, FI_LOG_CORE,
 				"fi_trywait needs an object opened with FI_WAIT_FD");
 	lock = util_lock(&wait->group);
-	until = arm_sources(wait, NULL);
+	until = util_sources_arm(&wait->sources, NULL);
 	pthread_mutex_lock(&wait->watch_mutex);
 	os_drain(wait->event_fd);
 	wait->watchers += !wait->descriptor_armed;

@@ -10,34 +10,14 @@
 #include "os/wake.h"
 #include "util/array.h"
 #include "util/domain.h"
-
-struct util_source;
-
-struct util_source_ops {
-	/* Does bounded work, and says whether there was any. */
-	bool (*poll)(struct util_source *source);
-	/* Does what is due by the coarse clock, and returns when it has to be called again. */
-	uint64_t (*tick)(struct util_source *source, uint64_t now);
-	/*
-	 * Asks to be woken by the next event: through the alarm, or without one through the
-	 * descriptor. Returns when the source has to be polled anyway, or 0 if that is now.
-	 */
-	uint64_t (*arm)(struct util_source *source, struct os_alarm *alarm);
-	/* A descriptor that stays the source's, or a negative errno. */
-	int (*descriptor)(struct util_source *source);
-};
-
-struct util_source {
-	const struct util_source_ops *ops;
-};
+#include "util/source.h"
 
 struct util_wait {
 	struct util_lock_group group;
-	struct util_set sources;
+	struct util_sources sources;
 	/* Sleeping threads, and one more for an armed descriptor. */
 	_Atomic unsigned int watchers;
 	unsigned int idle_polls;
-	uint64_t next_tick;
 	uint64_t clock_read_at;
 	unsigned int unclocked_calls;
 	/* Whether our last yield found another thread wanting this core. */
@@ -48,6 +28,10 @@ struct util_wait {
 	struct list sleepers;
 	bool descriptor_armed;
 	_Atomic uint32_t own_word;
+	/* With many sources, threads sleep on their descriptor and on this one, which may be -1. */
+	int wake_fd;
+	unsigned int on_descriptors;
+	bool wake_fd_rung;
 
 	enum fi_wait_obj kind;
 	int epoll_fd;
@@ -60,23 +44,10 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool lock
 		   enum fi_wait_obj kind);
 void util_wait_destroy(struct util_wait *wait);
 
-/* A source is added once, and removed once. */
-int util_wait_add(struct util_wait *wait, struct util_source *source);
-void util_wait_remove(struct util_wait *wait, struct util_source *source);
-
-static ALWAYS_INLINE bool util_wait_poll(struct util_wait *wait)
+static inline int util_wait_add(struct util_wait *wait, struct util_source *source)
 {
-	bool worked = false;
-
-	for (size_t i = 0; i < wait->sources.count; i++) {
-		struct util_source *source = wait->sources.members[i];
-
-		worked |= source->ops->poll(source);
-	}
-	return worked;
+	return util_sources_add(&wait->sources, source, wait->kind == FI_WAIT_FD);
 }
-
-void util_wait_run_timers(struct util_wait *wait, uint64_t now);
 
 /* Calls with results that may skip the clock, if the program is calling all the time. */
 #define UTIL_UNCLOCKED_CALLS 7
@@ -85,12 +56,12 @@ void util_wait_run_timers(struct util_wait *wait, uint64_t now);
 static ALWAYS_INLINE bool util_wait_tick(struct util_wait *wait)
 {
 	const uint64_t now = os_coarse_now();
-	const bool due = now >= wait->next_tick;
+	const bool due = now >= wait->sources.next_tick;
 
 	wait->unclocked_calls = now == wait->clock_read_at && !due ? UTIL_UNCLOCKED_CALLS : 0;
 	wait->clock_read_at = now;
 	if (unlikely(due))
-		util_wait_run_timers(wait, now);
+		util_sources_tick(&wait->sources, now);
 	return due;
 }
 
@@ -119,10 +90,11 @@ static ALWAYS_INLINE bool util_wait_is_idling(struct util_wait *wait, bool worke
 	return !worked;
 }
 
-/* Whether the program's last poll found nothing, and it has its core to itself. */
+/* Whether the program's last poll found nothing, it has its core to itself, and polls are cheap. */
 static ALWAYS_INLINE bool util_wait_is_spun_on(const struct util_wait *wait)
 {
-	return wait->idle_polls && !load_relaxed(&wait->crowded);
+	return wait->idle_polls && !load_relaxed(&wait->crowded) &&
+	       wait->sources.count <= UTIL_FEW_SOURCES;
 }
 
 void util_wait_yield(struct util_wait *wait);

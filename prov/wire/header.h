@@ -6,7 +6,7 @@
 #include "base/compiler.h"
 
 /* Any change to a structure in this directory is a new version. */
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 #define WIRE_FILE_PREFIX "fi_shm."
 
 /* An endpoint's address, with its NUL. */

@@ -9,34 +9,41 @@ static_assert(WIRE_EAGER_MAX + WIRE_IOV_MAX * sizeof(struct wire_rma_iov) + 3 * 
 		      WIRE_RING_SIZE,
 	      "any request fits a lane that cannot grow");
 
-static void start_lap(struct lane_cursor *at, uint32_t extent)
+static void start_lap(struct lane_cursor *at, uint32_t extent, unsigned char *ring)
 {
 	at->lap += (uint64_t)(at->end - at->ring);
 	at->extent = extent;
-	at->ring = extent ? wire_extent_at(at->port, extent - 1) : at->lane->ring;
-	at->end = at->ring + (extent ? wire_extent_size(extent - 1) : WIRE_RING_SIZE);
-	at->next = at->ring;
+	at->ring = ring;
+	at->end = ring + (extent ? wire_extent_size(extent - 1) : WIRE_RING_SIZE);
+	at->next = ring;
 }
 
-void lane_cursor_init(struct lane_cursor *at, struct wire_port *port, uint32_t index)
+void lane_cursor_init(struct lane_cursor *at, const struct wire_part *lane)
 {
-	struct wire_lane *lane = wire_lane_at(port, index);
+	struct wire_lane *start = lane->start;
 
 	*at = (struct lane_cursor){
 		.stamp = LANE_FIRST_STAMP,
-		.ring = lane->ring,
-		.end = lane->ring,
+		.ring = start->ring,
+		.end = start->ring,
 		.lap = LANE_FIRST_POSITION,
-		.lane = lane,
-		.port = port,
-		.index = index,
+		.lane = start,
+		.port = lane->port,
+		.ref = lane->ref,
+		.index = lane->index,
 	};
-	start_lap(at, 0);
+	start_lap(at, 0, start->ring);
 }
 
-void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32_t index)
+void lane_cursor_destroy(const struct lane_cursor *at)
 {
-	lane_cursor_init(&writer->at, port, index);
+	if (at->extent)
+		os_unmap_part(at->ring, wire_extent_size(at->extent - 1));
+}
+
+void lane_writer_init(struct lane_writer *writer, const struct wire_part *lane)
+{
+	lane_cursor_init(&writer->at, lane);
 	writer->limit = writer->at.end;
 	writer->stale_end = writer->at.ring;
 	writer->next_stale_end = writer->at.ring;
@@ -68,18 +75,18 @@ static void update_limit(struct lane_writer *writer)
 }
 
 /* The first line of the ring that it leads to must be free. */
-static void jump(struct lane_writer *writer, uint32_t extent)
+static void jump(struct lane_writer *writer, uint32_t extent, unsigned char *ring)
 {
 	struct lane_cursor *at = &writer->at;
 	const struct wire_fields fields = { .kind = WIRE_JUMP, .tag = extent };
 	const bool same_ring = extent == at->extent;
 	const bool skips_lines = at->end - at->next > CACHE_LINE;
-	struct lane_cursor target = *at;
 
-	start_lap(&target, extent);
-	lane_clear(target.next);
+	lane_clear(ring);
 	lane_publish(writer, &fields);
-	start_lap(at, extent);
+	if (!same_ring)
+		lane_cursor_destroy(at);
+	start_lap(at, extent, ring);
 
 	/* A skipped line can be of any age. A new extent is zeroed; the lane's own ring is not. */
 	if (same_ring) {
@@ -115,7 +122,7 @@ void lane_make_room(struct lane_writer *writer, size_t len)
 	update_limit(writer);
 	if ((ptrdiff_t)wire_record_size(len, 0) >= at->end - at->next &&
 	    lane_before(at->lap, writer->tail))
-		jump(writer, at->extent);
+		jump(writer, at->extent, at->ring);
 }
 
 bool lane_has_passed(struct lane_writer *writer, uint64_t position)
@@ -127,38 +134,39 @@ bool lane_has_passed(struct lane_writer *writer, uint64_t position)
 
 int lane_grow(struct lane_writer *writer, bool large)
 {
-	const int extent = wire_extent_claim(writer->at.port, writer->at.index, large);
+	struct wire_part extent = { writer->at.port, writer->at.ref };
+	const int err = wire_extent_claim(&extent, writer->at.index, large);
 
-	if (extent < 0)
-		return extent;
-	jump(writer, (uint32_t)extent + 1);
-	return 0;
+	if (!err)
+		jump(writer, extent.index + 1, extent.start);
+	return err;
 }
 
 void lane_shrink(struct lane_writer *writer)
 {
-	jump(writer, 0);
+	jump(writer, 0, writer->at.lane->ring);
 }
 
 int lane_follow(struct lane_cursor *at, uint64_t extent)
 {
-	const uint32_t left = at->extent;
+	const struct wire_part left = { at->port, at->ref, at->extent - 1, at->ring };
+	struct wire_part next = { at->port, at->ref, (uint32_t)extent - 1,
+				  extent ? at->ring : at->lane->ring };
 
-	if (extent && extent != left) {
+	if (extent && extent != at->extent) {
 		int err;
 
 		if (extent > WIRE_EXTENT_COUNT ||
-		    load_relaxed(&at->port->extent_users[extent - 1]) != at->index + 1)
+		    load_relaxed(&at->port->extent_users[next.index]) != at->index + 1)
 			return -EPROTO;
-		/* The writer has reserved it. This maps it here too, in one call. */
-		err = os_reserve(wire_extent_at(at->port, (uint32_t)extent - 1),
-				 wire_extent_size((uint32_t)extent - 1));
+		/* The writer has reserved it. */
+		err = wire_extent_map(&next);
 		if (err)
 			return err == -ENOSPC ? -EPROTO : -EAGAIN;
 	}
+	if (at->extent && at->extent != extent)
+		wire_extent_free(&left);
 	at->stamp += LANE_STAMP_STEP;
-	start_lap(at, (uint32_t)extent);
-	if (left && left != extent)
-		wire_extent_free(at->port, left - 1);
+	start_lap(at, (uint32_t)extent, next.start);
 	return 0;
 }

@@ -31,6 +31,7 @@ struct lane_cursor {
 	uint64_t lap;
 	struct wire_lane *lane;
 	struct wire_port *port;
+	struct os_file_ref *ref;
 	uint32_t index;
 };
 
@@ -78,8 +79,11 @@ static ALWAYS_INLINE void lane_clear(void *line)
 	store_relaxed(&((struct wire_record *)line)->head, 0);
 }
 
-void lane_cursor_init(struct lane_cursor *at, struct wire_port *port, uint32_t index);
-void lane_writer_init(struct lane_writer *writer, struct wire_port *port, uint32_t index);
+void lane_cursor_init(struct lane_cursor *at, const struct wire_part *lane);
+void lane_writer_init(struct lane_writer *writer, const struct wire_part *lane);
+
+/* Unmaps its extent, if it is in one. */
+void lane_cursor_destroy(const struct lane_cursor *at);
 
 /* The record for a body of len bytes, if there is room for it without a look at the reader. */
 static ALWAYS_INLINE struct wire_record *lane_reserve(struct lane_writer *writer, size_t len)

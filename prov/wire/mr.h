@@ -11,20 +11,22 @@
 #define WIRE_MR_H
 
 #include "base/hash.h"
+#include "os/backing.h"
 #include "wire/header.h"
 
 #define WIRE_MR_LEVELS 5
 /* A key lives in one of this many slots, from its hash on. */
 #define WIRE_MR_PROBES 16
-#define WIRE_PATH_MAX 184
 
 enum wire_mr_access {
 	WIRE_MAY_READ = 1 << 0,
 	WIRE_MAY_WRITE = 1 << 1,
 	/* It has a counter, so its owner must hear of each write. */
 	WIRE_COUNTED = 1 << 2,
-	/* It lies in a file, which peers can map. */
+	/* Its pages stay, so peers may map the file that it lies in, if there is one. */
 	WIRE_MAPPABLE = 1 << 3,
+	/* The owner has found that file, for those who cannot see its mappings. */
+	WIRE_HAS_BACKING = 1 << 4,
 };
 
 /* Written by the owner while the generation is even; it is odd while the region is open. */
@@ -37,11 +39,10 @@ struct wire_mr {
 	_Atomic uint64_t address;
 	_Atomic uint64_t len;
 
+	/* Anybody's to write: a generation whose region has turned out to lie in no file. */
+	_Atomic uint32_t without_backing;
 	/* Read only under a reference. */
-	uint64_t device;
-	uint64_t inode;
-	uint64_t offset;
-	char path[WIRE_PATH_MAX];
+	struct os_backing backing;
 };
 
 struct wire_mr_table {
@@ -53,7 +54,7 @@ static_assert(sizeof(struct wire_mr) == 256, "the first level takes 128 KiB");
 
 /* What a peer has read of a slot. It holds only if the generation still does. */
 struct wire_mr_snapshot {
-	const struct wire_mr *region;
+	struct wire_mr *region;
 	uint32_t slot;
 	uint32_t generation;
 	uint32_t access;
@@ -96,12 +97,12 @@ static inline bool wire_mr_is_open(const struct wire_mr *region)
 	return load_relaxed(&region->generation) & 1;
 }
 
-static inline bool wire_mr_find(const struct wire_mr_table *table, uint32_t level, uint64_t key,
+static inline bool wire_mr_find(struct wire_mr_table *table, uint32_t level, uint64_t key,
 				struct wire_mr_snapshot *snapshot)
 {
 	for (uint32_t probe = 0; probe < WIRE_MR_PROBES; probe++) {
 		const uint32_t slot = wire_mr_slot(key, level, probe);
-		const struct wire_mr *region = &table->slots[slot];
+		struct wire_mr *region = &table->slots[slot];
 
 		snapshot->generation = load_acquire(&region->generation);
 		if (!(snapshot->generation & 1) || load_acquire(&region->key) != key)
@@ -111,6 +112,8 @@ static inline bool wire_mr_find(const struct wire_mr_table *table, uint32_t leve
 		snapshot->slot = slot;
 		snapshot->key = key;
 		snapshot->access = load_acquire(&region->access);
+		if (load_relaxed(&region->without_backing) == snapshot->generation)
+			snapshot->access &= ~(uint32_t)WIRE_MAPPABLE;
 		snapshot->base = load_acquire(&region->base);
 		snapshot->address = load_acquire(&region->address);
 		snapshot->len = load_acquire(&region->len);

@@ -15,28 +15,59 @@ static int extend_claims(struct wire_port *port, uint32_t used)
 	return err;
 }
 
-int wire_lane_claim(struct wire_port *port, uint64_t writer_id, const struct wire_identity *writer)
+static int map_part(struct wire_part *part, size_t offset, size_t size)
 {
-	for (uint32_t index = 0; index < WIRE_LANE_COUNT; index++) {
-		_Atomic uint64_t *claim = &wire_claims(port)[index];
-		struct wire_lane *lane = wire_lane_at(port, index);
+	void *start = os_map_part(part->ref, offset, size);
+	const int err = start ? os_reserve(start, size) : -ENOMEM;
+
+	if (err && start)
+		os_unmap_part(start, size);
+	part->start = err ? NULL : start;
+	return err;
+}
+
+int wire_lane_map(struct wire_part *lane)
+{
+	return map_part(lane, wire_lane_offset(lane->index), WIRE_LANE_SIZE);
+}
+
+/* Reserves none of it. */
+static bool reach_extent(struct wire_part *extent)
+{
+	extent->start = os_map_part(extent->ref, wire_extent_offset(extent->index),
+				    wire_extent_size(extent->index));
+	return extent->start;
+}
+
+int wire_extent_map(struct wire_part *extent)
+{
+	return map_part(extent, wire_extent_offset(extent->index), wire_extent_size(extent->index));
+}
+
+int wire_lane_claim(struct wire_part *lane, uint64_t writer_id, const struct wire_identity *writer)
+{
+	struct wire_port *port = lane->port;
+
+	for (lane->index = 0; lane->index < WIRE_LANE_COUNT; lane->index++) {
+		_Atomic uint64_t *claim = &wire_claims(port)[lane->index];
 		uint64_t none = 0;
-		int err = index < wire_lanes_used(port) ? 0 : extend_claims(port, index);
+		int err =
+			lane->index < wire_lanes_used(port) ? 0 : extend_claims(port, lane->index);
 
 		if (err)
 			return err;
 		/* The claim names the writer, so one that dies right here can be found dead. */
 		if (load_relaxed(claim) || !atomic_compare_exchange_strong(claim, &none, writer_id))
 			continue;
-		err = os_reserve(lane, sizeof(*lane));
+		err = wire_lane_map(lane);
 		if (err) {
 			store_release(claim, 0);
 			return err;
 		}
-		lane->writer = *writer;
+		((struct wire_lane *)lane->start)->writer = *writer;
 		/* Pairs with the acquire after which the owner reads the identity. */
-		store_release(&lane->state, WIRE_LANE_OPEN);
-		return (int)index;
+		store_release(&((struct wire_lane *)lane->start)->state, WIRE_LANE_OPEN);
+		return 0;
 	}
 	return -EUSERS;
 }
@@ -44,55 +75,73 @@ int wire_lane_claim(struct wire_port *port, uint64_t writer_id, const struct wir
 uint64_t wire_lane_claimant(struct wire_port *port, uint32_t index)
 {
 	_Atomic uint64_t *claim = &wire_claims(port)[index];
-	uint64_t id;
 
-	if (os_reserve(claim, sizeof(*claim)))
-		return 0;
-	id = load_acquire(claim);
-	return id && !os_reserve(wire_lane_at(port, index), WIRE_LANE_SIZE) ? id : 0;
+	return os_reserve(claim, sizeof(*claim)) ? 0 : load_acquire(claim);
 }
 
-void wire_lane_free(struct wire_port *port, uint32_t index)
+void wire_extent_free(const struct wire_part *extent)
 {
-	for (uint32_t i = 0; i < WIRE_EXTENT_COUNT; i++)
-		if (load_relaxed(&port->extent_users[i]) == index + 1)
-			wire_extent_free(port, i);
-	os_release(wire_lane_at(port, index), WIRE_LANE_SIZE);
-	/* Pairs with the exchange in wire_lane_claim(): the next writer finds zeros. */
-	store_release(&wire_claims(port)[index], 0);
+	const size_t size = wire_extent_size(extent->index);
+
+	os_release(extent->start, size);
+	os_unmap_part(extent->start, size);
+	/* Pairs with the exchange in wire_extent_claim(). */
+	store_release(&extent->port->extent_users[extent->index], 0);
 }
 
-int wire_extent_claim(struct wire_port *port, uint32_t lane, bool large)
+void wire_lane_free(const struct wire_part *lane)
+{
+	for (struct wire_part extent = { lane->port, lane->ref }; extent.index < WIRE_EXTENT_COUNT;
+	     extent.index++) {
+		if (load_relaxed(&lane->port->extent_users[extent.index]) == lane->index + 1 &&
+		    reach_extent(&extent))
+			wire_extent_free(&extent);
+	}
+	os_release(lane->start, WIRE_LANE_SIZE);
+	os_unmap_part(lane->start, WIRE_LANE_SIZE);
+	/* Pairs with the exchange in wire_lane_claim(): the next writer finds zeros. */
+	store_release(&wire_claims(lane->port)[lane->index], 0);
+}
+
+/* A lane gives its old extent back as it moves, so that does not count. */
+static bool is_within_budget(const struct wire_part *extent, uint32_t lane)
+{
+	size_t total = wire_extent_size(extent->index);
+
+	for (uint32_t i = 0; i < WIRE_EXTENT_COUNT; i++) {
+		const uint32_t user = atomic_load(&extent->port->extent_users[i]);
+
+		total += user && user != lane + 1 ? wire_extent_size(i) : 0;
+	}
+	return total <= extent->port->extent_budget;
+}
+
+int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large)
 {
 	const uint32_t end = large ? WIRE_EXTENT_COUNT : WIRE_SMALL_EXTENTS;
 
-	for (uint32_t index = large ? WIRE_SMALL_EXTENTS : 0; index < end; index++) {
-		_Atomic uint32_t *user = &port->extent_users[index];
+	for (extent->index = large ? WIRE_SMALL_EXTENTS : 0; extent->index < end; extent->index++) {
+		_Atomic uint32_t *user = &extent->port->extent_users[extent->index];
 		uint32_t none = 0;
 		int err;
 
 		if (load_relaxed(user) || !atomic_compare_exchange_strong(user, &none, lane + 1))
 			continue;
-		err = os_reserve(wire_extent_at(port, index), wire_extent_size(index));
+		if (!is_within_budget(extent, lane) || !reach_extent(extent)) {
+			store_release(user, 0);
+			return -EDQUOT;
+		}
+		err = os_reserve(extent->start, wire_extent_size(extent->index));
 		if (err)
-			wire_extent_free(port, index);
-		return err ? err : (int)index;
+			wire_extent_free(extent);
+		return err;
 	}
 	return -EUSERS;
 }
 
-void wire_extent_free(struct wire_port *port, uint32_t index)
+void wire_ring_doorbells(struct wire_port *port, uint32_t word, uint64_t lanes)
 {
-	os_release(wire_extent_at(port, index), wire_extent_size(index));
-	/* Pairs with the exchange in wire_extent_claim(). */
-	store_release(&port->extent_users[index], 0);
-}
-
-void wire_ring_doorbell(struct wire_port *port, uint32_t lane)
-{
-	const uint32_t word = lane / 64;
-
 	/* Sequentially consistent, like the owner's store to asleep and its load of the summary. */
-	atomic_fetch_or(&port->doorbells[word], UINT64_C(1) << lane % 64);
+	atomic_fetch_or(&port->doorbells[word], lanes);
 	atomic_fetch_or(&port->summary, UINT64_C(1) << word / WIRE_WORDS_PER_SUMMARY_BIT);
 }

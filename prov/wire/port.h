@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A port is the file in which an endpoint receives. It is sparse: memory follows traffic.
+ * A port is the file in which an endpoint receives. It is sparse, and only its head and the parts
+ * in use are mapped: memory and address space follow traffic.
  *
  * 0          struct wire_port  the owner, its wake word, the doorbell, statistics
  * 8 KiB      claims            for each lane, the id of the port that sends through it
@@ -12,6 +13,7 @@
 #ifndef WIRE_PORT_H
 #define WIRE_PORT_H
 
+#include "os/file_ref.h"
 #include "os/process.h"
 #include "wire/record.h"
 #include "wire/ticket.h"
@@ -30,6 +32,7 @@
 #define WIRE_EXTENT_COUNT (WIRE_SMALL_EXTENTS + WIRE_LARGE_EXTENTS)
 
 #define WIRE_CLAIMS_OFFSET (8 * KIB)
+#define WIRE_HEAD_SIZE (WIRE_CLAIMS_OFFSET + WIRE_LANE_COUNT * sizeof(uint64_t))
 #define WIRE_LANES_OFFSET (256 * KIB)
 #define WIRE_EXTENTS_OFFSET (WIRE_LANES_OFFSET + WIRE_LANE_COUNT * WIRE_LANE_SIZE)
 #define WIRE_LARGE_OFFSET (WIRE_EXTENTS_OFFSET + WIRE_SMALL_EXTENTS * WIRE_SMALL_EXTENT_SIZE)
@@ -88,6 +91,8 @@ struct wire_port {
 	struct wire_header header;
 	_Atomic uint32_t features;
 	uint64_t mr_table_id;
+	/* How many bytes of extents its lanes may have in all. */
+	uint64_t extent_budget;
 	struct wire_identity owner;
 
 	/* The owner sets how it sleeps. Whoever clears that has to wake it. */
@@ -117,9 +122,18 @@ enum wire_signal {
 	WIRE_REFUSED = 1 << 2,
 };
 
+enum wire_lane_state {
+	WIRE_LANE_BLANK,
+	WIRE_LANE_OPEN,
+	/* The session has ended. */
+	WIRE_LANE_CLOSED,
+	/* All of it has been read, and its writer has let go of it. The session goes on. */
+	WIRE_LANE_RELEASED,
+};
+
 struct wire_lane {
 	/* The writer fills in who it is, and then sets the state. */
-	_Atomic enum { WIRE_LANE_BLANK, WIRE_LANE_OPEN, WIRE_LANE_CLOSED } state;
+	_Atomic enum wire_lane_state state;
 	struct wire_identity writer;
 
 	/* The reader writes these rarely, and the writer reads them with every record. */
@@ -160,17 +174,16 @@ static inline _Atomic uint64_t *wire_claims(struct wire_port *port)
 	return (_Atomic uint64_t *)(void *)((char *)port + WIRE_CLAIMS_OFFSET);
 }
 
-static inline struct wire_lane *wire_lane_at(struct wire_port *port, uint32_t index)
+static inline size_t wire_lane_offset(uint32_t index)
 {
-	return (struct wire_lane *)(void *)((char *)port + WIRE_LANES_OFFSET) + index;
+	return WIRE_LANES_OFFSET + index * WIRE_LANE_SIZE;
 }
 
-static inline unsigned char *wire_extent_at(struct wire_port *port, uint32_t index)
+static inline size_t wire_extent_offset(uint32_t index)
 {
 	if (index < WIRE_SMALL_EXTENTS)
-		return (unsigned char *)port + WIRE_EXTENTS_OFFSET + index * WIRE_SMALL_EXTENT_SIZE;
-	return (unsigned char *)port + WIRE_LARGE_OFFSET +
-	       (index - WIRE_SMALL_EXTENTS) * WIRE_LARGE_EXTENT_SIZE;
+		return WIRE_EXTENTS_OFFSET + index * WIRE_SMALL_EXTENT_SIZE;
+	return WIRE_LARGE_OFFSET + (index - WIRE_SMALL_EXTENTS) * WIRE_LARGE_EXTENT_SIZE;
 }
 
 static inline size_t wire_extent_size(uint32_t index)
@@ -195,20 +208,36 @@ static inline void wire_count(struct wire_counter *tally, size_t bytes)
 	wire_count_many(tally, 1, bytes);
 }
 
-/* Returns the index of a new lane, reserved and opened, or a negative errno. */
-int wire_lane_claim(struct wire_port *port, uint64_t writer_id, const struct wire_identity *writer);
+/* A lane or an extent of a port, where this process has it mapped. */
+struct wire_part {
+	struct wire_port *port;
+	struct os_file_ref *ref;
+	uint32_t index;
+	void *start;
+};
 
-/* The id that has claimed a lane, or 0. Makes the claim and the lane safe to read. */
+/*
+ * These take a part whose port and ref are set, and give a negative errno. A claim fills in the
+ * rest, for a part that is reserved and zeroed; a mapping needs the index too.
+ */
+int wire_lane_claim(struct wire_part *lane, uint64_t writer_id, const struct wire_identity *writer);
+int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large);
+int wire_lane_map(struct wire_part *lane);
+int wire_extent_map(struct wire_part *extent);
+
+/* The id that has claimed a lane, or 0. */
 uint64_t wire_lane_claimant(struct wire_port *port, uint32_t index);
 
-/* The owner's: frees a lane whose writer is gone, with its extents. */
-void wire_lane_free(struct wire_port *port, uint32_t index);
+/* The owner's: unmaps and frees a lane whose writer is gone, with its extents; or one extent. */
+void wire_lane_free(const struct wire_part *lane);
+void wire_extent_free(const struct wire_part *extent);
 
-/* Returns the index of a reserved, zeroed extent, or a negative errno. */
-int wire_extent_claim(struct wire_port *port, uint32_t lane, bool large);
-void wire_extent_free(struct wire_port *port, uint32_t index);
+void wire_ring_doorbells(struct wire_port *port, uint32_t word, uint64_t lanes);
 
-void wire_ring_doorbell(struct wire_port *port, uint32_t lane);
+static inline void wire_ring_doorbell(struct wire_port *port, uint32_t lane)
+{
+	wire_ring_doorbells(port, lane / 64, UINT64_C(1) << lane % 64);
+}
 
 /* Returns how the owner slept, if this caller is the one to wake it. Follows a full fence. */
 static inline uint32_t wire_take_sleeper(struct wire_port *port)

@@ -156,6 +156,8 @@ union wire_rma_header {
 		uint8_t rma_iov_count;
 		uint8_t datatype;
 		uint8_t op;
+		/* Asks the target to publish the files that the regions lie in. */
+		uint8_t wants_backing;
 	};
 	uint64_t tag;
 };

@@ -44,7 +44,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 	if (entry)
 		entry->reported = id;
 	av->epoch++;
-	pthread_mutex_unlock(&av->mutex);
+	shm_av_unlock(av);
 	if (!entry)
 		return shm_av_refuse_address(addr);
 	shm_av_announce(av);

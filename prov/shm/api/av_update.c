@@ -74,7 +74,7 @@ static int add_address(struct shm_av *av, const struct shm_address *address, fi_
 	pthread_mutex_lock(&av->domain->mutex);
 	shm_av_lock(av);
 	err = add_entry(av, address, addr, flags);
-	pthread_mutex_unlock(&av->mutex);
+	shm_av_unlock(av);
 	pthread_mutex_unlock(&av->domain->mutex);
 	return err;
 }
@@ -270,7 +270,7 @@ static int remove_one(struct shm_av *av, fi_addr_t addr)
 			util_av_remove(&av->table, entry);
 		av->epoch++;
 	}
-	pthread_mutex_unlock(&av->mutex);
+	shm_av_unlock(av);
 	if (!id)
 		return shm_av_refuse_address(addr);
 	tell_endpoints(av, index, id);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What an endpoint is bound to. */
 #include "shm/api/ep.h"
-#include "shm/progress/sleep.h"
 #include "shm/proto/match.h"
 #include "shm/proto/recv_post.h"
 
@@ -201,7 +200,7 @@ int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
 
 	util_lock_group_join(&ep->handle.group, &wait->group);
 	lock = util_lock(&ep->handle.group);
-	err = shm_waits_add(&ep->iface, wait);
+	err = util_wait_add(wait, &ep->iface.waits.source);
 	util_unlock(lock);
 	return err;
 }
@@ -234,10 +233,7 @@ void shm_domain_forget_counter(struct util_cntr *cntr)
 	pthread_mutex_lock(&domain->mutex);
 	util_set_remove(&domain->waits, wait);
 	lock = util_lock(&wait->group);
-	while (wait->sources.count)
-		shm_waits_remove(
-			container_of(wait->sources.members[0], struct shm_iface, waits.source),
-			wait);
+	util_sources_clear(&wait->sources);
 	util_unlock(lock);
 	pthread_mutex_unlock(&domain->mutex);
 }

@@ -12,10 +12,10 @@
 #include "shm/proto/trigger.h"
 #include "shm/proto/unexpected.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/lane_io.h"
 #include "shm/transport/session.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
 static const uint64_t not_live;
@@ -102,6 +102,7 @@ static int init_port(void *mem, size_t size, void *arg)
 	store_relaxed(&port->features, ep->iface.domain->fabric->features |
 					       (ep->iface.cm.listener_info ? WIRE_LISTENS : 0));
 	port->mr_table_id = ep->iface.domain->mr_table.id;
+	port->extent_budget = shm_env.extent_budget;
 	port->owner = ep->iface.identity;
 	return 0;
 }
@@ -111,6 +112,7 @@ int shm_ep_publish(struct shm_ep *ep)
 	const struct seg_request request = {
 		.size = WIRE_PORT_SIZE,
 		.reserve = sizeof(struct wire_port),
+		.head = WIRE_HEAD_SIZE,
 		.intent = SEG_CREATE_ONLY,
 		.life = SEG_WITH_LIVENESS,
 		.init = init_port,
@@ -131,6 +133,7 @@ int shm_ep_publish(struct shm_ep *ep)
 	if (err)
 		return shm_file_failed(err, &fault);
 	ep->iface.port = ep->file.seg.mem;
+	ep->iface.port_ref = &ep->file.seg.ref;
 	return 0;
 }
 
@@ -249,7 +252,7 @@ int shm_ep_close(struct shm_ep *ep)
 	shm_unexps_destroy(&ep->iface);
 	shm_peers_destroy(&ep->iface);
 	util_match_destroy(&ep->iface.match.own_queues);
-	free(ep->iface.lanes.readers);
+	shm_lanes_destroy(&ep->iface);
 	ep->iface.domain->util.users--;
 	free(ep);
 	return 0;

@@ -6,7 +6,6 @@
 #include "shm/api/ep.h"
 #include "shm/api/objects.h"
 #include "shm/core/addr.h"
-#include "shm/progress/sleep.h"
 
 #include <stdlib.h>
 
@@ -92,7 +91,7 @@ static void part(struct shm_ep *context)
 		return;
 	if (twin->borrowed_wait &&
 	    (!twin->iface.comp.tx_cq || &twin->iface.comp.tx_cq->wait != twin->borrowed_wait))
-		shm_waits_remove(&twin->iface, twin->borrowed_wait);
+		util_sources_remove(&twin->borrowed_wait->sources, &twin->iface.waits.source);
 	twin->borrowed_wait = NULL;
 	twin->twin = NULL;
 }

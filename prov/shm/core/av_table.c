@@ -29,7 +29,7 @@ int shm_av_get(struct shm_av *av, fi_addr_t addr, struct shm_address *address)
 		address->was_alive = entry->was_alive;
 		memcpy(address->name, entry->name, strlen(entry->name) + 1);
 	}
-	pthread_mutex_unlock(&av->mutex);
+	shm_av_unlock(av);
 	return entry ? 0 : shm_av_refuse_address(addr);
 }
 
@@ -40,6 +40,6 @@ bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported)
 	shm_av_lock(av);
 	entry = util_av_find(&av->table, id);
 	*reported = entry ? entry->reported : FI_ADDR_NOTAVAIL;
-	pthread_mutex_unlock(&av->mutex);
+	shm_av_unlock(av);
 	return entry;
 }

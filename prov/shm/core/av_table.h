@@ -29,6 +29,13 @@ bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported);
 
 /* Takes the AV's mutex, and brings the table up to date. */
 void shm_av_lock(struct shm_av *av);
+
+static inline void shm_av_unlock(struct shm_av *av)
+{
+	store_relaxed(&av->count, av->table.by_id.count);
+	pthread_mutex_unlock(&av->mutex);
+}
+
 int shm_av_refuse_address(fi_addr_t addr);
 
 #endif

@@ -21,6 +21,8 @@ struct shm_av {
 	uint64_t flags;
 	/* Changes whenever an entry does. */
 	_Atomic uint64_t epoch;
+	/* The size of the table, for those who do not hold the mutex. */
+	_Atomic size_t count;
 
 	/* Nothing else is locked under this. */
 	pthread_mutex_t mutex;
@@ -36,8 +38,9 @@ struct shm_mr_table {
 	uint64_t id;
 	/* The first is created with the first region that peers can use. */
 	struct shm_file levels[WIRE_MR_LEVELS];
-	struct list mappable;
-	_Atomic bool any_mappable;
+	/* For tsearch(), by address: large regions that are windows, or may turn out to be. */
+	void *tree;
+	_Atomic size_t tree_size;
 };
 
 struct shm_domain {

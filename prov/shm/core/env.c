@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define LARGEST_QUEUE ((size_t)1 << 24)
+#define BUDGETS_PER_LIMIT 128
 #define LONGEST_TIMEOUT_MS ((size_t)1 << 40)
 
 struct shm_env shm_env;
@@ -60,6 +61,10 @@ static const struct number {
 	  "a size such as 64k or 1GiB",
 	  "Memory that one sender's unexpected messages may take before it is held back "
 	  "(default: 1GiB)" },
+	{ "extent_budget", &shm_env.extent_budget, 8 * MIB, 0, SIZE_MAX, text_to_size,
+	  "a size such as 0 or 16MiB",
+	  "Shared memory that an endpoint lends to its busiest senders (default: 8MiB; never more "
+	  "than 1/128 of the cgroup's memory limit)" },
 	{ "connect_timeout", &shm_env.connect_timeout_ms, 10000, 0, LONGEST_TIMEOUT_MS, text_to_ms,
 	  "a time such as 500ms or 30s",
 	  "How long operations wait for an endpoint with a chosen name to appear (default: 10s)" },
@@ -123,6 +128,8 @@ void shm_env_init(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		read_number(&numbers[i]);
+	shm_env.extent_budget =
+		min_u64(shm_env.extent_budget, os_memory_limit() / BUDGETS_PER_LIMIT);
 	read_dir();
 	shm_env.disable_cma =
 		read_flag("disable_cma", false, "Do not use cross-memory attach (default: no)");

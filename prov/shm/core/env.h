@@ -12,6 +12,7 @@ struct shm_env {
 	size_t rx_size;
 	size_t buffer_threshold;
 	size_t unexpected_limit;
+	size_t extent_budget;
 	size_t connect_timeout_ms;
 	bool disable_cma;
 	bool remote_comm;

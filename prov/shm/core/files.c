@@ -6,12 +6,18 @@
 #include "util/log.h"
 #include "wire/port.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #define CREATE_TIMEOUT_MS 5000
+#define READS_PER_STEP 8
+#define TIME_PER_STEP (200 * MICROSECOND)
+#define TIME_BETWEEN_SWEEPS (250 * MILLISECOND)
 /* Enough for the lanes of 180 processes, all to all. */
 #define AMPLE_ROOM (256 * MIB)
 
@@ -22,7 +28,15 @@ static struct {
 } held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files }, PTHREAD_ONCE_INIT };
 
 static _Atomic uint64_t last_sweep;
-static _Atomic bool sweep_asked;
+
+/* A sweep that goes on within polls. */
+static struct {
+	pthread_mutex_t mutex;
+	_Atomic bool asked;
+	/* The directory, or -1 between sweeps. */
+	_Atomic int fd;
+	uint64_t next_step;
+} slow = { PTHREAD_MUTEX_INITIALIZER, .fd = -1 };
 
 struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix)
 {
@@ -39,6 +53,10 @@ static void forget_parents_files(void)
 	pthread_mutex_init(&held.mutex, NULL);
 	list_init(&held.files);
 	last_sweep = 0;
+	pthread_mutex_init(&slow.mutex, NULL);
+	if (slow.fd >= 0)
+		close(slow.fd);
+	slow.fd = -1;
 }
 
 static void watch_forks(void)
@@ -50,7 +68,7 @@ void shm_files_sweep(void)
 {
 	pthread_once(&held.once, watch_forks);
 	last_sweep = os_now();
-	seg_sweep(shm_env.dir, NULL, NULL);
+	seg_sweep(shm_env.dir, SEG_THIS_USER, NULL, NULL);
 }
 
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
@@ -122,13 +140,53 @@ void shm_files_sweep_if_due(void)
 
 void shm_files_ask_for_sweep(void)
 {
-	sweep_asked = true;
+	slow.asked = true;
 }
 
-void shm_files_sweep_if_asked(void)
+/* Removes the dead among the next few entries. False at the directory's end. */
+static NOINLINE bool sweep_entries(uint64_t end)
 {
-	if (sweep_asked && atomic_exchange(&sweep_asked, false))
-		shm_files_sweep();
+	/* These are under the mutex too. */
+	static alignas(struct dirent64) char entries[4 * KIB];
+	static struct shm_path path;
+	static ssize_t at, len;
+
+	for (int reads = 0; os_now() < end && (at < len || reads++ < READS_PER_STEP);) {
+		if (at >= len) {
+			at = 0;
+			len = getdents64(slow.fd, entries, sizeof(entries));
+		}
+		if (len <= 0)
+			return false;
+
+		const struct dirent64 *entry = (const void *)(entries + at);
+
+		at += entry->d_reclen;
+		if (entry->d_type != DT_FIFO &&
+		    !strncmp(entry->d_name, WIRE_FILE_PREFIX, strlen(WIRE_FILE_PREFIX))) {
+			snprintf(path.chars, sizeof(path.chars), "%s/%.60s", shm_env.dir,
+				 entry->d_name);
+			seg_probe(path.chars, NULL);
+		}
+	}
+	return true;
+}
+
+bool shm_files_sweep_some(uint64_t now)
+{
+	if ((!slow.asked && slow.fd < 0) || pthread_mutex_trylock(&slow.mutex))
+		return false;
+	if (now >= slow.next_step) {
+		if (slow.fd < 0 && atomic_exchange(&slow.asked, false))
+			slow.fd = open(shm_env.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		slow.next_step = now + 1;
+		if (slow.fd >= 0 && !sweep_entries(os_now() + TIME_PER_STEP)) {
+			close(atomic_exchange(&slow.fd, -1));
+			slow.next_step = now + TIME_BETWEEN_SWEEPS;
+		}
+	}
+	pthread_mutex_unlock(&slow.mutex);
+	return slow.asked || slow.fd >= 0;
 }
 
 bool shm_files_have_room(void)

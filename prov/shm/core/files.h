@@ -38,7 +38,10 @@ void shm_files_sweep_if_due(void);
 
 /* A dead peer may have had other files, which the timer then looks for. */
 void shm_files_ask_for_sweep(void);
-void shm_files_sweep_if_asked(void);
+
+/* Takes a short step of that, at most once for each time of the coarse clock. True if more is left.
+ */
+bool shm_files_sweep_some(uint64_t now);
 
 /* Whether there is room to spare, beyond what every pair of processes needs to talk at all. */
 bool shm_files_have_room(void);

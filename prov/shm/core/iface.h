@@ -75,11 +75,10 @@ struct shm_iface {
 	struct {
 		struct list fired;
 		struct list all;
+		struct util_table by_context;
 	} triggers; /* proto/trigger */
 	struct {
 		struct util_source source;
-		/* The CQs, counters and EQs that poll it. */
-		struct util_set all;
 		int fifo;
 	} waits; /* progress/sleep */
 	struct {
@@ -98,11 +97,16 @@ struct shm_iface {
 		size_t capacity;
 		struct list spare;
 		struct list timed;
+		/* From the first cancellation on, the requests that are waiting. */
+		struct util_table by_context;
+		bool keeps_contexts;
 	} ops; /* core/op */
 	struct {
 		/* By lane of our port. */
 		struct shm_peer **readers;
 		size_t count;
+		struct wire_lane **mapped;
+		size_t mapped_count;
 	} lanes; /* transport/lane_io */
 	struct util_pool unexp_pools[SHM_UNEXP_POOLS]; /* proto/unexpected */
 	struct util_mr *recent_mrs[SHM_RECENT_MRS]; /* core/mr_table */
@@ -113,6 +117,9 @@ struct shm_iface {
 		uint64_t scan_start;
 		uint64_t next_scan;
 		size_t left_in_scan;
+		uint32_t lanes_left_in_scan;
+		/* It is freeing memory or removing files, a little with each tick. */
+		bool sweeps;
 		uint64_t awaited_checked_at;
 		size_t awaited_count;
 	} timer; /* progress/timer */
@@ -124,6 +131,7 @@ struct shm_iface {
 		const struct fi_info *listener_info;
 	} cm; /* proto/cm */
 
+	struct os_file_ref *port_ref; /* api/ep */
 	struct shm_domain *domain; /* api/ep */
 	struct shm_av *av; /* api/bind */
 	enum fi_ep_type type; /* api/ep */

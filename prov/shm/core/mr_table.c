@@ -3,9 +3,10 @@
 
 #include "base/iov.h"
 
+#include <search.h>
+
 int shm_mr_table_init(struct shm_mr_table *regions)
 {
-	list_init(&regions->mappable);
 	return os_random(&regions->id);
 }
 
@@ -25,7 +26,7 @@ static int init_table(void *mem, size_t size, void *arg)
 	return 0;
 }
 
-static struct wire_mr_table *level_of(struct shm_mr_table *regions, uint32_t level)
+static COLD void create_level(struct shm_mr_table *regions, uint32_t level)
 {
 	const struct seg_request request = {
 		.size = wire_mr_table_size(level),
@@ -33,16 +34,21 @@ static struct wire_mr_table *level_of(struct shm_mr_table *regions, uint32_t lev
 		.life = SEG_WITH_LIVENESS,
 		.init = init_table,
 	};
-	struct shm_file *file = &regions->levels[level];
 	struct seg_fault fault;
 
-	if (!file->seg.mem && shm_files_have_room() &&
-	    !shm_file_open(file, WIRE_MR_MAGIC, wire_mr_table_id(regions->id, level), request,
-			   &fault) &&
+	if (shm_files_have_room() &&
+	    !shm_file_open(&regions->levels[level], WIRE_MR_MAGIC,
+			   wire_mr_table_id(regions->id, level), request, &fault) &&
 	    level)
 		store_release(
 			&((struct wire_mr_table *)regions->levels[level - 1].seg.mem)->has_next, 1);
-	return file->seg.mem;
+}
+
+static struct wire_mr_table *level_of(struct shm_mr_table *regions, uint32_t level)
+{
+	if (!regions->levels[level].seg.mem)
+		create_level(regions, level);
+	return regions->levels[level].seg.mem;
 }
 
 /* A region for local use has no key of its own, so RTSs name it by one that nobody would pick. */
@@ -51,30 +57,30 @@ static uint64_t key_of(const struct util_mr *mr)
 	return util_mr_is_remote(mr) ? mr->fid.key : hash_mix((uintptr_t)mr, mr->len);
 }
 
-static void fill_slot(struct wire_mr *slot, const struct util_mr *mr,
-		      const struct os_backing *backing)
+/* A peer's mapping does not follow ours, so the program must have promised that the pages stay. */
+static bool may_be_window(const struct util_mr *mr)
+{
+	return mr->len && (mr->domain->mr_mode & FI_MR_ALLOCATED ? shm_env.windows_if_promised :
+								   shm_env.windows_unpromised);
+}
+
+static void fill_slot(struct wire_mr *slot, const struct util_mr *mr)
 {
 	uint32_t access = mr->access & FI_REMOTE_READ ? WIRE_MAY_READ : 0;
 
 	access |= mr->access & FI_REMOTE_WRITE ? WIRE_MAY_WRITE : 0;
 	access |= mr->cntr ? WIRE_COUNTED : 0;
-	if (backing) {
-		access |= WIRE_MAPPABLE;
-		slot->device = backing->device;
-		slot->inode = backing->inode;
-		slot->offset = backing->offset;
-		memcpy(slot->path, backing->path, strlen(backing->path) + 1);
-	}
+	access |= may_be_window(mr) ? WIRE_MAPPABLE : 0;
 	/* Releases, so that whoever reads a new field also sees that the old generation ended. */
 	store_release(&slot->access, access);
 	store_release(&slot->key, key_of(mr));
 	store_release(&slot->base, mr->base);
 	store_release(&slot->address, (uintptr_t)mr->iov->iov_base);
 	store_release(&slot->len, mr->len);
-	atomic_fetch_add(&slot->generation, 1);
+	store_release(&slot->generation, load_relaxed(&slot->generation) + 1);
 }
 
-static bool claim_slot(struct shm_mr_table *regions, struct util_mr *mr)
+static void claim_slot(struct shm_mr_table *regions, struct util_mr *mr)
 {
 	struct wire_mr_table *table;
 
@@ -87,77 +93,107 @@ static bool claim_slot(struct shm_mr_table *regions, struct util_mr *mr)
 				continue;
 			mr->slot = &table->slots[slot];
 			mr->slot_bits |= wire_mr_bit(slot);
-			return true;
+			fill_slot(mr->slot, mr);
+			return;
 		}
 	}
-	return false;
+	util_warn(FI_LOG_MR,
+		  "no room to publish a region, so accesses to it wait for this process to "
+		  "poll: enlarge FI_SHM_DIR, or keep to mr_cnt regions");
 }
 
-/* A peer's mapping does not follow ours, so the program must have promised that the pages stay. */
-static bool may_be_window(const struct util_mr *mr)
+/* Ranges that overlap count as equal, so the tree holds only one of them. */
+static int by_address(const void *a, const void *b)
 {
-	return mr->len && (mr->domain->mr_mode & FI_MR_ALLOCATED ? shm_env.windows_if_promised :
-								   shm_env.windows_unpromised);
+	const struct iovec *x = a;
+	const struct iovec *y = b;
+
+	if ((uintptr_t)x->iov_base + x->iov_len <= (uintptr_t)y->iov_base)
+		return -1;
+	return (uintptr_t)y->iov_base + y->iov_len <= (uintptr_t)x->iov_base;
 }
 
 void shm_mr_publish(struct util_mr *mr)
 {
 	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
-	struct os_backing backing;
-	bool mappable;
+	const bool for_sends = mr->len >= SHM_WINDOW_SENDS_FROM && may_be_window(mr);
 
-	if (mr->iov_count != 1 || (!util_mr_is_remote(mr) && mr->len < SHM_WINDOW_SENDS_FROM))
+	if (mr->iov_count != 1 || (!util_mr_is_remote(mr) && !for_sends))
 		return;
-	mappable = may_be_window(mr) && os_find_backing(mr->iov->iov_base, mr->len, &backing) &&
-		   strlen(backing.path) < WIRE_PATH_MAX;
-	if (!mappable && !util_mr_is_remote(mr))
-		return;
-
 	pthread_mutex_lock(&mr->domain->mr_mutex);
-	if (claim_slot(regions, mr))
-		fill_slot(mr->slot, mr, mappable ? &backing : NULL);
-	else
-		util_warn(FI_LOG_MR,
-			  "no room to publish a region, so accesses to it wait for this process to "
-			  "poll: enlarge FI_SHM_DIR, or keep to mr_cnt regions");
-	if (mr->slot && mappable) {
-		list_append(&regions->mappable, &mr->mappable);
-		regions->any_mappable = true;
+	mr->examined = !may_be_window(mr);
+	claim_slot(regions, mr);
+	if (for_sends && mr->slot) {
+		struct iovec *const *node = tsearch(mr->iov, &regions->tree, by_address);
+
+		mr->in_tree = node && *node == mr->iov;
+		store_relaxed(&regions->tree_size, load_relaxed(&regions->tree_size) + mr->in_tree);
 	}
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
 }
 
+static void leave_tree(struct shm_mr_table *regions, struct util_mr *mr)
+{
+	if (mr->in_tree)
+		tdelete(mr->iov, &regions->tree, by_address);
+	store_relaxed(&regions->tree_size, load_relaxed(&regions->tree_size) - mr->in_tree);
+	mr->in_tree = false;
+}
+
 void shm_mr_unpublish(struct util_mr *mr)
 {
-	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
-
 	pthread_mutex_lock(&mr->domain->mr_mutex);
 	atomic_fetch_add(&mr->slot->generation, 1);
 	mr->slot = NULL;
-	list_remove(&mr->mappable);
-	regions->any_mappable = !list_empty(&regions->mappable);
+	leave_tree(&shm_domain_of(mr->domain)->mr_table, mr);
+	pthread_mutex_unlock(&mr->domain->mr_mutex);
+}
+
+/* Reads through this process's mappings, which is why a registration does not. */
+static COLD void examine(struct util_mr *mr)
+{
+	struct shm_mr_table *regions = &shm_domain_of(mr->domain)->mr_table;
+	struct os_backing backing;
+	const bool found = !os_find_backing(0, (uintptr_t)mr->iov->iov_base, mr->len, &backing);
+
+	mr->examined = true;
+	if (found) {
+		mr->slot->backing = backing;
+		atomic_fetch_or(&mr->slot->access, WIRE_HAS_BACKING);
+		return;
+	}
+	store_relaxed(&mr->slot->without_backing, load_relaxed(&mr->slot->generation));
+	leave_tree(regions, mr);
+}
+
+void shm_mr_publish_backing(struct util_mr *mr)
+{
+	pthread_mutex_lock(&mr->domain->mr_mutex);
+	if (!mr->examined && mr->slot)
+		examine(mr);
 	pthread_mutex_unlock(&mr->domain->mr_mutex);
 }
 
 bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
 			struct wire_rma_iov *window)
 {
+	struct iovec *const *node;
 	bool found = false;
 
-	if (buffer->iov_len < SHM_WINDOW_SENDS_FROM ||
-	    !load_relaxed(&domain->mr_table.any_mappable))
+	if (buffer->iov_len < SHM_WINDOW_SENDS_FROM || !load_relaxed(&domain->mr_table.tree_size))
 		return false;
 	pthread_mutex_lock(&domain->util.mr_mutex);
-	list_for_each (at, &domain->mr_table.mappable) {
-		const struct util_mr *mr = container_of(at, struct util_mr, mappable);
+	node = tfind(buffer, &domain->mr_table.tree, by_address);
+	if (node) {
+		struct util_mr *mr = container_of(*node, struct util_mr, iov);
 		const uint64_t offset = (uintptr_t)buffer->iov_base - (uintptr_t)mr->iov->iov_base;
 
-		found = range_fits(offset, buffer->iov_len, mr->len);
-		if (found) {
+		if (!mr->examined)
+			examine(mr);
+		found = mr->in_tree && range_fits(offset, buffer->iov_len, mr->len);
+		if (found)
 			*window = (struct wire_rma_iov){ mr->base + offset, buffer->iov_len,
 							 key_of(mr) };
-			break;
-		}
 	}
 	pthread_mutex_unlock(&domain->util.mr_mutex);
 	return found;

@@ -18,6 +18,9 @@ bool shm_mr_find_window(struct shm_domain *domain, const struct iovec *buffer,
 /* Gives a region a slot in the table, if peers have a use for it. */
 void shm_mr_publish(struct util_mr *mr);
 void shm_mr_unpublish(struct util_mr *mr);
+/* For a peer that cannot see our mappings: says which file a region lies in, if any. */
+void shm_mr_publish_backing(struct util_mr *mr);
+
 void shm_mr_forget_recent(struct shm_iface *iface);
 
 /* Finds remote ranges in our regions. Gives 0, or the positive code with which to refuse them. */

@@ -21,6 +21,7 @@ bool shm_ops_grow(struct shm_iface *iface)
 	ops[iface->ops.count++] = op;
 	op->id = (iface->ops.count - 3 * GENERATION) & WIRE_OP_MASK;
 	op->peer = NULL;
+	list_init(&op->by_context.link);
 	list_append(&iface->ops.spare, &op->link);
 	return true;
 }
@@ -29,6 +30,7 @@ void shm_ops_init(struct shm_iface *iface)
 {
 	list_init(&iface->ops.spare);
 	list_init(&iface->ops.timed);
+	util_table_init(&iface->ops.by_context);
 }
 
 void shm_peer_ops_init(struct shm_peer *peer)
@@ -44,6 +46,7 @@ void shm_ops_clear(struct shm_iface *iface)
 	for (size_t i = 0; i < iface->ops.count; i++)
 		free(iface->ops.table[i]);
 	free(iface->ops.table);
+	util_table_clear(&iface->ops.by_context);
 }
 
 struct shm_op *shm_op_new(struct shm_peer *peer, enum shm_role role)
@@ -60,6 +63,30 @@ struct shm_op *shm_op_new(struct shm_peer *peer, enum shm_role role)
 	memset(&op->remote, 0, offsetof(struct shm_op, request) - offsetof(struct shm_op, remote));
 	op->role = role;
 	return op;
+}
+
+static void note_context(struct shm_op *op)
+{
+	struct shm_iface *iface = op->peer->iface;
+
+	if (unlikely(iface->ops.keeps_contexts) && !list_linked(&op->by_context.link))
+		util_table_insert(&iface->ops.by_context, &op->by_context,
+				  util_hash_of_pointer(op->request.context));
+}
+
+struct shm_op *shm_op_find_context(struct shm_iface *iface, const void *context,
+				   struct shm_op *after)
+{
+	const size_t unnoted = iface->ops.keeps_contexts ? 0 : iface->ops.count;
+	struct util_node *node;
+
+	iface->ops.keeps_contexts = true;
+	for (size_t i = 0; i < unnoted; i++)
+		if (iface->ops.table[i]->peer && shm_op_is_request(iface->ops.table[i]))
+			note_context(iface->ops.table[i]);
+	node = util_table_find(&iface->ops.by_context, util_hash_of_pointer(context),
+			       after ? &after->by_context : NULL);
+	return node ? container_of(node, struct shm_op, by_context) : NULL;
 }
 
 void shm_op_dequeue(struct shm_op *op)
@@ -82,6 +109,7 @@ void shm_op_queue_request(struct shm_op *op)
 	op->peer->ops.backlog_len++;
 	queue(op, &op->peer->ops.backlog, op->step);
 	op->queued = true;
+	note_context(op);
 }
 
 void shm_op_queue_reply(struct shm_op *op, enum shm_step step)
@@ -136,6 +164,8 @@ void shm_op_free(struct shm_op *op)
 	shm_op_stop_filling(op);
 	if (op->bytes)
 		free(op->bytes);
+	if (unlikely(list_linked(&op->by_context.link)))
+		util_table_remove(&peer->iface->ops.by_context, &op->by_context);
 	list_remove(&op->member);
 	list_move(&peer->iface->ops.spare, &op->link);
 	op->peer = NULL;
@@ -166,6 +196,7 @@ void shm_op_await(struct shm_op *op)
 		op->peer->ops.unanswered[op->role]++;
 	op->awaited = true;
 	op->step = SHM_AWAITING_ACK;
+	note_context(op);
 }
 
 void shm_op_start_timeout(struct shm_op *op)

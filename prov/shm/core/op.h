@@ -51,6 +51,7 @@ struct shm_op {
 	struct list member;
 	struct shm_peer *peer;
 	uint64_t id;
+	struct util_node by_context;
 	/* The peer's operation that this one writes to or answers, or 0. */
 	uint64_t remote;
 	/* A request's place in the lane. */
@@ -111,6 +112,10 @@ void shm_ops_clear(struct shm_iface *iface);
 
 /* The operation that a peer's record names, or NULL if it is over or is not that peer's. */
 struct shm_op *shm_op_find(struct shm_peer *peer, uint64_t id);
+
+/* The next request of a context after the one given, or the first after NULL. */
+struct shm_op *shm_op_find_context(struct shm_iface *iface, const void *context,
+				   struct shm_op *after);
 
 /* For a request whose record is reserved and about to be published. Returns its ticket. */
 uint16_t shm_op_issue(struct shm_op *op);

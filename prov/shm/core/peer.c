@@ -3,6 +3,11 @@
 
 #include "shm/core/av_table.h"
 
+static NOINLINE void ring_fifo(uint64_t id)
+{
+	os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
+}
+
 void shm_wake_port(struct wire_port *port, uint64_t id)
 {
 	const uint32_t asleep = wire_take_sleeper(port);
@@ -10,7 +15,7 @@ void shm_wake_port(struct wire_port *port, uint64_t id)
 	if (asleep & WIRE_ON_FUTEX)
 		os_ring(&port->wake_word);
 	if (asleep & WIRE_ON_FIFO)
-		os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
+		ring_fifo(id);
 }
 
 static const _Atomic uint32_t zero_word;
@@ -35,8 +40,10 @@ void shm_peer_update_can_send(struct shm_peer *peer)
 
 void shm_iface_wake(struct shm_iface *iface)
 {
-	if (unlikely(load_relaxed(&iface->port->asleep)))
-		shm_wake_port(iface->port, iface->id);
+	if (likely(!load_relaxed(&iface->port->asleep)))
+		return;
+	util_source_unpark(&iface->waits.source);
+	shm_wake_port(iface->port, iface->id);
 }
 
 void shm_peer_schedule(struct shm_peer *peer)

@@ -73,6 +73,13 @@ struct shm_tx_state {
 	uint64_t position_at_scan;
 	/* How much of its own lane the peer's next answer is likely to take, if that is little. */
 	size_t expected;
+	/* Its position, and what the endpoint had sent in all, when its share was last reckoned. */
+	uint64_t share_position;
+	uint64_t share_total;
+	/* The bytes that have gone by CMA since, for want of an extent. */
+	uint64_t bypassed;
+	/* Requests have waited for room for a whole scan. */
+	bool stalled;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
 	struct ticket_issuer tickets;
@@ -155,6 +162,8 @@ struct shm_peer {
 	/* What completions report as the source, as of an epoch of the AV. */
 	fi_addr_t address; /* core/peer */
 	uint64_t av_epoch; /* core/peer */
+	/* Its address has left the AV, so it is let go of whenever it is idle. */
+	bool removed; /* proto/peers */
 	/* How many of the endpoint's slots point here. */
 	size_t slot_count; /* proto/peers */
 	struct util_node node; /* proto/peers */
@@ -194,6 +203,12 @@ static inline size_t shm_peer_unanswered(const struct shm_peer *peer)
 static inline struct shm_peer *shm_lane_reader(const struct shm_iface *iface, uint32_t lane)
 {
 	return lane < iface->lanes.count ? iface->lanes.readers[lane] : NULL;
+}
+
+/* A lane of our port, if it is mapped. */
+static inline struct wire_lane *shm_lane_at(const struct shm_iface *iface, uint32_t lane)
+{
+	return lane < iface->lanes.mapped_count ? iface->lanes.mapped[lane] : NULL;
 }
 
 static ALWAYS_INLINE struct shm_peer *shm_peer_if_known(const struct shm_iface *iface,
@@ -244,6 +259,11 @@ static inline bool shm_session_has_ended(const struct shm_peer *peer)
 static ALWAYS_INLINE struct wire_lane *shm_rx_lane(const struct shm_peer *peer)
 {
 	return peer->rx.cursor.lane;
+}
+
+static inline bool shm_rx_lane_is_released(const struct shm_peer *peer)
+{
+	return shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_RELEASED;
 }
 
 static ALWAYS_INLINE uint64_t shm_tx_position(const struct shm_peer *peer)

@@ -26,7 +26,8 @@ static int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t 
 		       struct seg_fault *fault)
 {
 	const bool is_port = magic == WIRE_PORT_MAGIC;
-	int err = seg_attach(shm_path_of(magic, id, "").chars, size, &map->seg, fault);
+	int err = seg_attach(shm_path_of(magic, id, "").chars, size, is_port ? WIRE_HEAD_SIZE : 0,
+			     &map->seg, fault);
 
 	if (err)
 		return err;
@@ -55,7 +56,7 @@ static struct shm_seg_map *find_map(struct shm_seg_cache *seg_cache, uint64_t id
 	if (!node)
 		return NULL;
 	map = container_of(node, struct shm_seg_map, node);
-	if (seg_probe(map->seg.path, &map->seg.id) == SEG_ALIVE)
+	if (seg_is_held(&map->seg))
 		return map;
 	util_table_remove(&seg_cache->table, node);
 	return NULL;
@@ -112,7 +113,8 @@ bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self
 	const uint64_t now = os_coarse_now();
 
 	if (load_acquire(&header->alive) && now - load_relaxed(&map->probed_at) >= max_age) {
-		const enum seg_state state = seg_probe(map->seg.path, &map->seg.id);
+		const enum seg_state state =
+			seg_is_held(&map->seg) ? SEG_ALIVE : seg_probe(map->seg.path, &map->seg.id);
 
 		/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
 		if (state == SEG_STALE ||

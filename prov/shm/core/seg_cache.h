@@ -8,8 +8,6 @@
 #include "util/table.h"
 #include "wire/header.h"
 
-#include <pthread.h>
-
 struct shm_seg_map {
 	struct util_node node;
 	struct seg seg;

@@ -20,6 +20,31 @@
 /* When a peer closes, our program is often about to close too, with receives still posted. */
 #define GRACE_AFTER_CLOSE SECOND
 
+/* Each takes some tens of microseconds. */
+#define ADOPTIONS_PER_POLL 4
+
+void shm_reap_released_lane(struct shm_peer *peer)
+{
+	if (!shm_rx_lane_is_released(peer))
+		return;
+	shm_rndv_drop_cancelled(peer);
+	/* Its writer awaited nothing, so a request of its that is still here is garbage. */
+	list_for_each (at, &peer->ops.all) {
+		const struct shm_op *op = container_of(at, struct shm_op, member);
+
+		if (op->role == SHM_RECEIVE || op == peer->ops.filling) {
+			shm_session_close(peer, EPROTO);
+			return;
+		}
+	}
+	shm_active_reset(peer);
+	shm_rx_lane_close(peer, false);
+	shm_cma_stop_assisting(peer);
+	if (peer->session.state == SHM_SESSION_OPEN && !peer->session.map &&
+	    list_empty(&peer->ops.all))
+		shm_session_detach(peer);
+}
+
 /* The peer to read a new lane, or NULL if the last session has to end first. */
 static struct shm_peer *reader_for(struct shm_iface *iface, uint64_t id,
 				   const struct wire_identity *writer)
@@ -29,6 +54,7 @@ static struct shm_peer *reader_for(struct shm_iface *iface, uint64_t id,
 
 	if (!peer)
 		return NULL;
+	shm_reap_released_lane(peer);
 	session = &peer->session;
 	if (session->state == SHM_SESSION_LINGERING) {
 		shm_session_stop_lingering(peer);
@@ -43,20 +69,22 @@ static struct shm_peer *reader_for(struct shm_iface *iface, uint64_t id,
 	return NULL;
 }
 
-static void adopt(struct shm_iface *iface, uint32_t index)
+static COLD void adopt(struct shm_iface *iface, uint32_t index)
 {
-	const uint64_t id = wire_lane_claimant(iface->port, index);
-	struct wire_lane *lane = wire_lane_at(iface->port, index);
+	const int err = shm_rx_lane_map(iface, index);
+	const struct wire_lane *lane = shm_lane_at(iface, index);
+	const uint64_t id = err ? 0 : load_acquire(&wire_claims(iface->port)[index]);
 	struct wire_identity writer;
 	struct shm_peer *peer;
 	bool banned;
 
+	/* The scan rings again for a lane that could not be mapped. */
 	if (!id || load_acquire(&lane->state) == WIRE_LANE_BLANK ||
 	    (load_relaxed(&lane->signals) & WIRE_REFUSED))
 		return;
 	writer = lane->writer;
 	writer.name[WIRE_NAME_MAX - 1] = '\0';
-	peer = shm_rx_lanes_cover(iface, index) ? reader_for(iface, id, &writer) : NULL;
+	peer = reader_for(iface, id, &writer);
 	if (!peer) {
 		wire_ring_doorbell(iface->port, index);
 		return;
@@ -71,32 +99,45 @@ static void adopt(struct shm_iface *iface, uint32_t index)
 	shm_session_watch(peer);
 }
 
-static void poll_doorbell_word(struct shm_iface *iface, uint32_t word)
+static void poll_doorbell_word(struct shm_iface *iface, uint32_t word, size_t *adoptions)
 {
 	_Atomic uint64_t *doorbells = &iface->port->doorbells[word];
+	uint64_t later = 0;
 
 	for (uint64_t rung = atomic_load(doorbells) ? atomic_exchange(doorbells, 0) : 0; rung;
 	     rung &= rung - 1) {
 		const uint32_t lane = word * 64 + (uint32_t)__builtin_ctzll(rung);
 
-		if (!shm_lane_reader(iface, lane))
+		if (!shm_lane_reader(iface, lane) && !*adoptions) {
+			later |= rung & -rung;
+		} else if (!shm_lane_reader(iface, lane)) {
 			adopt(iface, lane);
+			*adoptions -= !!shm_lane_reader(iface, lane);
+		}
 		shm_activate(shm_lane_reader(iface, lane));
 	}
+	if (later)
+		wire_ring_doorbells(iface->port, word, later);
 }
 
-NOINLINE void shm_poll_doorbells(struct shm_iface *iface)
+static void poll_doorbells(struct shm_iface *iface, size_t adoptions)
 {
 	for (uint64_t rung = atomic_exchange(&iface->port->summary, 0); rung; rung &= rung - 1)
 		for (uint32_t i = 0; i < WIRE_WORDS_PER_SUMMARY_BIT; i++)
 			poll_doorbell_word(
 				iface,
-				(uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT + i);
+				(uint32_t)__builtin_ctzll(rung) * WIRE_WORDS_PER_SUMMARY_BIT + i,
+				&adoptions);
+}
+
+NOINLINE void shm_poll_doorbells(struct shm_iface *iface)
+{
+	poll_doorbells(iface, ADOPTIONS_PER_POLL);
 }
 
 void shm_read_all_lanes(struct shm_iface *iface)
 {
-	shm_poll_doorbells(iface);
+	poll_doorbells(iface, SIZE_MAX);
 	list_for_each (at, &iface->active.peers)
 		shm_read_all(container_of(at, struct shm_peer, active.link));
 }
@@ -117,7 +158,7 @@ static void release(struct shm_peer *peer, int err, uint64_t linger_until)
 {
 	while (!list_empty(&peer->ops.all))
 		abort_op(list_first(&peer->ops.all, struct shm_op, member), err);
-	shm_tx_lane_close(peer);
+	shm_tx_lane_close(peer, WIRE_LANE_CLOSED);
 	if (shm_rx_lane(peer))
 		shm_rx_lane_close(
 			peer, !shm_iface_is_live(peer->iface) ||
@@ -129,14 +170,26 @@ static void release(struct shm_peer *peer, int err, uint64_t linger_until)
 	shm_session_release(peer, err, linger_until);
 }
 
+static void adopt_lanes_of(struct shm_peer *peer)
+{
+	struct shm_iface *iface = peer->iface;
+
+	shm_reap_released_lane(peer);
+	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used && !shm_rx_lane(peer);
+	     i++)
+		if (load_relaxed(&wire_claims(iface->port)[i]) == peer->node.hash &&
+		    !shm_lane_reader(iface, i))
+			adopt(iface, i);
+}
+
 static bool finish_closing(struct shm_peer *peer)
 {
 	const struct shm_session *session = &peer->session;
 	struct shm_iface *iface = peer->iface;
 
 	/* Its last records may be in a lane that we have not seen yet. */
-	if (!shm_rx_lane(peer))
-		shm_poll_doorbells(iface);
+	if (!shm_rx_lane(peer) || shm_rx_lane_is_released(peer))
+		adopt_lanes_of(peer);
 	if (shm_rx_lane(peer) && session->rx_err != EPROTO && !shm_read_all(peer))
 		return false;
 	if (!shm_copy_cancel(peer))

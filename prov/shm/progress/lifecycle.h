@@ -5,8 +5,11 @@
 
 #include "shm/core/peer.h"
 
-/* Starts to poll the lanes that have rung, new ones included. */
+/* Starts to poll the lanes that have rung, and a few new ones. */
 void shm_poll_doorbells(struct shm_iface *iface);
+
+/* Frees the lane from a peer, if the peer has let go of it. */
+void shm_reap_released_lane(struct shm_peer *peer);
 
 /* Reads all that peers have sent so far. */
 void shm_read_all_lanes(struct shm_iface *iface);

@@ -11,6 +11,9 @@
 #include "shm/transport/cma.h"
 #include "shm/transport/session.h"
 
+/* Getting a lane or ending a session takes some tens of microseconds. */
+#define SLOW_PEERS_PER_POLL 4
+
 bool shm_progress_end_sessions(struct shm_iface *iface)
 {
 	bool ended = false;
@@ -62,6 +65,9 @@ static bool do_pending_work(struct shm_peer *peer)
 		return shm_session_end(peer);
 	if (peer->cma.assist.size)
 		shm_copy_assist(peer);
+	if (!peer->session.map && shm_rx_lane(peer) && peer->removed && !shm_session_watch(peer) &&
+	    peer->session.map)
+		shm_doorbell_wake_writer(peer);
 	if (!shm_tx_lane(peer))
 		worked |= retry_connect(peer);
 	if (!shm_tx_lane(peer))
@@ -77,12 +83,19 @@ static bool do_pending_work(struct shm_peer *peer)
 NOINLINE bool shm_progress_pending(struct shm_iface *iface)
 {
 	bool worked = shm_triggers_run(iface);
+	size_t slow_left = SLOW_PEERS_PER_POLL;
 
-	for (size_t left = min_u64(iface->pending.count, SHM_LANES_PER_POLL); left--;) {
+	for (size_t left = min_u64(iface->pending.count, SHM_LANES_PER_POLL);
+	     left-- && slow_left;) {
 		struct shm_peer *peer =
 			list_first(&iface->pending.peers, struct shm_peer, pending_link);
 
-		worked |= do_pending_work(peer);
+		const bool slow = shm_session_is_ending(peer) || !shm_tx_lane(peer) ||
+				  !load_relaxed(peer->alive);
+		const bool did = do_pending_work(peer);
+
+		worked |= did;
+		slow_left -= slow && did;
 		const bool has_more = has_pending_work(peer);
 
 		shm_peer_unschedule(peer, has_more);

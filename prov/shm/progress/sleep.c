@@ -14,8 +14,9 @@
 /* Asks each peer that we wait for to wake us, and returns when to look again regardless. */
 static uint64_t ask_for_room(struct shm_iface *iface)
 {
-	uint64_t until =
-		list_empty(&iface->ops.timed) ? iface->timer.next_scan : iface->timer.next_tick;
+	uint64_t until = list_empty(&iface->ops.timed) && !iface->timer.sweeps ?
+				 iface->timer.next_scan :
+				 iface->timer.next_tick;
 
 	list_for_each (at, &iface->pending.peers) {
 		const struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
@@ -39,13 +40,8 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 
 	if (alarm)
 		*alarm = (struct os_alarm){ &iface->port->wake_word, iface->port->wake_word };
-	/* Others who watch the FIFO will not see what we take out of it. */
-	if (!alarm && os_drain(iface->waits.fifo))
-		for (size_t i = 0; i < iface->waits.all.count; i++)
-			util_wait_notify(iface->waits.all.members[i]);
 	if (!shm_iface_is_live(iface))
 		return os_now() + SHM_TICK;
-	shm_timer_tick(source, os_coarse_now());
 	if (shm_progress(source))
 		return 0;
 	shm_timer_publish_depths(iface);
@@ -56,9 +52,21 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 	for (size_t seen = 0; seen <= iface->pending.count; seen += SHM_LANES_PER_POLL)
 		worked |= shm_progress_pending(iface);
 	if (worked || !list_empty(&iface->active.peers) || atomic_load(&iface->port->summary) ||
-	    iface->timer.left_in_scan)
+	    shm_timer_is_scanning(iface))
 		return 0;
 	return until;
+}
+
+static bool is_idle(const struct util_source *source)
+{
+	const struct shm_iface *iface =
+		container_of(unconst(source), struct shm_iface, waits.source);
+
+	return shm_iface_is_live(iface) && (load_relaxed(&iface->port->asleep) & WIRE_ON_FIFO) &&
+	       list_empty(&iface->active.peers) && !iface->pending.count &&
+	       list_empty(&iface->ops.timed) && list_empty(&iface->triggers.fired) &&
+	       !iface->timer.sweeps && !shm_timer_is_scanning(iface) &&
+	       !load_relaxed(&iface->port->summary);
 }
 
 static int descriptor(struct util_source *source)
@@ -73,40 +81,19 @@ static int descriptor(struct util_source *source)
 	return iface->waits.fifo;
 }
 
-static const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm,
+static const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm, is_idle,
 						       descriptor };
 
 void shm_waits_init(struct shm_iface *iface)
 {
 	iface->waits.source.ops = &shm_source_ops;
+	list_init(&iface->waits.source.watches);
 	iface->waits.fifo = -1;
-}
-
-int shm_waits_add(struct shm_iface *iface, struct util_wait *wait)
-{
-	int err;
-
-	if (util_set_has(&iface->waits.all, wait))
-		return 0;
-	if (!util_set_add(&iface->waits.all, wait))
-		return util_no_memory(FI_LOG_EP_CTRL);
-	err = util_wait_add(wait, &iface->waits.source);
-	if (err)
-		util_set_remove(&iface->waits.all, wait);
-	return err;
-}
-
-void shm_waits_remove(struct shm_iface *iface, struct util_wait *wait)
-{
-	if (util_set_remove(&iface->waits.all, wait))
-		util_wait_remove(wait, &iface->waits.source);
 }
 
 void shm_waits_destroy(struct shm_iface *iface)
 {
-	while (iface->waits.all.count)
-		shm_waits_remove(iface, iface->waits.all.members[0]);
-	util_set_destroy(&iface->waits.all);
+	util_source_leave_all(&iface->waits.source);
 	if (iface->waits.fifo >= 0)
 		close(iface->waits.fifo);
 }

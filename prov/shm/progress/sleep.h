@@ -7,9 +7,6 @@
 
 void shm_waits_init(struct shm_iface *iface);
 
-/* Makes the endpoint a source of a wait that has the same lock. */
-int shm_waits_add(struct shm_iface *iface, struct util_wait *wait);
-void shm_waits_remove(struct shm_iface *iface, struct util_wait *wait);
 void shm_waits_destroy(struct shm_iface *iface);
 
 #endif

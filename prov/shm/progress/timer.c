@@ -16,7 +16,8 @@
 #define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
 #define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
 #define SCAN_PERIOD_PER_PEER MILLISECOND
-#define SCAN_TIME_PER_POLL (300 * MICROSECOND)
+#define SCAN_TIME_PER_POLL (200 * MICROSECOND)
+#define TIMEOUTS_PER_TICK 1024
 /* A scan may take many polls. Peers that something waits for are not left alone for longer. */
 #define LONGEST_UNCHECKED (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
@@ -24,9 +25,13 @@
 
 static void expire_ops(struct shm_iface *iface)
 {
+	size_t left = TIMEOUTS_PER_TICK;
+
 	list_for_each (at, &iface->ops.timed) {
 		struct shm_op *op = container_of(at, struct shm_op, link);
 
+		if (!left--)
+			break;
 		if (shm_op_expires(op))
 			(op->role == SHM_RECEIVE ? shm_rndv_buffer : shm_rma_on_timeout)(op);
 	}
@@ -49,7 +54,8 @@ static void check_peer(struct shm_peer *peer, uint64_t now)
 {
 	const struct shm_session *session = &peer->session;
 
-	if (session->state == SHM_SESSION_OPEN || !list_empty(&peer->directed))
+	shm_reap_released_lane(peer);
+	if ((session->state == SHM_SESSION_OPEN && !peer->removed) || !list_empty(&peer->directed))
 		shm_session_watch(peer);
 	if (session->state == SHM_SESSION_OPEN && !shm_session_holds(peer, PROBE_MAX_AGE))
 		shm_session_close(peer, FI_ECONNRESET);
@@ -83,6 +89,9 @@ static void scan_peer(struct shm_peer *peer, uint64_t now)
 	struct shm_iface *iface = peer->iface;
 
 	check_peer(peer, now);
+	if (peer->removed &&
+	    (!shm_tx_lane(peer) || shm_tx_position(peer) == peer->tx.position_at_scan))
+		shm_peer_let_go(peer);
 	if (!list_empty(&peer->directed) && iface->timer.awaited_count < WIRE_AWAITED_MAX)
 		store_relaxed(&iface->port->stats.awaited[iface->timer.awaited_count++],
 			      peer->source);
@@ -99,19 +108,18 @@ static void scan_peer(struct shm_peer *peer, uint64_t now)
 }
 
 /* Lanes that nobody reads: refused ones, and those whose writers died before they rang. */
-static void scan_lanes(struct shm_iface *iface)
+static void scan_lane(struct shm_iface *iface, uint32_t index)
 {
-	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
-		if (shm_lane_reader(iface, i) || !load_relaxed(&wire_claims(iface->port)[i]) ||
-		    !wire_lane_claimant(iface->port, i))
-			continue;
-		const struct wire_lane *lane = wire_lane_at(iface->port, i);
+	if (shm_lane_reader(iface, index) || !load_relaxed(&wire_claims(iface->port)[index]) ||
+	    shm_rx_lane_map(iface, index))
+		return;
 
-		if (lane->state != WIRE_LANE_BLANK && !(lane->signals & WIRE_REFUSED))
-			wire_ring_doorbell(iface->port, i);
-		else if (!shm_lane_writer_lives(iface, i))
-			wire_lane_free(iface->port, i);
-	}
+	const struct wire_lane *lane = shm_lane_at(iface, index);
+
+	if (lane->state != WIRE_LANE_BLANK && !(lane->signals & WIRE_REFUSED))
+		wire_ring_doorbell(iface->port, index);
+	else if (!shm_lane_writer_lives(iface, index))
+		shm_rx_lane_free(iface, index);
 }
 
 static bool cancel_recv(struct util_recv *recv, void *iface)
@@ -130,7 +138,6 @@ void shm_timer_publish_depths(struct shm_iface *iface)
 
 static void end_scan(struct shm_iface *iface, uint64_t now)
 {
-	scan_lanes(iface);
 	shm_cm_check(iface);
 	if (iface->cm.state == SHM_DISCONNECTED && !list_linked(&iface->match.sharers) &&
 	    shm_session_has_ended(iface->cm.peer) && now >= iface->cm.peer->session.linger_until)
@@ -140,8 +147,6 @@ static void end_scan(struct shm_iface *iface, uint64_t now)
 		store_relaxed(&iface->port->stats.awaited[i], 0);
 	iface->timer.awaited_checked_at =
 		max_u64(iface->timer.awaited_checked_at, iface->timer.scan_start);
-	shm_unexps_trim(iface);
-	shm_files_sweep_if_asked();
 }
 
 static void start_scan(struct shm_iface *iface, uint64_t now)
@@ -152,15 +157,19 @@ static void start_scan(struct shm_iface *iface, uint64_t now)
 		now + min_u64(SHORTEST_SCAN_PERIOD + iface->peers.count * SCAN_PERIOD_PER_PEER,
 			      LONGEST_SCAN_PERIOD);
 	iface->timer.left_in_scan = iface->peers.count;
+	iface->timer.lanes_left_in_scan = wire_lanes_used(iface->port);
 	iface->timer.awaited_count = 0;
 }
 
 static void continue_scan(struct shm_iface *iface, uint64_t now)
 {
-	for (const uint64_t end = os_now() + SCAN_TIME_PER_POLL;
-	     iface->timer.left_in_scan && os_now() < end; iface->timer.left_in_scan--)
+	const uint64_t end = os_now() + SCAN_TIME_PER_POLL;
+
+	for (; iface->timer.left_in_scan && os_now() < end; iface->timer.left_in_scan--)
 		scan_peer(shm_peers_rotate(iface), now);
-	if (!iface->timer.left_in_scan)
+	while (iface->timer.lanes_left_in_scan && os_now() < end)
+		scan_lane(iface, --iface->timer.lanes_left_in_scan);
+	if (!shm_timer_is_scanning(iface))
 		end_scan(iface, now);
 	else if (now - iface->timer.awaited_checked_at > LONGEST_UNCHECKED &&
 		 now - iface->timer.last_tick > 4 * SHM_TICK)
@@ -170,10 +179,11 @@ static void continue_scan(struct shm_iface *iface, uint64_t now)
 uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 {
 	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
+	const bool ticks = now >= iface->timer.next_tick;
 
 	if (!shm_iface_is_live(iface))
 		return now + SHM_TICK;
-	if (now >= iface->timer.next_tick) {
+	if (ticks) {
 		/* One lane costs a poll no more than the doorbell does. */
 		if (iface->active.peers.next != iface->active.peers.prev)
 			shm_deactivate(iface, false, false);
@@ -181,12 +191,15 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 		shm_timer_publish_depths(iface);
 		iface->timer.next_tick = now + SHM_TICK;
 	}
-	if (!iface->timer.left_in_scan && now >= iface->timer.next_scan) {
+	if (!shm_timer_is_scanning(iface) && now >= iface->timer.next_scan) {
 		start_scan(iface, now);
 		continue_scan(iface, now);
-	} else if (iface->timer.left_in_scan) {
+	} else if (shm_timer_is_scanning(iface)) {
 		continue_scan(iface, now);
 	}
+	if (ticks || iface->timer.scan_start == now)
+		iface->timer.sweeps = shm_unexps_trim(iface, iface->timer.scan_start == now) ||
+				      shm_files_sweep_some(now);
 	iface->timer.last_tick = now;
-	return iface->timer.left_in_scan ? now : iface->timer.next_tick;
+	return shm_timer_is_scanning(iface) ? now : iface->timer.next_tick;
 }

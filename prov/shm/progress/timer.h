@@ -16,4 +16,9 @@
 uint64_t shm_timer_tick(struct util_source *source, uint64_t now);
 void shm_timer_publish_depths(struct shm_iface *iface);
 
+static inline bool shm_timer_is_scanning(const struct shm_iface *iface)
+{
+	return iface->timer.left_in_scan || iface->timer.lanes_left_in_scan;
+}
+
 #endif

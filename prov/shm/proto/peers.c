@@ -6,6 +6,7 @@
 #include "shm/core/comp.h"
 #include "shm/proto/rma.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
 
@@ -96,6 +97,7 @@ static int resolve_entry(struct shm_iface *iface, size_t index, struct shm_peer 
 	*peer = shm_peer_get(iface, address.id, address.id, address.name);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
+	(*peer)->removed = false;
 	if (address.was_alive)
 		shm_session_expect(*peer);
 	/* Another process may change a named AV at any time, so that is asked each time. */
@@ -124,16 +126,35 @@ int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **
 			     first->source, first->name);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
+	(*peer)->removed = false;
 	if (first->session.state != SHM_SESSION_UNSEEN)
 		shm_session_expect(*peer);
 	return 0;
 }
 
+void shm_peer_let_go(struct shm_peer *peer)
+{
+	/* With two lanes unread, the peer could not tell their order. */
+	if (peer->session.state != SHM_SESSION_OPEN || !list_empty(&peer->ops.all) ||
+	    !list_empty(&peer->directed) || peer->cma.assist.size ||
+	    (shm_tx_lane(peer) && (shm_tx_position(peer) == LANE_FIRST_POSITION ||
+				   !lane_has_passed(&peer->tx.writer, shm_tx_position(peer)))))
+		return;
+	shm_tx_lane_close(peer, WIRE_LANE_RELEASED);
+	shm_mr_cache_reset(peer);
+	shm_cma_reset(peer);
+	shm_rma_reset(peer);
+	shm_session_detach(peer);
+}
+
 /* What waits for a name to appear was not meant for whoever takes it next. */
 static void forget_history(struct shm_peer *peer)
 {
-	if (!peer || peer->session.state == SHM_SESSION_OPEN ||
-	    peer->session.state == SHM_SESSION_CLOSING)
+	if (!peer)
+		return;
+	peer->removed = true;
+	shm_peer_let_go(peer);
+	if (peer->session.state == SHM_SESSION_OPEN || peer->session.state == SHM_SESSION_CLOSING)
 		return;
 	while (peer->ops.backlog_len)
 		shm_op_finish(list_first(&peer->ops.backlog, struct shm_op, link), FI_ECANCELED);

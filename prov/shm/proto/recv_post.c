@@ -208,23 +208,14 @@ void shm_recvs_hand_over(struct shm_iface *from, struct shm_iface *to)
 	}
 }
 
-struct cancellation {
-	struct shm_iface *iface;
-	const void *context;
-};
-
-static bool cancel_if_named(struct util_recv *recv, void *arg)
-{
-	const struct cancellation *cancellation = arg;
-
-	if (recv->context != cancellation->context)
-		return false;
-	shm_recv_fail(cancellation->iface, recv, FI_ECANCELED);
-	return true;
-}
-
 bool shm_recv_cancel(struct shm_iface *iface, const void *context)
 {
-	return util_match_visit(iface->match.queues, cancel_if_named,
-				&(struct cancellation){ iface, context });
+	struct util_match_kind *kinds = iface->match.queues->kinds;
+	struct util_recv *recv = util_posted_find_context(&kinds[0].posted, context);
+
+	if (!recv)
+		recv = util_posted_find_context(&kinds[1].posted, context);
+	if (recv)
+		shm_recv_fail(iface, recv, FI_ECANCELED);
+	return recv;
 }

@@ -13,6 +13,7 @@
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 
+#define ATOMIC_BATCH 256
 #define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
 #define ORDERS_AFTER_READS \
 	(FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RAR | FI_ORDER_RMA_WAR | FI_ORDER_RMA_RAR)
@@ -146,20 +147,31 @@ static bool is_lock_free(const struct shm_request *request, const struct shm_rem
 	return true;
 }
 
-static void apply_atomic(const struct shm_request *request, const struct shm_buffer *mapped)
+/* A few elements at a time, so that their copies take little of the stack. */
+static NOINLINE void apply_atomic(const struct shm_request *request,
+				  const struct shm_buffer *mapped)
 {
-	char payload[WIRE_EAGER_MAX];
-	char results[WIRE_EAGER_MAX];
-	struct util_atomic atomic = { request->rma.datatype, request->rma.op, payload,
-				      payload + operands_size(request), results };
+	char operands[ATOMIC_BATCH];
+	char comparands[ATOMIC_BATCH];
+	char results[ATOMIC_BATCH];
 
-	gather_payload(payload, request);
-	for (size_t i = 0; i < mapped->count; i++)
-		util_atomic_apply(&atomic, mapped->iov[i].iov_base, mapped->iov[i].iov_len);
-	iov_scatter(request->results.iov, request->results.count, 0, results, request->len);
+	for (size_t done = 0; done < request->len; done += ATOMIC_BATCH) {
+		const size_t len = min_u64(request->len - done, ATOMIC_BATCH);
+		struct util_atomic atomic = { request->rma.datatype, request->rma.op, operands,
+					      comparands, results };
+		struct iovec parts[WIRE_IOV_MAX];
+		const size_t count = iov_slice(parts, mapped->iov, mapped->count, done, len);
+
+		iov_gather(operands, request->buffer.iov, request->buffer.count, done, len);
+		iov_gather(comparands, request->comparands.iov, request->comparands.count, done,
+			   len);
+		for (size_t i = 0; i < count; i++)
+			util_atomic_apply(&atomic, parts[i].iov_base, parts[i].iov_len);
+		iov_scatter(request->results.iov, request->results.count, done, results, len);
+	}
 }
 
-/* Gives -FI_ENOENT if this is no way for it. */
+/* Gives what shm_window_acquire() does. */
 static int rma_in_window(struct shm_peer *peer, const struct shm_request *request,
 			 struct shm_remote_iov *remote)
 {
@@ -260,6 +272,7 @@ static bool start(struct shm_op *op)
 			op->step = SHM_NOTIFYING;
 			return false;
 		}
+		op->request.rma.wants_backing = window_err == -FI_EACCES;
 		if (suits_cma(op) && peer->cma.copy.op)
 			return false;
 		if (suits_cma(op) && shm_mr_acquire(peer, &remote)) {

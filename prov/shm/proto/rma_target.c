@@ -193,6 +193,8 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 
 	err = shm_mr_resolve(peer->iface, &target, rma_iovs, rma_iov_count,
 			     describe(&target, fields));
+	for (size_t i = 0; rma.wants_backing && i < target.region_count; i++)
+		shm_mr_publish_backing(target.regions[i]);
 	if (fields->flags & WIRE_PLACED) {
 		report(peer, &target);
 		return 0;

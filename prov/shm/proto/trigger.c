@@ -10,6 +10,7 @@ struct trigger {
 	/* Its link is the counter's, and once it has fired the endpoint's. */
 	struct util_trigger base;
 	struct list member;
+	struct util_node by_context;
 	struct shm_iface *iface;
 	struct util_cntr *cntr;
 	struct shm_request request;
@@ -26,6 +27,7 @@ static void fire(struct util_trigger *base)
 void shm_triggers_init(struct shm_iface *iface)
 {
 	list_init(&iface->triggers.all);
+	util_table_init(&iface->triggers.by_context);
 	list_init(&iface->triggers.fired);
 }
 
@@ -43,6 +45,7 @@ static void end(struct trigger *trigger, int err)
 		shm_complete_tx(trigger->iface, request->flags, request->context, err);
 	list_remove(&trigger->base.link);
 	list_remove(&trigger->member);
+	util_table_remove(&trigger->iface->triggers.by_context, &trigger->by_context);
 	trigger->cntr->users--;
 	free(trigger);
 }
@@ -80,6 +83,8 @@ int shm_trigger_add(struct shm_iface *iface, const struct shm_request *request,
 	trigger->request.flags &= ~FI_TRIGGER;
 	cntr->users++;
 	list_append(&iface->triggers.all, &trigger->member);
+	util_table_insert(&iface->triggers.by_context, &trigger->by_context,
+			  util_hash_of_pointer(request->context));
 	util_cntr_add_trigger(cntr, &trigger->base);
 	shm_triggers_run(iface);
 	return 0;
@@ -87,17 +92,17 @@ int shm_trigger_add(struct shm_iface *iface, const struct shm_request *request,
 
 bool shm_trigger_cancel(struct shm_iface *iface, const void *context)
 {
-	list_for_each (at, &iface->triggers.all) {
-		if (container_of(at, struct trigger, member)->request.context == context) {
-			end(container_of(at, struct trigger, member), FI_ECANCELED);
-			return true;
-		}
-	}
-	return false;
+	struct util_node *node =
+		util_table_find(&iface->triggers.by_context, util_hash_of_pointer(context), NULL);
+
+	if (node)
+		end(container_of(node, struct trigger, by_context), FI_ECANCELED);
+	return node;
 }
 
 void shm_triggers_drop(struct shm_iface *iface)
 {
 	list_for_each (at, &iface->triggers.all)
 		end(container_of(at, struct trigger, member), 0);
+	util_table_clear(&iface->triggers.by_context);
 }

@@ -6,6 +6,7 @@
 #include "shm/core/mr_table.h"
 #include "shm/proto/peers.h"
 #include "shm/proto/rma.h"
+#include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/session.h"
 
@@ -187,6 +188,14 @@ static bool issue_send(struct shm_op *op)
 	    ((op->iov_count == 1 && shm_mr_find_window(peer->iface->domain, op->iov, &window)) ||
 	     op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA))
 		return write_rts(op, &window);
+	/* A lane's own ring would take many turns. But without room, the peer might not get a lane
+	 * to answer by. */
+	if (op->size > WIRE_RING_SIZE && may_send_rts(peer, op->size) && shm_cma_may_work(peer) &&
+	    !shm_lane_prepare_for(peer, op->size) &&
+	    (shm_rx_lane(peer) || !peer->tx.may_not_grow[false])) {
+		shm_lane_count_bypass(peer, op->size);
+		return write_rts(op, &window);
+	}
 	return start_sar(op);
 }
 
@@ -315,14 +324,12 @@ static bool cancel(struct shm_op *op)
 
 bool shm_request_cancel(struct shm_iface *iface, const void *context)
 {
-	for (size_t i = 0; i < iface->ops.count; i++) {
-		struct shm_op *op = iface->ops.table[i];
+	struct shm_op *op = NULL;
 
-		if (op->peer && shm_op_is_request(op) && op->request.context == context &&
-		    cancel(op))
-			return true;
-	}
-	return false;
+	do
+		op = shm_op_find_context(iface, context, op);
+	while (op && !cancel(op));
+	return op;
 }
 
 /* What a peer may say of a request. Any other code is garbage. */

@@ -14,10 +14,17 @@ void shm_unexps_init(struct shm_iface *iface)
 			       offsetof(struct shm_unexp, room) + pooled_bytes[i]);
 }
 
-void shm_unexps_trim(struct shm_iface *iface)
+bool shm_unexps_trim(struct shm_iface *iface, bool sets_aside)
 {
-	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
-		util_pool_trim(&iface->unexp_pools[i]);
+	bool more = false;
+
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++) {
+		if (sets_aside)
+			util_pool_trim(&iface->unexp_pools[i]);
+		util_pool_free_surplus(&iface->unexp_pools[i]);
+		more |= !!iface->unexp_pools[i].surplus;
+	}
+	return more;
 }
 
 void shm_unexps_destroy(struct shm_iface *iface)

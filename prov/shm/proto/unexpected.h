@@ -24,7 +24,9 @@ struct shm_unexp {
 };
 
 void shm_unexps_init(struct shm_iface *iface);
-void shm_unexps_trim(struct shm_iface *iface);
+/* Frees some surplus memory, and says whether there is more. Once a scan it finds what is surplus.
+ */
+bool shm_unexps_trim(struct shm_iface *iface, bool sets_aside);
 void shm_unexps_destroy(struct shm_iface *iface);
 void shm_unexps_drop(struct shm_peer *peer);
 

@@ -178,7 +178,7 @@ static bool source_stayed_valid(struct shm_peer *peer, enum wire_copy_mode mode)
 	atomic_thread_fence(memory_order_acquire);
 	if (mode == WIRE_MODE_WINDOW &&
 	    !(shm_cma_may_work(peer) && os_process_reachable(&peer->session.process)) &&
-	    seg_probe(peer->session.map->seg.path, &peer->session.map->seg.id) != SEG_ALIVE)
+	    !seg_is_held(&peer->session.map->seg))
 		return false;
 	return !shm_rx_lane(peer) || load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_OPEN;
 }

@@ -32,6 +32,11 @@ int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, c
 /* Copies a chunk of the peer's copy, or else stops assisting. */
 void shm_copy_assist(struct shm_peer *peer);
 
+static inline void shm_cma_stop_assisting(struct shm_peer *peer)
+{
+	peer->cma.assist.size = 0;
+}
+
 void shm_cma_reset(struct shm_peer *peer);
 
 #endif

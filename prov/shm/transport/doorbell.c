@@ -17,6 +17,9 @@ void shm_doorbell_ring(struct shm_peer *peer)
 
 void shm_doorbell_wake_writer(struct shm_peer *peer)
 {
-	if (atomic_exchange(&shm_rx_lane(peer)->wants_room, 0) && peer->session.map)
+	/* Progress maps the port of a peer that we had let go of. */
+	if (!peer->session.map)
+		shm_peer_schedule(peer);
+	else if (atomic_exchange(&shm_rx_lane(peer)->wants_room, 0))
 		shm_wake_port(shm_peer_port(peer), peer->node.hash);
 }

@@ -3,6 +3,9 @@
 
 #include "base/iov.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 /*
  * The reader starts on a chunk while the next is written, and each costs a few lines' time. So
  * chunks are small where the reader is waiting, and large where it has earlier ones to work on.
@@ -14,6 +17,40 @@
 #define BYTES_PER_TURN MIB
 /* Later chunks' misses pass while the reader copies the earlier. */
 #define WANTED_FOR_STREAM (16 * KIB)
+
+/* A lane may borrow an extent while it carries one part in this many of what its endpoint sends. */
+#define LEAST_SHARE 8
+
+static uint64_t sent_in_all(const struct shm_iface *iface)
+{
+	const struct wire_counter *sent = &iface->port->stats.sent;
+
+	return load_relaxed(&sent->bytes) + CACHE_LINE * load_relaxed(&sent->transfers);
+}
+
+static void restart_share(struct shm_peer *peer)
+{
+	peer->tx.share_position = shm_tx_position(peer);
+	peer->tx.share_total = sent_in_all(peer->iface);
+	peer->tx.bypassed = 0;
+}
+
+/* In an all-to-all no lane does, so memory does not grow with the square of the ranks. */
+static bool deserves_extent(struct shm_peer *peer)
+{
+	const struct shm_av *av = peer->iface->av;
+	const uint64_t carried =
+		shm_tx_position(peer) - peer->tx.share_position + peer->tx.bypassed;
+
+	if (peer->tx.stalled || !av || load_relaxed(&av->count) <= LEAST_SHARE)
+		return true;
+	if (carried < WIRE_RING_SIZE / 4)
+		return false;
+	if (sent_in_all(peer->iface) - peer->tx.share_total <= LEAST_SHARE * carried)
+		return true;
+	restart_share(peer);
+	return false;
+}
 
 /* After a failure, that size is not tried again until the next scan. */
 static bool grow(struct shm_peer *peer, bool large)
@@ -28,27 +65,40 @@ static bool grow(struct shm_peer *peer, bool large)
 }
 
 /* Whether the lane has carried enough since the last scan to pay for a large extent's pages. */
-static bool is_heavily_used(const struct shm_peer *peer, size_t len)
+static bool is_heavily_used(struct shm_peer *peer, size_t len)
 {
 	return len > WIRE_INLINE_MAX &&
-	       shm_tx_position(peer) - peer->tx.position_at_scan > WIRE_LARGE_EXTENT_SIZE;
+	       shm_tx_position(peer) - peer->tx.position_at_scan > WIRE_LARGE_EXTENT_SIZE &&
+	       deserves_extent(peer);
 }
 
-struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
+bool shm_lane_prepare_for(struct shm_peer *peer, size_t size)
 {
-	struct wire_record *record;
-	uint32_t stamp;
+	return peer->tx.writer.at.extent ||
+	       ((size > SHM_RNDV_ABOVE || deserves_extent(peer)) && grow(peer, false));
+}
 
-	if (!shm_tx_lane(peer))
-		return NULL;
-	stamp = peer->tx.writer.at.stamp;
+static struct wire_record *make_room(struct shm_peer *peer, size_t len)
+{
+	const uint32_t stamp = peer->tx.writer.at.stamp;
+
 	lane_make_room(&peer->tx.writer, len);
 	if (peer->tx.writer.at.stamp != stamp)
 		shm_doorbell_ring_if_needed(peer);
 	if (is_heavily_used(peer, len) && !grow(peer, true))
 		grow(peer, false);
-	record = lane_reserve(&peer->tx.writer, len);
-	return !record && grow(peer, false) ? lane_reserve(&peer->tx.writer, len) : record;
+	return lane_reserve(&peer->tx.writer, len);
+}
+
+struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
+{
+	struct wire_record *record;
+
+	if (!shm_tx_lane(peer))
+		return NULL;
+	record = make_room(peer, len);
+	return !record && shm_lane_prepare_for(peer, 0) ? lane_reserve(&peer->tx.writer, len) :
+							  record;
 }
 
 bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
@@ -82,18 +132,22 @@ bool shm_lane_write_data(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
-	size_t chunk;
+	/* Halfway through a message, its lane's share would seem larger than it is. */
+	const bool has_extent = op->done && !peer->tx.stalled ?
+					peer->tx.writer.at.extent :
+					shm_lane_prepare_for(peer, op->size);
+	const size_t chunk = has_extent ? chunk_for(op) : CHUNK_WITHOUT_EXTENT;
 
-	chunk = peer->tx.writer.at.extent || grow(peer, false) ? chunk_for(op) :
-								 CHUNK_WITHOUT_EXTENT;
 	while (op->done < end) {
 		const size_t len = min_u64(chunk, op->size - op->done);
 		const size_t gap =
 			op->done + len == op->size ? shm_lane_gap(peer, len, op->mode) : 0;
 		const struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
 						    .op = op->remote };
-		struct wire_record *record = shm_lane_reserve(peer, len + gap);
+		struct wire_record *record = lane_reserve(&peer->tx.writer, len + gap);
 
+		if (!record)
+			record = make_room(peer, len + gap);
 		if (!record)
 			break;
 		shm_lane_fill(wire_record_body(record, fields.len), op->mode, op->iov,
@@ -108,52 +162,95 @@ bool shm_lane_write_data(struct shm_op *op)
 
 int shm_tx_lane_open(struct shm_peer *peer)
 {
-	struct wire_port *port = shm_peer_port(peer);
-	const int index = wire_lane_claim(port, peer->iface->id, &peer->iface->identity);
+	struct wire_part lane = { shm_peer_port(peer), &peer->session.map->seg.ref };
+	const int err = wire_lane_claim(&lane, peer->iface->id, &peer->iface->identity);
 
-	if (index < 0)
-		return index;
-	lane_writer_init(&peer->tx.writer, port, (uint32_t)index);
+	if (err)
+		return err;
+	lane_writer_init(&peer->tx.writer, &lane);
 	peer->tx.position_at_reply = peer->tx.position_at_scan = LANE_FIRST_POSITION;
+	restart_share(peer);
 	shm_doorbell_ring(peer);
 	return 0;
 }
 
-void shm_tx_lane_close(struct shm_peer *peer)
+void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state)
 {
-	/* This spares the peer the wait for its timer. We do not touch the lane again. */
-	if (lane_reserve(&peer->tx.writer, 0))
+	/* This spares the peer the wait for its timer. */
+	if (state == WIRE_LANE_CLOSED && lane_reserve(&peer->tx.writer, 0))
 		shm_lane_publish(peer,
 				 &(struct wire_fields){ .kind = WIRE_CM, .tag = WIRE_SHUTDOWN });
-	if (shm_tx_lane(peer))
-		store_release(&shm_tx_lane(peer)->state, WIRE_LANE_CLOSED);
+	if (shm_tx_lane(peer)) {
+		store_release(&shm_tx_lane(peer)->state, state);
+		lane_cursor_destroy(&peer->tx.writer.at);
+		os_unmap_part(shm_tx_lane(peer), WIRE_LANE_SIZE);
+	}
 	peer->tx = (struct shm_tx_state){ 0 };
+}
+
+static struct wire_part part_of(const struct shm_iface *iface, uint32_t index)
+{
+	return (struct wire_part){ iface->port, iface->port_ref, index, shm_lane_at(iface, index) };
+}
+
+int shm_rx_lane_map(struct shm_iface *iface, uint32_t index)
+{
+	struct wire_part lane = part_of(iface, index);
+	struct wire_lane **mapped;
+	struct shm_peer **readers;
+	int err;
+
+	if (lane.start)
+		return 0;
+	if (!wire_lane_claimant(iface->port, index))
+		return -ENOENT;
+	readers = util_array_cover(iface->lanes.readers, &iface->lanes.count, index);
+	if (readers)
+		iface->lanes.readers = readers;
+	mapped = util_array_cover(iface->lanes.mapped, &iface->lanes.mapped_count, index);
+	if (mapped)
+		iface->lanes.mapped = mapped;
+	err = readers && mapped ? wire_lane_map(&lane) : -ENOMEM;
+	if (!err)
+		mapped[index] = lane.start;
+	/* Without its pages, it has no writer yet. */
+	return err == -ENOSPC ? -ENOENT : err;
+}
+
+void shm_rx_lane_free(struct shm_iface *iface, uint32_t index)
+{
+	const struct wire_part lane = part_of(iface, index);
+
+	wire_lane_free(&lane);
+	iface->lanes.mapped[index] = NULL;
+}
+
+void shm_lanes_destroy(struct shm_iface *iface)
+{
+	for (size_t i = 0; i < iface->lanes.mapped_count; i++)
+		if (iface->lanes.mapped[i])
+			os_unmap_part(iface->lanes.mapped[i], WIRE_LANE_SIZE);
+	free(iface->lanes.mapped);
+	free(iface->lanes.readers);
 }
 
 void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 {
+	const struct wire_part lane = part_of(peer->iface, index);
+
 	peer->iface->lanes.readers[index] = peer;
-	lane_cursor_init(&peer->rx.cursor, peer->iface->port, index);
+	lane_cursor_init(&peer->rx.cursor, &lane);
 	peer->rx.ticket_taken_at = LANE_FIRST_POSITION - 1;
-}
-
-bool shm_rx_lanes_cover(struct shm_iface *iface, uint32_t index)
-{
-	struct shm_peer **readers =
-		util_array_cover(iface->lanes.readers, &iface->lanes.count, index);
-
-	if (readers)
-		iface->lanes.readers = readers;
-	return readers;
 }
 
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 {
+	lane_cursor_destroy(&peer->rx.cursor);
 	/* The timer frees a refused lane when its writer has let go. */
 	if (writer_may_live)
 		shm_lane_signal(peer, WIRE_REFUSED);
 	else
-		wire_lane_free(peer->iface->port, peer->rx.cursor.index);
+		shm_rx_lane_free(peer->iface, peer->rx.cursor.index);
 	peer->iface->lanes.readers[peer->rx.cursor.index] = NULL;
 	peer->rx = (struct shm_rx_state){ 0 };
 }
@@ -168,7 +265,10 @@ void shm_tx_lane_scan(struct shm_peer *peer)
 		lane_shrink(&peer->tx.writer);
 		shm_doorbell_ring_if_needed(peer);
 	}
+	peer->tx.stalled = position == peer->tx.position_at_scan &&
+			   (peer->ops.backlog_len || peer->refused_len);
 	peer->tx.position_at_scan = shm_tx_position(peer);
+	restart_share(peer);
 	memset(peer->tx.may_not_grow, 0, sizeof(peer->tx.may_not_grow));
 	store_relaxed(&lane->head, shm_tx_position(peer) - LANE_FIRST_POSITION);
 	store_relaxed(&lane->queued, (uint32_t)peer->ops.backlog_len);

@@ -11,6 +11,15 @@
 
 struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len);
 
+/* Before a message of several records: whether the lane has an extent, or gets one now. */
+bool shm_lane_prepare_for(struct shm_peer *peer, size_t size);
+
+/* Takes note of a message that goes another way for want of one. */
+static inline void shm_lane_count_bypass(struct shm_peer *peer, size_t size)
+{
+	peer->tx.bypassed += size;
+}
+
 static inline void shm_lane_choose_fence(struct shm_peer *peer)
 {
 	os_light_fence_init(&peer->tx.fence, shm_peer_has(peer, WIRE_HEAVY_FENCE));
@@ -18,13 +27,15 @@ static inline void shm_lane_choose_fence(struct shm_peer *peer)
 
 /* Claims a lane in the peer's port, or gives a negative errno. */
 int shm_tx_lane_open(struct shm_peer *peer);
-void shm_tx_lane_close(struct shm_peer *peer);
+void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state);
 
 /* Once a scan: gives an idle extent back, and publishes what `fi_shm stat` shows of the lane. */
 void shm_tx_lane_scan(struct shm_peer *peer);
 
-/* After true, that lane of our port can be opened. */
-bool shm_rx_lanes_cover(struct shm_iface *iface, uint32_t index);
+/* Maps a lane of our port, which can then be opened or freed. -ENOENT: nobody writes to it. */
+int shm_rx_lane_map(struct shm_iface *iface, uint32_t index);
+void shm_rx_lane_free(struct shm_iface *iface, uint32_t index);
+void shm_lanes_destroy(struct shm_iface *iface);
 void shm_rx_lane_open(struct shm_peer *peer, uint32_t index);
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live);
 

@@ -3,6 +3,7 @@
 
 #include "util/atomic.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #define MAPPED_BETWEEN_PRUNINGS 16
@@ -20,7 +21,7 @@ struct window {
 	struct os_pages *pages;
 };
 
-static const struct wire_mr_table *level_of(struct shm_peer *peer, uint32_t level)
+static struct wire_mr_table *level_of(struct shm_peer *peer, uint32_t level)
 {
 	struct seg_fault fault;
 
@@ -34,7 +35,7 @@ static const struct wire_mr_table *level_of(struct shm_peer *peer, uint32_t leve
 
 static bool find_region(struct shm_peer *peer, uint64_t key, struct wire_mr_snapshot *snapshot)
 {
-	const struct wire_mr_table *table;
+	struct wire_mr_table *table;
 
 	for (uint32_t level = 0; level < WIRE_MR_LEVELS && (table = level_of(peer, level));
 	     level++) {
@@ -114,20 +115,43 @@ static bool is_being_copied(const struct shm_peer *peer, const struct window *wi
 	return peer->cma.copy.mr_refs & wire_mr_bit(window->snapshot.slot);
 }
 
-static struct window *map_window(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot)
+/* The peer's own mappings say which file it is, so the peer need not be asked. */
+static int find_backing(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot,
+			struct os_backing *backing)
 {
-	const struct wire_mr *region = snapshot->region;
-	struct os_backing backing = { region->device, region->inode, region->offset, "" };
-	struct window *window = calloc(1, sizeof(*window));
+	const struct os_process *owner = &peer->session.process;
+	const struct os_process *self = &peer->iface->domain->fabric->self;
+	int err = -EACCES;
 
+	if (snapshot->access & WIRE_HAS_BACKING) {
+		*backing = snapshot->region->backing;
+		backing->path[sizeof(backing->path) - 1] = '\0';
+		return 0;
+	}
+	if (owner->pid_namespace == self->pid_namespace)
+		err = os_find_backing(owner->pid, snapshot->address, snapshot->len, backing);
+	/* The pid may have been another's by then. */
+	if (!err && !shm_seg_map_is_alive(peer->session.map, self, owner, 0))
+		return -EACCES;
+	return err;
+}
+
+static COLD struct window *map_window(struct shm_peer *peer,
+				      const struct wire_mr_snapshot *snapshot)
+{
+	struct os_backing backing;
+	const int err = find_backing(peer, snapshot, &backing);
+	struct window *window = err == -ENOENT ? NULL : calloc(1, sizeof(*window));
+
+	if (err == -ENOENT)
+		store_relaxed(&snapshot->region->without_backing, snapshot->generation);
 	if (!window)
 		return NULL;
-	memcpy(backing.path, region->path, WIRE_PATH_MAX - 1);
 	window->snapshot = *snapshot;
 	window->pages = os_pages_new(snapshot->len);
 	peer->mr_cache.newly_mapped++;
 	/* The slot may have gone to another region while we read it. */
-	if (window->pages && wire_mr_still_open(snapshot))
+	if (!err && window->pages && wire_mr_still_open(snapshot))
 		window->start = os_map_backing(&backing, snapshot->len, &window->mapping);
 	list_append(&peer->mr_cache.windows, &window->link);
 	util_table_insert(&peer->mr_cache.by_key, &window->node, hash_mix(snapshot->key, 0));
@@ -142,6 +166,10 @@ static struct window *window_for(struct shm_peer *peer, const struct wire_mr_sna
 		if (window->snapshot.region != snapshot->region ||
 		    window->snapshot.generation != snapshot->generation)
 			continue;
+		if (!window->start && window->snapshot.access != snapshot->access) {
+			unmap(peer, window);
+			break;
+		}
 		list_move(&peer->mr_cache.windows, &window->link);
 		return window->snapshot.len == snapshot->len ? window : NULL;
 	}
@@ -177,14 +205,13 @@ int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, boo
 		const uintptr_t offset =
 			(uintptr_t)remote->far.iov[i].iov_base - remote->snapshot[i].address;
 		const size_t len = remote->far.iov[i].iov_len;
-		const int err = window && window->start ?
-					os_pages_reserve(window->pages, window->start + offset, len,
-							 writes) :
-					-FI_ENOENT;
+		int err = window ? -FI_EACCES : -FI_ENOENT;
 
+		if (window && window->start)
+			err = os_pages_reserve(window->pages, window->start + offset, len, writes);
 		if (err) {
 			shm_mr_release(peer);
-			return err == -FI_ENOSPC ? err : -FI_ENOENT;
+			return err;
 		}
 		remote->mapped.iov[i] = (struct iovec){ window->start + offset, len };
 	}

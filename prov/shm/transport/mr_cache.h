@@ -23,7 +23,9 @@ int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, s
 /* After true, the regions stay open until we release them. There must be a lane to the peer. */
 bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote);
 
-/* The same, with the pages reserved. -FI_ENOSPC: there is no room for them. -FI_ENOENT: no window.
+/*
+ * The same for their windows, with the pages reserved. -FI_ENOSPC: there is no room for them.
+ * -FI_EACCES: there may be a window, if its owner says where. Other codes: there is none.
  */
 int shm_window_acquire(struct shm_peer *peer, struct shm_remote_iov *remote, bool writes);
 

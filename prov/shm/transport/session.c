@@ -26,7 +26,7 @@ static bool is_absence(int err)
 
 bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
 {
-	const struct wire_lane *lane = wire_lane_at(iface->port, index);
+	const struct wire_lane *lane = shm_lane_at(iface, index);
 	const unsigned int state = load_acquire(&lane->state);
 	const struct shm_peer *reader = shm_lane_reader(iface, index);
 	struct shm_fabric *fabric = iface->domain->fabric;
@@ -35,7 +35,7 @@ bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
 	enum os_fate fate;
 	int err;
 
-	if (state == WIRE_LANE_CLOSED)
+	if (state >= WIRE_LANE_CLOSED)
 		return false;
 	if (reader && reader->session.map)
 		return shm_seg_map_is_alive(reader->session.map, &fabric->self,
@@ -59,11 +59,13 @@ bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
 bool shm_mr_is_in_use(struct shm_iface *iface, uint64_t bits)
 {
 	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
-		if (!shm_lane_reader(iface, i) && (!atomic_load(&wire_claims(iface->port)[i]) ||
-						   !wire_lane_claimant(iface->port, i)))
-			continue;
-		if ((atomic_load(&wire_lane_at(iface->port, i)->mr_refs) & bits) &&
-		    shm_lane_writer_lives(iface, i))
+		const int err = atomic_load(&wire_claims(iface->port)[i]) || shm_lane_at(iface, i) ?
+					shm_rx_lane_map(iface, i) :
+					-ENOENT;
+
+		if (err ? err != -ENOENT :
+			  (atomic_load(&shm_lane_at(iface, i)->mr_refs) & bits) &&
+				    shm_lane_writer_lives(iface, i))
 			return true;
 	}
 	return false;
@@ -115,6 +117,19 @@ void shm_session_release(struct shm_peer *peer, int err, uint64_t linger_until)
 					 .incarnation = session->incarnation,
 					 .family = session->family,
 					 .linger_until = linger_until };
+	shm_peer_update_can_send(peer);
+}
+
+void shm_session_detach(struct shm_peer *peer)
+{
+	struct shm_session *session = &peer->session;
+
+	ASSERT(session->state == SHM_SESSION_OPEN && !shm_tx_lane(peer));
+	if (session->map)
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, session->map);
+	session->map = NULL;
+	if (!shm_rx_lane(peer))
+		*session = (struct shm_session){ SHM_SESSION_EXPECTED };
 	shm_peer_update_can_send(peer);
 }
 
@@ -195,7 +210,8 @@ bool shm_session_is_alive(struct shm_peer *peer, uint64_t max_age)
 {
 	if (!peer->session.map)
 		return shm_rx_lane(peer) &&
-		       shm_lane_writer_lives(peer->iface, peer->rx.cursor.index);
+		       (shm_lane_writer_lives(peer->iface, peer->rx.cursor.index) ||
+			shm_rx_lane_is_released(peer));
 	return shm_seg_map_is_alive(peer->session.map, &peer->iface->domain->fabric->self,
 				    &peer->session.process, max_age);
 }
@@ -268,7 +284,7 @@ int shm_session_connect(struct shm_peer *peer)
 	if (!session->tx_failing_since) {
 		session->tx_failing_since = now;
 		if (err == -ENOSPC)
-			shm_files_sweep_if_due();
+			shm_files_ask_for_sweep();
 	}
 	session->tx_retry_at = now + RETRY_PERIOD;
 	if (now - session->tx_failing_since < timeout_for(session, err))
@@ -288,7 +304,8 @@ bool shm_session_holds(struct shm_peer *peer, uint64_t max_age)
 {
 	const struct lane_cursor *out = &peer->tx.writer.at;
 
-	if (shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) != WIRE_LANE_OPEN)
+	if (shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) != WIRE_LANE_OPEN &&
+	    !shm_rx_lane_is_released(peer))
 		return false;
 	if (out->lane && load_relaxed(&wire_claims(out->port)[out->index]) != peer->iface->id)
 		return false;

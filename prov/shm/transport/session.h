@@ -27,6 +27,10 @@ void shm_session_forget(struct shm_peer *peer);
 /* Ends CLOSING, once the lanes and the operations are gone. */
 void shm_session_release(struct shm_peer *peer, int err, uint64_t linger_until);
 
+/* Unmaps the port of a peer that we have no lane to. With none from it either, the session is over.
+ */
+void shm_session_detach(struct shm_peer *peer);
+
 /* Has the receives that were directed at the peer fail now. */
 void shm_session_stop_lingering(struct shm_peer *peer);
 

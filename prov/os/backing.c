@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "os/backing.h"
+
+#include "base/compiler.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+static bool is_backing(const struct stat *file, const struct os_backing *backing)
+{
+	return S_ISREG(file->st_mode) && file->st_dev == backing->device &&
+	       file->st_ino == backing->inode;
+}
+
+static bool path_names_backing(const struct os_backing *backing)
+{
+	struct stat file;
+
+	return !lstat(backing->path, &file) && is_backing(&file, backing);
+}
+
+/* A file that was built unnamed and then linked shows as deleted, in its directory. */
+static bool find_by_inode(struct os_backing *backing)
+{
+	char *name = strrchr(backing->path, '/') + 1;
+	const struct dirent *entry;
+	DIR *dir;
+
+	*name = '\0';
+	dir = opendir(backing->path);
+	if (!dir)
+		return false;
+	while ((entry = readdir(dir)) && entry->d_ino != backing->inode)
+		continue;
+	if (entry)
+		snprintf(name, (size_t)(backing->path + OS_BACKING_PATH_MAX - name), "%s",
+			 entry->d_name);
+	closedir(dir);
+	return path_names_backing(backing);
+}
+
+static bool is_in_memory(const char *path)
+{
+	struct statfs fs;
+
+	return !statfs(path, &fs) && (fs.f_type == TMPFS_MAGIC || fs.f_type == HUGETLBFS_MAGIC);
+}
+
+/* Reads what follows the range in a line of /proc/self/maps: " rw-s offset dev inode path". */
+static int read_mapping(char *at, struct os_backing *backing)
+{
+	unsigned int major;
+
+	if (strncmp(at, " rw", 3) != 0 || at[4] != 's')
+		return -ENOENT;
+	backing->offset = strtoull(at + 5, &at, 16);
+	major = (unsigned int)strtoul(at, &at, 16);
+	backing->device = makedev(major, (unsigned int)strtoul(at + 1, &at, 16));
+	backing->inode = strtoull(at, &at, 10);
+	at += strspn(at, " ");
+	snprintf(backing->path, OS_BACKING_PATH_MAX, "%.*s", (int)strcspn(at, "\n"), at);
+	/* Shared memory without a file shows as "/dev/zero", "/memfd:" or "/SYSV". */
+	if (*at != '/' || !strncmp(at, "/dev/zero", strlen("/dev/zero")) ||
+	    !strncmp(at, "/memfd:", strlen("/memfd:")) || !strncmp(at, "/SYSV", strlen("/SYSV")))
+		return -ENOENT;
+	if (!path_names_backing(backing) && !find_by_inode(backing))
+		return -EACCES;
+	return is_in_memory(backing->path) ? 0 : -ENOENT;
+}
+
+/* A /proc of another PID namespace has other processes under our pids. */
+static bool proc_is_ours(void)
+{
+	char pid[16] = "";
+
+	return readlink("/proc/self", pid, sizeof(pid) - 1) > 0 &&
+	       strtol(pid, NULL, 10) == getpid();
+}
+
+static FILE *open_maps(int64_t pid)
+{
+	char path[sizeof("/proc/-2147483648/maps")] = "/proc/self/maps";
+
+	if (pid)
+		snprintf(path, sizeof(path), "/proc/%d/maps", (int)pid);
+	return !pid || proc_is_ours() ? fopen(path, "re") : NULL;
+}
+
+int os_find_backing(int64_t pid, uintptr_t address, size_t len, struct os_backing *backing)
+{
+	FILE *maps = open_maps(pid);
+	char *line = NULL;
+	size_t capacity = 0;
+	int err = -EACCES;
+
+	if (!maps)
+		return err;
+	while (getline(&line, &capacity, maps) > 0) {
+		char *at;
+		const uintptr_t low = strtoull(line, &at, 16);
+		const uintptr_t high = strtoull(at + 1, &at, 16);
+
+		if (high <= address)
+			continue;
+		err = low <= address && len <= high - address ? read_mapping(at, backing) : -ENOENT;
+		if (!err)
+			backing->offset += address - low;
+		break;
+	}
+	free(line);
+	fclose(maps);
+	return err;
+}
+
+void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping)
+{
+	const int fd = open(backing->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	struct stat file;
+	size_t lead = 0;
+
+	if (fd < 0)
+		return NULL;
+	mapping->start = MAP_FAILED;
+	if (!fstat(fd, &file) && is_backing(&file, backing) &&
+	    range_fits(backing->offset, len, (uint64_t)file.st_size)) {
+		/* On hugetlbfs the block is the huge page. */
+		const size_t unit = max_u64((size_t)file.st_blksize, (size_t)getpagesize());
+
+		lead = backing->offset % unit;
+		mapping->len = round_up(lead + len, unit);
+		mapping->start = mmap(NULL, mapping->len, PROT_NONE, MAP_SHARED, fd,
+				      (off_t)(backing->offset - lead));
+	}
+	close(fd);
+	if (mapping->start == MAP_FAILED)
+		return NULL;
+	/* Neither an earlier mlockall() nor a core dump may fill its holes. */
+	munlock(mapping->start, mapping->len);
+	if (madvise(mapping->start, mapping->len, MADV_DONTFORK) ||
+	    madvise(mapping->start, mapping->len, MADV_DONTDUMP) ||
+	    mprotect(mapping->start, mapping->len, PROT_READ | PROT_WRITE)) {
+		os_unmap(mapping);
+		return NULL;
+	}
+	return (char *)mapping->start + lead;
+}

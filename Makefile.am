@@ -9,7 +9,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/prov $(FABRIC_CFLAGS
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(MODE_FLAGS)
 # Vectorised copies of small structures read back what was just stored in narrower pieces, and such
 # a load waits for every earlier store, those to a lane included.
-HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tree-vectorize $(LTO_FLAGS)
+HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tree-vectorize $(LTO_FLAGS) $(FRAME_LIMIT)
 
 # The sources of prov/ are listed from the bottom layer up. A file includes and calls only those
 # before it, which `make lint` checks. These are what the plugin, the library and the command share.

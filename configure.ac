@@ -42,6 +42,8 @@ SHM_SWITCH([tsan], [build with ThreadSanitizer], [-fsanitize=thread -Wno-tsan])
 SHM_SWITCH([debug], [check invariants, and trace with FI_LOG_LEVEL=debug], [-DENABLE_DEBUG])
 AS_IF([test "$enable_debug" = yes], [CFLAGS="$CFLAGS -Og"])
 AC_SUBST([MODE_FLAGS])
+dnl A poll may run on a task's small stack. Sanitizers pad each frame.
+AS_CASE(["$MODE_FLAGS $CFLAGS"], [*-fsanitize*], [], [AC_SUBST([FRAME_LIMIT], [-Wframe-larger-than=3072])])
 
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])
 dnl clang needs a linker plugin for it, which may not be installed.

@@ -96,12 +96,12 @@ bool text_to_bool(const char *text, bool *value)
 	return true;
 }
 
-struct text text_of_size(size_t size)
+struct short_text text_of_size(size_t size)
 {
 	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" };
 	double amount = (double)size;
 	size_t unit = 0;
-	struct text text;
+	struct short_text text;
 
 	for (; amount >= 1024; unit++)
 		amount /= 1024;

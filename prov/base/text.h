@@ -22,8 +22,12 @@ struct text {
 	char chars[1024];
 };
 
+struct short_text {
+	char chars[16];
+};
+
 /* A size for people: "64 MiB", "1.5 KiB". */
-struct text text_of_size(size_t size);
+struct short_text text_of_size(size_t size);
 
 /* A name with each control character, backslash and byte of broken UTF-8 as \xNN. */
 struct text text_printable(const char *name);

@@ -58,7 +58,7 @@ struct os_room os_room_in(const char *dir)
 
 static size_t limit_of(const char *root, const char *group, int len, const char *file)
 {
-	char path[PATH_MAX];
+	char path[PATH_MAX / 4];
 	char text[32] = "";
 	FILE *stream;
 

@@ -161,18 +161,22 @@ uint32_t os_directory_id(const char *dir)
 
 uint64_t os_outer_uid(void)
 {
-	const uint64_t uid = geteuid();
-	char map[4096];
+	const int fd = open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC);
+	char line[sizeof("4294967295 4294967295 4294967295\n")] = "";
+	uint64_t uid = geteuid();
 
-	read_small_file("/proc/self/uid_map", map, sizeof(map));
-	for (char *at = map;;) {
-		const uint64_t inner = strtoull(at, &at, 10);
+	/* The kernel pads each number to ten places. */
+	while (fd >= 0 && read(fd, line, sizeof(line) - 1) == sizeof(line) - 1) {
+		char *at;
+		const uint64_t inner = strtoull(line, &at, 10);
 		const uint64_t outer = strtoull(at, &at, 10);
-		const uint64_t count = strtoull(at, &at, 10);
 
-		if (!count)
-			return uid;
-		if (uid - inner < count)
-			return outer + uid - inner;
+		if (uid - inner < strtoull(at, NULL, 10)) {
+			uid += outer - inner;
+			break;
+		}
 	}
+	if (fd >= 0)
+		close(fd);
+	return uid;
 }

@@ -39,10 +39,16 @@ static char *marker_path(const char *path, const struct seg_id *id, enum seg_lif
 		       marker;
 }
 
-void seg_election_locate(struct seg_election *election, const char *path, uint64_t hash)
+int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash, mode_t mode)
 {
-	snprintf(election->path, sizeof(election->path), MARKER_STEM ".lock", SEG_DIR_OF(path),
-		 hash);
+	int err;
+
+	if (asprintf(&election->path, MARKER_STEM ".lock", SEG_DIR_OF(path), hash) < 0)
+		return -ENOMEM;
+	err = seg_election_win(election, mode);
+	if (err)
+		free(election->path);
+	return err;
 }
 
 int seg_marker_create(const struct seg_file *file)

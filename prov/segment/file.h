@@ -69,7 +69,7 @@ struct seg_marker {
 
 bool seg_marker_parse(const char *name, struct seg_marker *marker);
 
-/* Fills in the path of the election for a name's hash, in the directory of the path given. */
-void seg_election_locate(struct seg_election *election, const char *path, uint64_t hash);
+/* Tries to win the election for a name's hash, in the directory of the path given. */
+int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash, mode_t mode);
 
 #endif

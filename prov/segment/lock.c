@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -117,4 +118,5 @@ void seg_election_end(const struct seg_election *election)
 {
 	unlink(election->path);
 	os_unmap(&election->pin);
+	free(election->path);
 }

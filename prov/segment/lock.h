@@ -28,7 +28,7 @@ int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin);
 
 /* The right to create a name: an exclusive lock on a file that exists only meanwhile. */
 struct seg_election {
-	char path[PATH_MAX];
+	char *path;
 	struct os_mapping pin;
 };
 

@@ -27,7 +27,7 @@ struct attempt {
 	const struct seg_request *request;
 	struct seg *seg;
 	struct seg_fault *fault;
-	char dir[PATH_MAX];
+	char *dir;
 	/* The size asked for, in whole huge pages where the directory needs that. */
 	size_t size;
 	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
@@ -39,7 +39,7 @@ static int postpone(struct attempt *attempt, enum obstacle obstacle)
 	return -EAGAIN;
 }
 
-static int no_room(const struct attempt *attempt, size_t size)
+static COLD int no_room(const struct attempt *attempt, size_t size)
 {
 	const struct os_room room = os_room_in(attempt->dir);
 
@@ -234,8 +234,8 @@ static int stand_for_election(struct attempt *attempt)
 	int err;
 
 	attempt->obstacle = NO_OBSTACLE;
-	seg_election_locate(&election, request->path, seg_name_hash(seg_name_of(request->path)));
-	err = seg_election_win(&election, request->mode | 0600);
+	err = seg_election_enter(&election, request->path,
+				 seg_name_hash(seg_name_of(request->path)), request->mode | 0600);
 	if (err == -EBUSY || err == -EAGAIN)
 		return postpone(attempt, err == -EBUSY ? BEING_BUILT : NAME_IN_FLUX);
 	if (err)
@@ -295,24 +295,29 @@ static int keep_trying(struct attempt *attempt)
 	}
 }
 
+static int open_in_dir(struct attempt *attempt)
+{
+	struct statfs fs;
+
+	if (statfs(attempt->dir, &fs))
+		return seg_fail_call(attempt->fault, -errno, "use its directory");
+	if (fs.f_type == HUGETLBFS_MAGIC && attempt->size <= INT64_MAX)
+		attempt->size = round_up(attempt->size, (uint64_t)fs.f_bsize);
+	return keep_trying(attempt);
+}
+
 int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault)
 {
-	struct attempt attempt = { .request = request, .seg = seg, .fault = fault };
-	struct statfs fs;
+	const char *path = request->path;
+	struct attempt attempt = { request, seg, fault,
+				   strndup(path, (size_t)(seg_name_of(path) - path)),
+				   request->size };
 	int err;
 
-	*seg = (struct seg){ .holder = getpid() };
-	snprintf(attempt.dir, sizeof(attempt.dir), "%.*s", SEG_DIR_OF(request->path));
-	if (statfs(attempt.dir, &fs))
-		return seg_fail_call(fault, -errno, "use its directory");
-	attempt.size = request->size;
-	if (fs.f_type == HUGETLBFS_MAGIC && request->size <= INT64_MAX)
-		attempt.size = round_up(request->size, (uint64_t)fs.f_bsize);
-
-	seg->path = strdup(request->path);
-	if (!seg->path)
-		return seg_fail(fault, -ENOMEM, "out of memory");
-	err = keep_trying(&attempt);
+	*seg = (struct seg){ .path = strdup(path), .holder = getpid() };
+	err = seg->path && attempt.dir ? open_in_dir(&attempt) :
+					 seg_fail(fault, -ENOMEM, "out of memory");
+	free(attempt.dir);
 	if (err)
 		seg_close(seg);
 	return err;

@@ -157,8 +157,7 @@ static void remove_orphan(const char *dir, const char *path, const struct seg_ma
 {
 	struct seg_election election;
 
-	seg_election_locate(&election, path, marker->hash);
-	if (seg_election_win(&election, 0600))
+	if (seg_election_enter(&election, path, marker->hash, 0600))
 		return;
 	if (marker->inode && !has_appeared(dir, marker))
 		unlink(path);
@@ -189,44 +188,62 @@ static bool remove_if_stale(const char *path)
 	return removed;
 }
 
-static int walk(const char *dir, bool sweep, enum seg_users users, seg_reporter *report, void *arg)
+struct walk {
+	bool sweeps;
+	enum seg_users users;
+	seg_reporter *report;
+	void *arg;
+};
+
+/* The path is the segment's, or the marker's own if it marks none. */
+static void visit(const struct walk *walk, const char *dir, const char *path,
+		  const struct seg_marker *orphan)
+{
+	struct seg_entry entry;
+
+	if (walk->users == SEG_THIS_USER && !is_ours(path))
+		return;
+	if (orphan && walk->sweeps)
+		remove_orphan(dir, path, orphan);
+	if (orphan || !examine(path, &entry) ||
+	    (walk->sweeps && (entry.state != SEG_STALE || !remove_if_stale(path))))
+		return;
+	if (walk->report)
+		walk->report(&entry, walk->arg);
+}
+
+static int walk_dir(const char *dir, const struct walk *walk)
 {
 	struct survey survey;
-	const int err = survey_open(&survey, dir);
+	int err = survey_open(&survey, dir);
 
 	if (err)
 		return err;
-	for (size_t i = 0; i < survey.count; i++) {
+	for (size_t i = 0; i < survey.count && !err; i++) {
 		struct seg_marker marker;
-		struct seg_entry entry;
-		char path[PATH_MAX];
 		const char *name;
+		char *path;
 
 		if (!seg_marker_parse(survey.entries[i]->d_name, &marker))
 			continue;
 		name = name_marked(&survey, &marker);
-		snprintf(path, sizeof(path), "%s/%s", dir, name ? name : survey.entries[i]->d_name);
-		if (users == SEG_THIS_USER && !is_ours(path))
-			continue;
-		if (sweep && !name)
-			remove_orphan(dir, path, &marker);
-		if (!name || !examine(path, &entry))
-			continue;
-		if (sweep && (entry.state != SEG_STALE || !remove_if_stale(path)))
-			continue;
-		if (report)
-			report(&entry, arg);
+		if (asprintf(&path, "%s/%s", dir, name ? name : survey.entries[i]->d_name) < 0) {
+			err = -ENOMEM;
+		} else {
+			visit(walk, dir, path, name ? NULL : &marker);
+			free(path);
+		}
 	}
 	survey_close(&survey);
-	return 0;
+	return err;
 }
 
 int seg_list(const char *dir, seg_reporter *report, void *arg)
 {
-	return walk(dir, false, SEG_ALL_USERS, report, arg);
+	return walk_dir(dir, &(struct walk){ false, SEG_ALL_USERS, report, arg });
 }
 
 int seg_sweep(const char *dir, enum seg_users users, seg_reporter *report, void *arg)
 {
-	return walk(dir, true, users, report, arg);
+	return walk_dir(dir, &(struct walk){ true, users, report, arg });
 }

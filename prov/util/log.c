@@ -5,38 +5,56 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define ALERT_PREFIX "libfabric-shm: "
 
 struct fi_provider util_provider;
 
+/* Lines are built on the heap, as a poll may be short of stack. Without memory, the format must do.
+ */
 void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
 	      const char *format, ...)
 {
 	const int saved_errno = errno;
-	char text[1024];
 	va_list args;
+	char *text;
 
 	if (!fi_log_enabled(&util_provider, level, subsystem))
 		return;
 	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
 	va_end(args);
-	fi_log(&util_provider, level, subsystem, function, line, "%s\n", text);
+	fi_log(&util_provider, level, subsystem, function, line, "%s\n", text ? text : format);
+	free(text);
 	errno = saved_errno;
 }
 
 void util_alert(const char *format, ...)
 {
 	static atomic_flag shown = ATOMIC_FLAG_INIT;
-	char text[1024];
 	va_list args;
+	char *text;
 
 	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
 	va_end(args);
+
+	const char *line = text ? text : format;
+	const struct iovec parts[] = { { unconst(ALERT_PREFIX), strlen(ALERT_PREFIX) },
+				       { unconst(line), strlen(line) },
+				       { unconst("\n"), 1 } };
+
 	if (fi_log_enabled(&util_provider, FI_LOG_WARN, FI_LOG_CORE))
-		util_warn(FI_LOG_CORE, "%s", text);
+		util_warn(FI_LOG_CORE, "%s", line);
 	else if (!atomic_flag_test_and_set(&shown))
-		fprintf(stderr, "libfabric-shm: %s\n", text);
+		(void)!writev(STDERR_FILENO, parts, ARRAY_SIZE(parts));
+	free(text);
 }
 
 const char *util_strerror(int err, char *buf, size_t len)

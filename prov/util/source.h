@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The sources that a wait drives. With many of them, those that are idle are parked: they are not
- * polled until their descriptor rings, and are only visited once a second. The caller holds the
+ * polled until their descriptor rings, and their timers seldom run. The caller holds the
  * lock.
  */
 #ifndef UTIL_SOURCE_H

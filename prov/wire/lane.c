@@ -50,6 +50,7 @@ void lane_writer_init(struct lane_writer *writer, const struct wire_part *lane)
 	writer->taken_end = writer->at.ring;
 	writer->wanted_end = writer->at.ring;
 	writer->cleared = NULL;
+	writer->skipped = 0;
 	writer->tail = LANE_FIRST_POSITION;
 	writer->ring_since = LANE_FIRST_POSITION;
 }
@@ -82,6 +83,7 @@ static void jump(struct lane_writer *writer, uint32_t extent, unsigned char *rin
 	const bool same_ring = extent == at->extent;
 	const bool skips_lines = at->end - at->next > CACHE_LINE;
 
+	writer->skipped += (uint64_t)(at->end - at->next);
 	lane_clear(ring);
 	lane_publish(writer, &fields);
 	if (!same_ring)

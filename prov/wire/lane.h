@@ -56,6 +56,8 @@ struct lane_writer {
 	uint64_t tail;
 	/* Where the current ring came into use: what lies before is in another. */
 	uint64_t ring_since;
+	/* The ends of laps that no record has used. */
+	uint64_t skipped;
 };
 
 static inline uint64_t lane_position(const struct lane_cursor *at)

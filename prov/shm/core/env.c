@@ -112,7 +112,7 @@ static void read_dir(void)
 		declare("dir", "The directory for the provider's files, on tmpfs and the "
 			       "same for all peers (default: " SEG_DEFAULT_DIR ")");
 	const size_t len = text ? text_trim(&text, strlen(text)) : 0;
-	char resolved[PATH_MAX];
+	char *resolved;
 
 	strcpy(shm_env.dir, SEG_DEFAULT_DIR);
 	if (len >= sizeof(shm_env.dir))
@@ -120,8 +120,10 @@ static void read_dir(void)
 	else if (len)
 		snprintf(shm_env.dir, sizeof(shm_env.dir), "%.*s", (int)len, text);
 	/* The program may change its working directory. */
-	if (realpath(shm_env.dir, resolved) && strlen(resolved) < sizeof(shm_env.dir))
+	resolved = realpath(shm_env.dir, NULL);
+	if (resolved && strlen(resolved) < sizeof(shm_env.dir))
 		memcpy(shm_env.dir, resolved, strlen(resolved) + 1);
+	free(resolved);
 }
 
 void shm_env_init(void)

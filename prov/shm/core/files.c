@@ -9,7 +9,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,9 +40,13 @@ static struct {
 struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix)
 {
 	struct shm_path path;
+	char *at = stpcpy(stpcpy(path.chars, shm_env.dir), "/" WIRE_FILE_PREFIX);
 
-	snprintf(path.chars, sizeof(path.chars), "%s/" WIRE_FILE_PREFIX "%s.%016" PRIx64 "%s",
-		 shm_env.dir, wire_file_kind(magic), id, suffix);
+	/* Not snprintf(), which takes 2 KiB of stack. */
+	at = stpcpy(stpcpy(at, wire_file_kind(magic)), ".");
+	for (int shift = 60; shift >= 0; shift -= 4)
+		*at++ = "0123456789abcdef"[id >> shift & 0xf];
+	stpcpy(at, suffix);
 	return path;
 }
 
@@ -93,7 +96,7 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	return 0;
 }
 
-int shm_file_failed(int err, const struct seg_fault *fault)
+COLD int shm_file_failed(int err, const struct seg_fault *fault)
 {
 	util_alert("in %s: %s; or set FI_SHM_DIR to a writable tmpfs directory with room",
 		   text_printable(shm_env.dir).chars, fault->text);

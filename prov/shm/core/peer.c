@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/peer.h"
 
+#include "base/text.h"
 #include "shm/core/av_table.h"
 
 static NOINLINE void ring_fifo(uint64_t id)
@@ -19,6 +20,13 @@ void shm_wake_port(struct wire_port *port, uint64_t id)
 }
 
 static const _Atomic uint32_t zero_word;
+
+COLD const char *shm_peer_label(struct shm_peer *peer)
+{
+	if (!peer->label)
+		peer->label = strdup(text_printable(peer->name).chars);
+	return peer->label ? peer->label : "a peer";
+}
 
 void shm_peer_look_up_address(struct shm_peer *peer)
 {

@@ -73,10 +73,10 @@ struct shm_tx_state {
 	uint64_t position_at_scan;
 	/* How much of its own lane the peer's next answer is likely to take, if that is little. */
 	size_t expected;
-	/* Its position, and what the endpoint had sent in all, when its share was last reckoned. */
-	uint64_t share_position;
+	/* What it had carried, and the endpoint had sent, when its share was last reckoned. */
+	uint64_t share_carried;
 	uint64_t share_total;
-	/* The bytes that have gone by CMA since, for want of an extent. */
+	/* The bytes that have gone by CMA, for want of an extent. */
 	uint64_t bypassed;
 	/* Requests have waited for room for a whole scan. */
 	bool stalled;
@@ -168,6 +168,7 @@ struct shm_peer {
 	size_t slot_count; /* proto/peers */
 	struct util_node node; /* proto/peers */
 	struct list link; /* proto/peers */
+	char *label; /* core/peer */
 	char name[WIRE_NAME_MAX]; /* proto/peers */
 };
 
@@ -229,6 +230,9 @@ static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface,
 		return NULL;
 	return peer;
 }
+
+/* Its name, for a log line. */
+const char *shm_peer_label(struct shm_peer *peer);
 
 void shm_peer_look_up_address(struct shm_peer *peer);
 

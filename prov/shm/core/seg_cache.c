@@ -22,8 +22,8 @@ void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache)
 	pthread_mutex_destroy(&seg_cache->mutex);
 }
 
-static int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t id, size_t size,
-		       struct seg_fault *fault)
+static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t id,
+				size_t size, struct seg_fault *fault)
 {
 	const bool is_port = magic == WIRE_PORT_MAGIC;
 	int err = seg_attach(shm_path_of(magic, id, "").chars, size, is_port ? WIRE_HEAD_SIZE : 0,
@@ -74,6 +74,7 @@ static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint6
 		free(map);
 		return err;
 	}
+	map->cache = seg_cache;
 	util_table_insert(&seg_cache->table, &map->node, id);
 	*result = map;
 	return 0;
@@ -109,18 +110,22 @@ void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map)
 bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
 			  const struct os_process *owner, uint64_t max_age)
 {
+	_Atomic uint64_t *seen =
+		&map->cache->seen_alive[owner->cookie / 2 % ARRAY_SIZE(map->cache->seen_alive)];
+	const uint64_t sighting =
+		owner->cookie >> 32 << 32 | (uint32_t)(os_coarse_now() / MILLISECOND);
 	struct wire_header *header = map->seg.mem;
-	const uint64_t now = os_coarse_now();
+	enum seg_state state;
 
-	if (load_acquire(&header->alive) && now - load_relaxed(&map->probed_at) >= max_age) {
-		const enum seg_state state =
-			seg_is_held(&map->seg) ? SEG_ALIVE : seg_probe(map->seg.path, &map->seg.id);
-
-		/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
-		if (state == SEG_STALE ||
-		    (state != SEG_ALIVE && os_process_fate(self, owner) == OS_ENDED))
-			store_release(&header->alive, 0);
-		store_relaxed(&map->probed_at, now);
-	}
+	/* A segment that is closed says so, and all of a process's segments die with it. */
+	if (!load_acquire(&header->alive) || max_age == NEVER ||
+	    sighting - load_relaxed(seen) < max_age / MILLISECOND)
+		return load_acquire(&header->alive);
+	state = seg_is_held(&map->seg) ? SEG_ALIVE : seg_probe(map->seg.path, &map->seg.id);
+	/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
+	if (state == SEG_STALE || (state != SEG_ALIVE && os_process_fate(self, owner) == OS_ENDED))
+		store_release(&header->alive, 0);
+	else if (state == SEG_ALIVE)
+		store_relaxed(seen, sighting);
 	return load_acquire(&header->alive);
 }

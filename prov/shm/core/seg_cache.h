@@ -12,12 +12,14 @@ struct shm_seg_map {
 	struct util_node node;
 	struct seg seg;
 	size_t users;
-	_Atomic uint64_t probed_at;
+	struct shm_seg_cache *cache;
 };
 
 struct shm_seg_cache {
 	pthread_mutex_t mutex;
 	struct util_table table;
+	/* Processes that were seen alive: half of a cookie, above the time in milliseconds. */
+	_Atomic uint64_t seen_alive[64];
 };
 
 void shm_seg_cache_init(struct shm_seg_cache *seg_cache);

@@ -203,10 +203,10 @@ static bool finish_closing(struct shm_peer *peer)
 
 	if (session->rx_err == EPROTO)
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has sent garbage, and is cut off: restart it",
-			  text_printable(peer->name).chars);
+			  shm_peer_label(peer));
 	else if (peer->session.map && !closed && !shm_session_is_alive(peer, NEVER))
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
-			  text_printable(peer->name).chars);
+			  shm_peer_label(peer));
 	release(peer, session->rx_err == FI_ESHUTDOWN ? FI_ECONNRESET : session->rx_err,
 		closed ? iface->timer.previous_scan + GRACE_AFTER_CLOSE : 0);
 	if (!closed)
@@ -222,7 +222,7 @@ static bool finish_closing(struct shm_peer *peer)
  * A scalable endpoint outlives each of its contexts, and has a port of its own to show that. Gives
  * 0 if that port's peer has taken over the receives, -FI_EAGAIN if it may yet, or -FI_ENOENT.
  */
-static int pass_to_scalable(struct shm_peer *context)
+static NOINLINE int pass_to_scalable(struct shm_peer *context)
 {
 	const struct shm_session *session = &context->session;
 	const uint64_t id = shm_context_id(context->source, SHM_SCALABLE_PORT);

@@ -70,6 +70,7 @@ void shm_peer_free(struct shm_peer *peer)
 	list_remove(&peer->link);
 	list_remove(&peer->directed);
 	iface->peers.count--;
+	free(peer->label);
 	free(peer);
 }
 

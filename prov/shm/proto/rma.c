@@ -7,7 +7,6 @@
 #include "shm/proto/rma.h"
 
 #include "base/iov.h"
-#include "base/text.h"
 #include "shm/core/comp.h"
 #include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
@@ -27,10 +26,10 @@ static const char *remedy_for(int err)
 	return "check the address, the length and the region's access rights";
 }
 
-int shm_rma_refused(const struct shm_peer *peer, int err)
+int shm_rma_refused(struct shm_peer *peer, int err)
 {
-	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s",
-		  text_printable(peer->name).chars, fi_strerror(err), remedy_for(err));
+	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s", shm_peer_label(peer),
+		  fi_strerror(err), remedy_for(err));
 	return err;
 }
 

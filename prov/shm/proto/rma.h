@@ -37,6 +37,6 @@ bool shm_rma_issue(struct shm_op *op);
 void shm_rma_on_timeout(struct shm_op *op);
 
 /* Logs why a target refused an access, and returns the positive code. */
-int shm_rma_refused(const struct shm_peer *peer, int err);
+int shm_rma_refused(struct shm_peer *peer, int err);
 
 #endif

@@ -2,7 +2,6 @@
 #include "shm/proto/tx.h"
 
 #include "base/iov.h"
-#include "base/text.h"
 #include "shm/core/mr_table.h"
 #include "shm/proto/peers.h"
 #include "shm/proto/rma.h"
@@ -193,8 +192,10 @@ static bool issue_send(struct shm_op *op)
 	if (op->size > WIRE_RING_SIZE && may_send_rts(peer, op->size) && shm_cma_may_work(peer) &&
 	    !shm_lane_prepare_for(peer, op->size) &&
 	    (shm_rx_lane(peer) || !peer->tx.may_not_grow[false])) {
+		if (!write_rts(op, &window))
+			return false;
 		shm_lane_count_bypass(peer, op->size);
-		return write_rts(op, &window);
+		return true;
 	}
 	return start_sar(op);
 }
@@ -362,7 +363,7 @@ void shm_requests_fail_dropped(struct shm_peer *peer)
 	shm_peer_schedule(peer);
 	util_warn(FI_LOG_EP_DATA,
 		  "\"%s\" cannot answer us: check the room in FI_SHM_DIR, and its ulimit -n",
-		  text_printable(peer->name).chars);
+		  shm_peer_label(peer));
 }
 
 int shm_handle_cts(struct shm_peer *peer, const struct wire_fields *fields, const void *body)

@@ -2,7 +2,6 @@
 #include "shm/transport/cma.h"
 
 #include "base/iov.h"
-#include "base/text.h"
 #include "shm/core/mr_table.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
@@ -21,7 +20,7 @@ static void note_refusal(struct shm_peer *peer)
 {
 	peer->cma.refused = true;
 	util_note(FI_LOG_EP_DATA, "no cross-memory attach to \"%s\": copying through shared memory",
-		  text_printable(peer->name).chars);
+		  shm_peer_label(peer));
 }
 
 bool shm_cma_works(struct shm_peer *peer)

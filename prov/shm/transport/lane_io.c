@@ -20,6 +20,7 @@
 
 /* A lane may borrow an extent while it carries one part in this many of what its endpoint sends. */
 #define LEAST_SHARE 8
+#define MESSAGES_PER_SAMPLE 6
 
 static uint64_t sent_in_all(const struct shm_iface *iface)
 {
@@ -28,23 +29,26 @@ static uint64_t sent_in_all(const struct shm_iface *iface)
 	return load_relaxed(&sent->bytes) + CACHE_LINE * load_relaxed(&sent->transfers);
 }
 
+static uint64_t carried_in_all(const struct shm_peer *peer)
+{
+	return shm_tx_position(peer) - peer->tx.writer.skipped + peer->tx.bypassed;
+}
+
 static void restart_share(struct shm_peer *peer)
 {
-	peer->tx.share_position = shm_tx_position(peer);
+	peer->tx.share_carried = carried_in_all(peer);
 	peer->tx.share_total = sent_in_all(peer->iface);
-	peer->tx.bypassed = 0;
 }
 
 /* In an all-to-all no lane does, so memory does not grow with the square of the ranks. */
-static bool deserves_extent(struct shm_peer *peer)
+static bool deserves_extent(struct shm_peer *peer, size_t size)
 {
 	const struct shm_av *av = peer->iface->av;
-	const uint64_t carried =
-		shm_tx_position(peer) - peer->tx.share_position + peer->tx.bypassed;
+	const uint64_t carried = carried_in_all(peer) - peer->tx.share_carried;
 
 	if (peer->tx.stalled || !av || load_relaxed(&av->count) <= LEAST_SHARE)
 		return true;
-	if (carried < WIRE_RING_SIZE / 4)
+	if (carried < max_u64(MESSAGES_PER_SAMPLE * size, WIRE_RING_SIZE / 2))
 		return false;
 	if (sent_in_all(peer->iface) - peer->tx.share_total <= LEAST_SHARE * carried)
 		return true;
@@ -69,13 +73,13 @@ static bool is_heavily_used(struct shm_peer *peer, size_t len)
 {
 	return len > WIRE_INLINE_MAX &&
 	       shm_tx_position(peer) - peer->tx.position_at_scan > WIRE_LARGE_EXTENT_SIZE &&
-	       deserves_extent(peer);
+	       deserves_extent(peer, len);
 }
 
 bool shm_lane_prepare_for(struct shm_peer *peer, size_t size)
 {
 	return peer->tx.writer.at.extent ||
-	       ((size > SHM_RNDV_ABOVE || deserves_extent(peer)) && grow(peer, false));
+	       ((size > SHM_RNDV_ABOVE || deserves_extent(peer, size)) && grow(peer, false));
 }
 
 static struct wire_record *make_room(struct shm_peer *peer, size_t len)
@@ -97,8 +101,8 @@ struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
 	if (!shm_tx_lane(peer))
 		return NULL;
 	record = make_room(peer, len);
-	return !record && shm_lane_prepare_for(peer, 0) ? lane_reserve(&peer->tx.writer, len) :
-							  record;
+	return !record && shm_lane_prepare_for(peer, len) ? lane_reserve(&peer->tx.writer, len) :
+							    record;
 }
 
 bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)

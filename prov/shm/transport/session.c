@@ -96,7 +96,7 @@ void shm_session_open(struct shm_peer *peer, const struct wire_identity *identit
 	ASSERT(session->state != SHM_SESSION_LINGERING);
 	if (session->state == SHM_SESSION_OPEN || session->state == SHM_SESSION_CLOSING)
 		return;
-	util_trace("\"%s\": the session opens", text_printable(peer->name).chars);
+	util_trace("\"%s\": the session opens", shm_peer_label(peer));
 	*session = (struct shm_session){ SHM_SESSION_OPEN, .incarnation = identity->incarnation,
 					 .family = identity->family };
 }
@@ -106,8 +106,7 @@ void shm_session_release(struct shm_peer *peer, int err, uint64_t linger_until)
 	struct shm_session *session = &peer->session;
 
 	ASSERT(!shm_tx_lane(peer) && !shm_rx_lane(peer) && list_empty(&peer->ops.all));
-	util_trace("\"%s\": the session ends (%s)", text_printable(peer->name).chars,
-		   fi_strerror(err));
+	util_trace("\"%s\": the session ends (%s)", shm_peer_label(peer), fi_strerror(err));
 	if (peer->session.map)
 		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, peer->session.map);
 	*session = (struct shm_session){ list_empty(&peer->directed) ? SHM_SESSION_CLOSED :
@@ -294,8 +293,8 @@ int shm_session_connect(struct shm_peer *peer)
 	if (err == -ENOSPC)
 		shm_file_failed(err, &fault);
 	else if (session->tx_err != code_for(session, err))
-		util_warn(FI_LOG_EP_DATA, "cannot reach \"%s\": %s",
-			  text_printable(peer->name).chars, fault.text);
+		util_warn(FI_LOG_EP_DATA, "cannot reach \"%s\": %s", shm_peer_label(peer),
+			  fault.text);
 	session->tx_err = code_for(session, err);
 	return -session->tx_err;
 }

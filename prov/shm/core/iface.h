@@ -113,6 +113,8 @@ struct shm_iface {
 	struct {
 		uint64_t last_tick;
 		uint64_t next_tick;
+		/* Since timeouts were last looked at. */
+		size_t ticks;
 		uint64_t previous_scan;
 		uint64_t scan_start;
 		uint64_t next_scan;

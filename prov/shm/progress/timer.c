@@ -18,6 +18,9 @@
 #define SCAN_PERIOD_PER_PEER MILLISECOND
 #define SCAN_TIME_PER_POLL (200 * MICROSECOND)
 #define TIMEOUTS_PER_TICK 1024
+/* With more peers, a receive takes longer to come, and to buffer its message is more often a waste. */
+#define PEERS_PER_TICK 4
+#define MOST_TICKS 25
 /* A scan may take many polls. Peers that something waits for are not left alone for longer. */
 #define LONGEST_UNCHECKED (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
@@ -27,6 +30,7 @@ static void expire_ops(struct shm_iface *iface)
 {
 	size_t left = TIMEOUTS_PER_TICK;
 
+	iface->timer.ticks = 0;
 	list_for_each (at, &iface->ops.timed) {
 		struct shm_op *op = container_of(at, struct shm_op, link);
 
@@ -187,7 +191,8 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 		/* One lane costs a poll no more than the doorbell does. */
 		if (iface->active.peers.next != iface->active.peers.prev)
 			shm_deactivate(iface, false, false);
-		expire_ops(iface);
+		if (++iface->timer.ticks > min_u64(iface->peers.count / PEERS_PER_TICK, MOST_TICKS))
+			expire_ops(iface);
 		shm_timer_publish_depths(iface);
 		iface->timer.next_tick = now + SHM_TICK;
 	}

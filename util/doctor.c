@@ -27,7 +27,7 @@
 #define FEW_DESCRIPTORS 512
 #define FEW_MAPPINGS 8192
 
-enum verdict { OK, WARN, FAIL };
+enum status { OK, WARN, FAIL };
 
 struct checkup {
 	const struct options *options;
@@ -36,8 +36,8 @@ struct checkup {
 };
 
 PRINTF_LIKE(5, 6)
-static void note(struct checkup *checkup, enum verdict verdict, const char *topic,
-		 const char *remedy, const char *format, ...)
+static void note(struct checkup *checkup, enum status status, const char *topic, const char *remedy,
+		 const char *format, ...)
 {
 	static const char *const words[] = { "ok", "warn", "FAIL" };
 	char finding[1024];
@@ -46,19 +46,19 @@ static void note(struct checkup *checkup, enum verdict verdict, const char *topi
 	va_start(args, format);
 	vsnprintf(finding, sizeof(finding), format, args);
 	va_end(args);
-	checkup->failed |= verdict == FAIL;
+	checkup->failed |= status == FAIL;
 	if (!checkup->options->json) {
-		printf("%-4s  %s: %s\n", words[verdict], topic, text_printable(finding).chars);
-		if (verdict != OK)
+		printf("%-4s  %s: %s\n", words[status], topic, text_printable(finding).chars);
+		if (status != OK)
 			printf("      remedy: %s\n", remedy);
 		return;
 	}
 	json_next(&checkup->count);
 	printf("\"topic\": \"%s\", \"status\": \"%s\", ", topic,
-	       verdict == FAIL ? "fail" : words[verdict]);
+	       status == FAIL ? "fail" : words[status]);
 	json_text("finding", finding);
 	fputs(", ", stdout);
-	json_text("remedy", verdict == OK ? "" : remedy);
+	json_text("remedy", status == OK ? "" : remedy);
 }
 
 /* Runs a question in a new process, and returns its exit status, or -1. */
@@ -135,7 +135,7 @@ static void check_room(struct checkup *checkup)
 		note(checkup, WARN, "litter", "run fi_shm clean", "%zu stale segments", stale);
 }
 
-static size_t limit_on(int resource)
+static size_t limit_on(__rlimit_resource_t resource)
 {
 	struct rlimit limit;
 

@@ -177,7 +177,8 @@ TEST(completion_levels_wait_for_what_they_name)
 		team_meet(NULL);
 		node_await(&node, 1);
 		node_expect_nothing(&node);
-		/* Sizes that are buffered never wait for a receive, whichever route is on trial. */
+		/* Sizes that are buffered never wait for a receive, whichever copy mode is on
+		 * trial. */
 		for (int i = 0; i < 40; i++)
 			node_send(&node, 1, 100000, 2);
 		team_meet(NULL);

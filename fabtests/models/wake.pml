@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Sleeping and waking (progress.c, link.c): a writer publishes records while its reader polls,
+ * Sleeping and waking (sleep.c, doorbell.h): a writer publishes records while its reader polls,
  * stops polling and sleeps. The writer has a store buffer, which its light fence does not drain.
  * A lost wake-up is an invalid end state. With -DBROKEN the reader leaves out its heavy fence.
  */
 #define RECORDS 3
 
 byte published, buffered, consumed, wake_word;
-bool polled, bell, asleep, written_all;
+bool polled, doorbell, asleep, written_all;
 
 active proctype store_buffer()
 {
@@ -27,7 +27,7 @@ active proctype writer()
 		:: polled
 		:: else ->
 			/* An atomic instruction drains the buffer. */
-			atomic { published = buffered; bell = true };
+			atomic { published = buffered; doorbell = true };
 			atomic { slept = asleep; asleep = false };
 			if
 			:: slept -> wake_word++
@@ -40,15 +40,15 @@ active proctype writer()
 
 active proctype reader()
 {
-	bool hot, was_polled;
+	bool active, was_polled;
 	byte seen;
 
 	do
 	:: consumed == RECORDS -> break
 	:: else ->
-		atomic { hot = hot || bell; bell = false };
+		atomic { active = active || doorbell; doorbell = false };
 		if
-		:: hot && published > consumed ->
+		:: active && published > consumed ->
 			consumed++;
 			if
 			:: polled = true
@@ -65,9 +65,9 @@ active proctype reader()
 			:: else
 			fi;
 #endif
-			hot = hot && published > consumed;
+			active = active && published > consumed;
 			if
-			:: hot || bell
+			:: active || doorbell
 			:: else -> wake_word != seen
 			fi
 		fi

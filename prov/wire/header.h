@@ -16,7 +16,7 @@
 enum wire_magic {
 	WIRE_PORT_MAGIC = 0x74726f70, /* "port" */
 	WIRE_MR_MAGIC = 0x73676572, /* "regs" */
-	WIRE_AV_MAGIC = 0x6b6f6f62, /* "book" */
+	WIRE_AV_MAGIC = 0x72646461, /* "addr" */
 };
 
 struct wire_header {

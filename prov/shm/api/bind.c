@@ -25,7 +25,7 @@ static int refuse_other_domain(void)
 }
 
 /* Keeps an object from closing before the endpoint. */
-static void hold(struct shm_ep *ep, _Atomic size_t *users)
+static void retain(struct shm_ep *ep, _Atomic size_t *users)
 {
 	ep->bindings.users[ep->bindings.count++] = users;
 	atomic_fetch_add(users, 1);
@@ -38,7 +38,7 @@ static int bind_av(struct shm_ep *ep, struct shm_av *av)
 	if (ep->iface.av)
 		return ep->iface.av == av ? 0 : refuse_second("an AV");
 	ep->iface.av = av;
-	hold(ep, &av->users);
+	retain(ep, &av->users);
 	return 0;
 }
 
@@ -58,12 +58,12 @@ static int bind_cq(struct shm_ep *ep, struct util_cq *cq, uint64_t flags)
 	if (flags & FI_TRANSMIT) {
 		ep->iface.comp.tx_cq = cq;
 		ep->iface.comp.tx_implied = implied;
-		hold(ep, &cq->users);
+		retain(ep, &cq->users);
 	}
 	if (flags & FI_RECV) {
 		ep->iface.comp.rx_cq = cq;
 		ep->iface.comp.rx_implied = implied;
-		hold(ep, &cq->users);
+		retain(ep, &cq->users);
 	}
 	return 0;
 }
@@ -86,7 +86,7 @@ static int bind_counter(struct shm_ep *ep, struct util_cntr *cntr, uint64_t flag
 	for (size_t i = 0; i < SHM_COUNTED_KINDS; i++) {
 		if (flags & counted_flags[i]) {
 			ep->iface.comp.counters[i] = cntr;
-			hold(ep, &cntr->users);
+			retain(ep, &cntr->users);
 		}
 	}
 	return 0;
@@ -99,7 +99,7 @@ static int bind_eq(struct shm_ep *ep, struct util_eq *eq)
 	if (ep->iface.comp.eq)
 		return refuse_second("an EQ");
 	ep->iface.comp.eq = eq;
-	hold(ep, &eq->users);
+	retain(ep, &eq->users);
 	return 0;
 }
 
@@ -110,7 +110,7 @@ static int bind_stx(struct shm_ep *ep, struct shm_stx *stx)
 	if (ep->has_stx)
 		return refuse_second("a shared transmit context");
 	ep->has_stx = true;
-	hold(ep, &stx->users);
+	retain(ep, &stx->users);
 	return 0;
 }
 
@@ -130,7 +130,7 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 	/* An owner wants to know each message's source. */
 	if (ep->iface.match.peer_srx)
 		ep->iface.caps |= FI_SOURCE;
-	hold(ep, &srx->users);
+	retain(ep, &srx->users);
 	util_unlock(lock);
 	return 0;
 }

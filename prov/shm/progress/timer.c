@@ -18,7 +18,8 @@
 #define SCAN_PERIOD_PER_PEER MILLISECOND
 #define SCAN_TIME_PER_POLL (200 * MICROSECOND)
 #define TIMEOUTS_PER_TICK 1024
-/* With more peers, a receive takes longer to come, and to buffer its message is more often a waste. */
+/* With more peers, a receive takes longer to come, and to buffer its message is more often a waste.
+ */
 #define PEERS_PER_TICK 4
 #define MOST_TICKS 25
 /* A scan may take many polls. Peers that something waits for are not left alone for longer. */

@@ -152,7 +152,7 @@ static NOINLINE void apply_atomic(const struct shm_request *request,
 {
 	char operands[ATOMIC_BATCH];
 	char comparands[ATOMIC_BATCH];
-	char results[ATOMIC_BATCH];
+	char results[ATOMIC_BATCH] = { 0 };
 
 	for (size_t done = 0; done < request->len; done += ATOMIC_BATCH) {
 		const size_t len = min_u64(request->len - done, ATOMIC_BATCH);

@@ -189,8 +189,8 @@ static bool issue_send(struct shm_op *op)
 		return write_rts(op, &window);
 	/* A lane's own ring would take many turns. But without room, the peer might not get a lane
 	 * to answer by. */
-	if (op->size > 2 * WIRE_RING_SIZE && may_send_rts(peer, op->size) && shm_cma_may_work(peer) &&
-	    !shm_lane_prepare_for(peer, op->size) &&
+	if (op->size > 2 * WIRE_RING_SIZE && may_send_rts(peer, op->size) &&
+	    shm_cma_may_work(peer) && !shm_lane_prepare_for(peer, op->size) &&
 	    (shm_rx_lane(peer) || !peer->tx.may_not_grow[false])) {
 		if (!write_rts(op, &window))
 			return false;

@@ -31,12 +31,14 @@ prov_libbase_la_SOURCES = \
 	prov/os/pages.c prov/os/pages.h \
 	prov/os/process.c prov/os/process.h \
 	prov/os/signals.c prov/os/signals.h \
+	prov/os/support.c prov/os/support.h \
 	prov/os/wake.c prov/os/wake.h \
 	prov/segment/lock.c prov/segment/lock.h \
 	prov/segment/segment.h \
 	prov/segment/file.c prov/segment/file.h \
 	prov/segment/sweep.c \
 	prov/segment/open.c \
+	prov/segment/change.c \
 	prov/wire/header.h \
 	prov/wire/record.h \
 	prov/wire/ticket.h \
@@ -147,16 +149,18 @@ prov_libshm_fi_la_SOURCES = \
 lib_LTLIBRARIES = prov/libfi_shm.la
 prov_libfi_shm_la_SOURCES = prov/segment/library.c
 prov_libfi_shm_la_LIBADD = prov/libbase.la
-prov_libfi_shm_la_LDFLAGS = -version-info 1:0:0 \
+prov_libfi_shm_la_LDFLAGS = -version-info 2:0:1 \
 	-Wl,--version-script=$(srcdir)/prov/segment/libfi_shm.map
 fi_shmincludedir = $(includedir)/fi_shm
-fi_shminclude_HEADERS = include/fi_shm/segment.h
+fi_shminclude_HEADERS = include/fi_shm/segment.h include/fi_shm/segment.hpp
+pythondir = $(prefix)/lib/python3/dist-packages
+dist_python_DATA = python/fi_shm.py
 pkgconfig_DATA = prov/segment/fi_shm.pc
 
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR='"$(plugindir)"'
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
-util_fi_shm_SOURCES = prov/shm/core/select.c \
+util_fi_shm_SOURCES = prov/segment/library.c prov/util/log.c prov/shm/core/select.c prov/shm/core/env.c \
 	util/bench.c util/bench.h \
 	util/command.h \
 	util/doctor.c \
@@ -225,6 +229,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/footprint.c \
 	fabtests/fault/forger.c fabtests/fault/forger.h \
 	fabtests/fault/garbage.c \
+	fabtests/fault/group.c \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \

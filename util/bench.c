@@ -5,6 +5,7 @@
 #include "command.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define ROUNDS 5
@@ -84,15 +85,22 @@ static void write_csv(FILE *csv, const struct results *results)
 				1e9 * (double)row->size / row->ns[WINDOWS][who]);
 }
 
+static bool is_stdout(const char *path)
+{
+	return path && !strcmp(path, "-");
+}
+
 /* Without a writer it only finds out whether the file can be written. */
 static bool save(const char *path, void (*writer)(FILE *, const struct results *),
 		 const struct results *results)
 {
-	FILE *file = path ? fopen(path, writer ? "we" : "ae") : NULL;
+	FILE *file = is_stdout(path) ? stdout : NULL;
 
+	if (path && !file)
+		file = fopen(path, writer ? "we" : "ae");
 	if (file && writer)
 		writer(file, results);
-	if (path && (!file || fclose(file)))
+	if (path && (!file || (file != stdout && fclose(file))))
 		return !complain(EXIT_TROUBLE, "cannot write %s: %m", text_printable(path).chars);
 	return true;
 }
@@ -106,7 +114,7 @@ int command_bench(const struct options *options)
 	if (!select_plugin() || !save(options->csv, NULL, NULL) ||
 	    !save(options->svg, NULL, NULL) || !measure(&results))
 		return EXIT_TROUBLE;
-	print_table(stdout, &results);
+	print_table(is_stdout(options->csv) || is_stdout(options->svg) ? stderr : stdout, &results);
 	return save(options->csv, write_csv, &results) &&
 			       save(options->svg, plot_results, &results) ?
 		       EXIT_FINE :

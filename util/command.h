@@ -11,6 +11,9 @@ enum exit_code { EXIT_FINE, EXIT_TROUBLE, EXIT_USAGE };
 struct options {
 	bool json;
 	bool dry_run;
+	bool all;
+	/* The library's directory, where dir is FI_SHM_DIR and another; else NULL. */
+	const char *other_dir;
 	const char *dir;
 	const char *csv;
 	const char *svg;
@@ -21,6 +24,7 @@ struct options {
 
 int command_ls(const struct options *options);
 int command_clean(const struct options *options);
+int command_rm(const struct options *options);
 int command_stat(const struct options *options);
 int command_doctor(const struct options *options);
 int command_run(const struct options *options);

@@ -5,11 +5,14 @@
 
 #include "os/memory.h"
 #include "os/process.h"
+#include "os/support.h"
 #include "segment/segment.h"
+#include "shm/core/env.h"
 #include "shm/core/select.h"
 #include "wire/port.h"
 
 #include <dlfcn.h>
+#include <linux/magic.h>
 #include <rdma/fabric.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -17,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -100,6 +104,9 @@ static void check_provider(struct checkup *checkup)
 	     FI_MINOR(fi_version()), core.dli_fname);
 	if (provider == OURS)
 		note(checkup, OK, "provider", "", "a program gets the plugin, " PACKAGE_STRING);
+	else if (os_missing_support())
+		note(checkup, FAIL, "provider", "mend that, or stay with the built-in shm",
+		     "the plugin cannot run here, and stands aside: %s", reason);
 	else if (provider == BUILTIN && reason)
 		note(checkup, WARN, "provider",
 		     "set FI_PROVIDER=shm and unset FI_SHM_USE_BUILTIN, or use fi_shm run",
@@ -110,6 +117,23 @@ static void check_provider(struct checkup *checkup)
 		     "a program gets %s",
 		     provider == BUILTIN ? "the built-in shm, as the plugin is not found" :
 					   "no shm provider");
+}
+
+static void note_variable(const char *variable, const char *value, const char *expected,
+			  void *checkup)
+{
+	char remedy[128];
+
+	snprintf(remedy, sizeof(remedy), "give %s", expected);
+	note(checkup, WARN, "variable", remedy, "%s=\"%s\" is ignored", variable, value);
+}
+
+static void check_variables(struct checkup *checkup)
+{
+	shm_env_init(note_variable, checkup);
+	if (shm_env.group_fault)
+		note(checkup, FAIL, "variable", "mend or unset FI_SHM_GROUP", "FI_SHM_GROUP: %s",
+		     shm_env.group_fault);
 }
 
 static void count_stale(const struct seg_entry *entry, void *count)
@@ -124,6 +148,7 @@ static void check_room(struct checkup *checkup)
 	const char *dir = checkup->options->dir;
 	const struct os_room room = os_room_in(dir);
 	size_t stale = 0;
+	struct statfs fs;
 
 	if (access(dir, W_OK | X_OK)) {
 		note(checkup, FAIL, "room", remedy, "cannot write to %s: %m", dir);
@@ -131,6 +156,9 @@ static void check_room(struct checkup *checkup)
 	}
 	note(checkup, room.free < LITTLE_ROOM ? WARN : OK, "room", remedy, "%s has %s free of %s",
 	     dir, text_of_size(room.free).chars, text_of_size(room.total).chars);
+	if (!statfs(dir, &fs) && fs.f_type != TMPFS_MAGIC)
+		note(checkup, WARN, "directory", "set FI_SHM_DIR to a directory on tmpfs",
+		     "%s is not on tmpfs, so messages may be written to a disk", dir);
 	if (!seg_list(dir, count_stale, &stale) && stale)
 		note(checkup, WARN, "litter", "run fi_shm clean", "%zu stale segments", stale);
 }
@@ -253,6 +281,7 @@ int command_doctor(const struct options *options)
 	struct checkup checkup = { .options = options };
 
 	check_provider(&checkup);
+	check_variables(&checkup);
 	check_room(&checkup);
 	check_limits(&checkup);
 	check_kernel_copy(&checkup);

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* fi_shm ls, and fi_shm clean. */
+/* fi_shm ls, clean and rm. */
 #include "command.h"
 #include "port.h"
 
+#include <dirent.h>
+#include <fi_shm/segment.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 struct listing {
@@ -16,6 +19,8 @@ struct listing {
 
 static const char *state_of(const struct seg_entry *entry)
 {
+	if (entry->loading)
+		return "loading";
 	if (entry->life == SEG_KEPT)
 		return "kept";
 	if (entry->state == SEG_UNKNOWN)
@@ -34,6 +39,29 @@ static struct text age_text(intmax_t seconds)
 	else
 		snprintf(text.chars, sizeof(text.chars), "%jdh", seconds / 3600);
 	return text;
+}
+
+/* Each holds a lock on the file's first byte. */
+static size_t users_of(const struct seg_entry *entry)
+{
+	static size_t capacity;
+	static char *locks;
+	size_t count = 0;
+	char file[64];
+
+	snprintf(file, sizeof(file), " %02x:%02x:%" PRIu64 " 0 ", major(entry->device),
+		 minor(entry->device), entry->inode);
+	if (!locks) {
+		FILE *stream = fopen("/proc/locks", "re");
+
+		if (stream && getdelim(&locks, &capacity, '\0', stream) < 0 && locks)
+			*locks = '\0';
+		if (stream)
+			fclose(stream);
+	}
+	for (const char *at = locks; at && (at = strstr(at, file)); at++)
+		count++;
+	return count + entry->loading;
 }
 
 static void show(const struct seg_entry *entry, void *arg)
@@ -57,17 +85,18 @@ static void show(const struct seg_entry *entry, void *arg)
 		snprintf(owner, sizeof(owner), "%u", entry->owner);
 	if (!listing->options->json) {
 		if (!listing->count++)
-			printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", "KIND", "STATE", "OWNER", "SIZE",
-			       "AGE", "NAME");
-		printf("%-8s  %-7s  %-8s  %9s  %5s  %s\n", kind, state_of(entry),
+			printf("%-8s  %-7s  %-8s  %9s  %5s  %5s  %s\n", "KIND", "STATE", "OWNER",
+			       "SIZE", "AGE", "USERS", "NAME");
+		printf("%-8s  %-7s  %-8s  %9s  %5s  %5zu  %s\n", kind, state_of(entry),
 		       text_printable(owner).chars, text_of_size(size).chars, age_text(age).chars,
-		       text_printable(name).chars);
+		       users_of(entry), text_printable(name).chars);
 		return;
 	}
 	json_next(&listing->count);
 	json_text("name", name);
 	printf(", \"kind\": \"%s\", \"state\": \"%s\", \"size\": %zu, \"age\": %jd, \"uid\": %u, ",
 	       kind, state_of(entry), size, age, entry->owner);
+	printf("\"users\": %zu, ", users_of(entry));
 	if (is_port)
 		printf("\"pid\": %" PRId64 ", ", file.port.owner.process.pid);
 	json_text("owner", owner);
@@ -91,23 +120,72 @@ static int finish(const struct listing *listing, int err)
 	return EXIT_FINE;
 }
 
+static void in_group_dirs(struct listing *listing,
+			  int (*action)(const char *dir, struct listing *listing))
+{
+	DIR *stream = opendir(listing->options->dir);
+
+	for (const struct dirent *entry; stream && (entry = readdir(stream));) {
+		char path[PATH_MAX];
+
+		snprintf(path, sizeof(path), "%s/%s", listing->options->dir, entry->d_name);
+		if (entry->d_type == DT_DIR &&
+		    !strncmp(entry->d_name, WIRE_GROUP_DIR, strlen(WIRE_GROUP_DIR)))
+			action(path, listing);
+	}
+	if (stream)
+		closedir(stream);
+}
+
+/* The library's segments are in its own directory, whatever FI_SHM_DIR says. */
+static int in_each_dir(struct listing *listing,
+		       int (*action)(const char *dir, struct listing *listing))
+{
+	const int err = action(listing->options->dir, listing);
+
+	if (!err && listing->options->other_dir)
+		action(listing->options->other_dir, listing);
+	if (!err)
+		in_group_dirs(listing, action);
+	return err;
+}
+
+static int list(const char *dir, struct listing *listing)
+{
+	return seg_list(dir, show, listing);
+}
+
+static int clean(const char *dir, struct listing *listing)
+{
+	if (listing->options->dry_run)
+		return seg_list(dir, show_if_removable, listing);
+	return seg_sweep(dir, geteuid() ? SEG_THIS_USER : SEG_ALL_USERS, show, listing);
+}
+
 int command_ls(const struct options *options)
 {
 	struct listing listing = { options, 0 };
 
-	return finish(&listing, seg_list(options->dir, show, &listing));
+	return finish(&listing, in_each_dir(&listing, list));
 }
 
 int command_clean(const struct options *options)
 {
 	struct listing listing = { options, 0 };
-	const int err = options->dry_run ?
-				seg_list(options->dir, show_if_removable, &listing) :
-				seg_sweep(options->dir, geteuid() ? SEG_THIS_USER : SEG_ALL_USERS,
-					  show, &listing);
+	const int err = in_each_dir(&listing, clean);
 
 	if (!err && !options->json)
 		printf("%s %zu stale\n", options->dry_run ? "would remove" : "removed",
 		       listing.count);
 	return finish(&listing, err);
+}
+
+int command_rm(const struct options *options)
+{
+	int code = *options->words ? EXIT_FINE : complain(EXIT_USAGE, "rm needs a segment's name");
+
+	for (char **name = options->words; *name; name++)
+		if (fi_shm_seg_unlink(*name))
+			code = complain(EXIT_TROUBLE, "%s", fi_shm_seg_errmsg());
+	return code;
 }

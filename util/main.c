@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static const char usage[] =
 	"Usage: fi_shm COMMAND [OPTION]...\n"
@@ -17,9 +18,10 @@ static const char usage[] =
 	"\n"
 	"  ls [--json] [--dir DIR]                  list segments and endpoints\n"
 	"  clean [--dry-run] [--json] [--dir DIR]   remove what is stale and yours (root: all)\n"
+	"  rm NAME...                               remove segments, kept or in use\n"
 	"  stat [--json] [--dir DIR]                show what running endpoints do\n"
 	"  doctor [--json]                          check this node, and name the remedies\n"
-	"  run [--] COMMAND...                      run a program, or mpirun, over the provider\n"
+	"  run [--all] [--dry-run] [--] COMMAND...  run a program, or mpirun, over the provider\n"
 	"  bench [--max-size SIZE] [--csv FILE] [--svg FILE]\n"
 	"                                           race the provider against the built-in one\n"
 	"  --help, --version\n"
@@ -34,14 +36,20 @@ static const struct command {
 } commands[] = {
 	{ "ls", command_ls, "jd" },	   { "clean", command_clean, "jdn" },
 	{ "stat", command_stat, "jd" },	   { "doctor", command_doctor, "j" },
-	{ "bench", command_bench, "csm" }, { "run", command_run, "" },
+	{ "bench", command_bench, "csm" }, { "run", command_run, "an" },
+	{ "rm", command_rm, "" },
 };
 
 static const struct option long_options[] = {
-	{ "json", no_argument, NULL, 'j' },	      { "dry-run", no_argument, NULL, 'n' },
-	{ "dir", required_argument, NULL, 'd' },      { "csv", required_argument, NULL, 'c' },
-	{ "svg", required_argument, NULL, 's' },      { "help", no_argument, NULL, 'h' },
-	{ "max-size", required_argument, NULL, 'm' }, { 0 },
+	{ "json", no_argument, NULL, 'j' },
+	{ "dry-run", no_argument, NULL, 'n' },
+	{ "dir", required_argument, NULL, 'd' },
+	{ "csv", required_argument, NULL, 'c' },
+	{ "svg", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "max-size", required_argument, NULL, 'm' },
+	{ "all", no_argument, NULL, 'a' },
+	{ 0 },
 };
 
 int complain(int code, const char *format, ...)
@@ -91,23 +99,36 @@ static const char *default_dir(void)
 	return len ? dir : SEG_DEFAULT_DIR;
 }
 
+static bool is_same_dir(const char *a, const char *b)
+{
+	struct stat x;
+	struct stat y;
+
+	return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
 static int run(const struct command *command, int argc, char **argv)
 {
 	struct options options = { .dir = default_dir(), .max_size = 4 * MIB };
 	int letter;
 
+	if (!is_same_dir(options.dir, SEG_DEFAULT_DIR))
+		options.other_dir = SEG_DEFAULT_DIR;
 	opterr = 0;
-	while ((letter = getopt_long(argc, argv, "+:h", long_options, NULL)) != -1) {
+	for (int at = 1; (letter = getopt_long(argc, argv, "+:h", long_options, NULL)) != -1;
+	     at = optind) {
 		if (letter == 'h')
 			return fputs(usage, stdout) < 0;
 		if (letter == ':')
 			return complain(EXIT_USAGE, "%s needs a value",
-					text_printable(argv[optind - 1]).chars);
+					text_printable(argv[at]).chars);
 		if (!strchr(command->takes, letter))
 			return complain(EXIT_USAGE, "%s does not take %s: see fi_shm --help",
-					command->name, text_printable(argv[optind - 1]).chars);
+					command->name, text_printable(argv[at]).chars);
 		options.json |= letter == 'j';
 		options.dry_run |= letter == 'n';
+		options.all |= letter == 'a';
+		options.other_dir = letter == 'd' ? NULL : options.other_dir;
 		options.dir = letter == 'd' ? optarg : options.dir;
 		options.csv = letter == 'c' ? optarg : options.csv;
 		options.svg = letter == 's' ? optarg : options.svg;
@@ -118,7 +139,7 @@ static int run(const struct command *command, int argc, char **argv)
 					text_printable(optarg).chars);
 	}
 	options.words = argv + optind;
-	if (*options.words && command->run != command_run)
+	if (*options.words && command->run != command_run && command->run != command_rm)
 		return complain(EXIT_USAGE, "%s takes no argument such as \"%s\"", command->name,
 				text_printable(*options.words).chars);
 	return command->run(&options);

@@ -10,14 +10,14 @@
 
 /* The user's own settings win over these. */
 static const char *const mpi_settings[][2] = {
-	/* Open MPI: messages through the ofi MTL, and windows through the ofi BTL or the MTL. */
+	/* Open MPI: messages through the ofi MTL, and windows that are not shared through the ofi
+	   BTL or the MTL. */
 	{ "OMPI_MCA_pml", "cm" },
 	{ "OMPI_MCA_mtl", "ofi" },
 	{ "OMPI_MCA_mtl_ofi_provider_include", "shm" },
 	{ "OMPI_MCA_btl", "self,ofi" },
 	{ "OMPI_MCA_btl_ofi_provider_include", "shm" },
 	{ "OMPI_MCA_osc", "^ucx" },
-	{ "OMPI_MCA_osc_sm_priority", "0" },
 	/* MPICH: libfabric, on this node too. */
 	{ "MPIR_CVAR_CH4_NETMOD", "ofi" },
 	{ "MPIR_CVAR_NOLOCAL", "1" },
@@ -56,14 +56,48 @@ bool select_plugin(void)
 	return true;
 }
 
+static void print_export(const char *name)
+{
+	printf("export %s='", name);
+	for (const char *at = getenv(name); at && *at; at++)
+		*at == '\'' ? fputs("'\\''", stdout) : putchar(*at);
+	puts("'");
+}
+
+static void set(const struct options *options, const char *name, const char *value)
+{
+	setenv(name, value, 0);
+	if (options->dry_run)
+		print_export(name);
+}
+
+static void warn_of_bypass(const char *name, const char *needed)
+{
+	const char *list = getenv(name);
+
+	if (list && *list && !strstr(list, needed) != (*list == '^'))
+		complain(EXIT_FINE, "%s is \"%s\", so Open MPI will not use the provider: unset it",
+			 name, text_printable(list).chars);
+}
+
 int command_run(const struct options *options)
 {
-	if (!*options->words)
+	if (!*options->words && !options->dry_run)
 		return complain(EXIT_USAGE,
 				"run needs a command, as in: fi_shm run -- mpirun -n 2 ./app");
 	if (!select_plugin())
 		return EXIT_TROUBLE;
+	if (options->dry_run) {
+		puts("unset FI_SHM_USE_BUILTIN");
+		print_export("FI_PROVIDER");
+		print_export("FI_PROVIDER_PATH");
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(mpi_settings); i++)
-		setenv(mpi_settings[i][0], mpi_settings[i][1], 0);
-	return job_run(options->words, options->dir);
+		set(options, mpi_settings[i][0], mpi_settings[i][1]);
+	/* Open MPI's own shared windows are plain loads and stores. */
+	if (options->all)
+		set(options, "OMPI_MCA_osc_sm_priority", "0");
+	warn_of_bypass("OMPI_MCA_pml", "cm");
+	warn_of_bypass("OMPI_MCA_mtl", "ofi");
+	return options->dry_run ? EXIT_FINE : job_run(options->words, options->dir);
 }

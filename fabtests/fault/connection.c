@@ -82,3 +82,38 @@ TEST(a_connection_outlasts_a_stop_and_fails_its_sends_at_a_death)
 	EQUAL(cq_next(side.node.cq).err, FI_ECONNRESET);
 	close_side(&side);
 }
+
+static void reject_for_lack_of_descriptors(bool before_the_request)
+{
+	struct side side;
+	struct fid_ep *ep;
+
+	if (request_connection(&side, 0)) {
+		side_expect_error(&side, FI_ECONNREFUSED);
+	} else {
+		if (before_the_request)
+			test_deny_descriptors(true);
+
+		const struct event request = side_expect(&side, FI_CONNREQ);
+
+		if (!before_the_request)
+			test_deny_descriptors(true);
+		EQUAL(fi_endpoint(side.node.domain, request.info, &ep, NULL), -FI_EMFILE);
+		OK(fi_reject(side.pep, request.info->handle, NULL, 0));
+		fi_freeinfo(request.info);
+	}
+	team_meet(NULL);
+	if (!side.node.ep)
+		test_deny_descriptors(false);
+	close_side(&side);
+}
+
+TEST(a_request_that_gets_no_endpoint_can_be_rejected)
+{
+	reject_for_lack_of_descriptors(false);
+}
+
+TEST(a_rejection_needs_no_descriptor)
+{
+	reject_for_lack_of_descriptors(true);
+}

@@ -17,7 +17,7 @@ use_mpi() {
 
 # agree RANKS COMMAND...: runs a job that checks itself.
 agree() {
-	fi_shm run -- mpiexec -n "$@" | grep "^$1 ranks agree"
+	fi_shm run --all -- mpiexec -n "$@" | grep "^$1 ranks agree"
 }
 
 # carried RANKS COMMAND...: runs any job, and makes sure that its messages went through the plugin.

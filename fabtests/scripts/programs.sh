@@ -59,10 +59,59 @@ test_command_line() {
 	fails 2 fi_shm frobnicate
 	fails 2 fi_shm ls --dry-run
 	fails 2 fi_shm bench --max-size lots
+	fails 2 fi_shm ls -la 2>&1 | grep -e 'take -la'
 	fails 1 fi_shm ls --dir /nonexistent
 	fails 127 fi_shm run -- /nonexistent
 	# shellcheck disable=SC2016
 	fails 7 env -u FI_PROVIDER fi_shm run -- sh -c '[ "$FI_PROVIDER $0" = "shm a  b" ] && exit 7' 'a  b'
+}
+
+test_run_shows_its_settings() {
+	eval "$(OMPI_MCA_osc="it's \$HOME" fi_shm run --all --dry-run)"
+	# shellcheck disable=SC2016,SC2154
+	[ "$OMPI_MCA_pml $OMPI_MCA_osc_sm_priority $OMPI_MCA_osc" = 'cm 0 it'\''s $HOME' ]
+	for pml in ucx ^cm; do
+		OMPI_MCA_pml=$pml fi_shm run -- true 2>&1 | grep 'will not use the provider'
+	done
+	[ -z "$(OMPI_MCA_pml=^ucx fi_shm run -- true 2>&1)" ]
+}
+
+# private_dev_shm FUNCTION: runs it where /dev/shm is its own.
+private_dev_shm() {
+	unshare -m true || skip "no privilege to mount"
+	export pingpong
+	unshare -m bash -exc "$(declare -f "$1" json fails); mount -t tmpfs tmpfs /dev/shm; $1"
+}
+
+see_both_places() {
+	mkdir /dev/shm/own
+	FI_SHM_DIR=/dev/shm "$pingpong" -B 1 &
+	until compgen -G '/dev/shm/fi_shm.ep.*'; do
+		sleep 0.05
+	done
+	kill -9 $!
+	wait $! || true
+	export FI_SHM_DIR=/dev/shm/own
+	fi_shm ls --json | json 'len(j) == 1'
+	fi_shm ls --json --dir "$FI_SHM_DIR" | json 'len(j) == 0'
+	fi_shm clean | grep 'removed 1'
+	touch /dev/shm/a /dev/shm/b
+	fails 1 fi_shm rm a missing /dev/shm/b
+	[ "$(ls -A /dev/shm)" = own ]
+}
+
+test_ls_and_clean_see_both_places_and_rm_removes() {
+	private_dev_shm see_both_places
+}
+
+test_the_plugin_stands_aside_where_it_cannot_run() {
+	need_plain_build
+	unshare -m true || skip "no privilege to mount"
+	unshare -m sh -ec 'mount -t tmpfs tmpfs /proc
+		fi_shm doctor | grep "cannot run here.*/proc"
+		FI_LOG_LEVEL=warn fi_info -p shm >info 2>log'
+	grep 'version: 1[0-9][0-9]\.' info
+	[ "$(grep -c 'leaving the place' log)" -eq 1 ]
 }
 
 test_ls_stat_and_clean() {
@@ -73,12 +122,12 @@ test_ls_stat_and_clean() {
 		sleep 0.1
 	done
 	fi_shm ls | grep -F 'a"\x1b[31m' | grep alive
-	fi_shm clean | grep 'removed 0'
+	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 0'
 	kill -9 $!
 	wait $! || true
-	fi_shm clean --dry-run | grep 'would remove 1'
-	fi_shm LS --json | json 'j[0]["state"] == "stale" and j[0]["name"] == "fi_ns://a\"\x1b[31m:1"'
-	fi_shm clean --json | json 'len(j) == 1'
+	fi_shm clean --dir "$FI_SHM_DIR" --dry-run | grep 'would remove 1'
+	fi_shm LS --dir "$FI_SHM_DIR" --json | json 'j[0]["state"] == "stale" and j[0]["name"] == "fi_ns://a\"\x1b[31m:1"'
+	fi_shm clean --dir "$FI_SHM_DIR" --json | json 'len(j) == 1'
 	[ -z "$(ls -A "$FI_SHM_DIR")" ]
 }
 
@@ -116,9 +165,9 @@ test_root_cleans_for_every_user() {
 	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.*)
 	echo "another user's" >"$port.wake"
 	ln "$port" "$FI_SHM_DIR/link"
-	fi_shm clean | grep 'removed 0'
+	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 0'
 	rm "$FI_SHM_DIR/link"
-	fi_shm clean | grep 'removed 1'
+	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 1'
 	[ "$(ls -A "$FI_SHM_DIR")" = "${port##*/}.wake" ]
 }
 
@@ -126,6 +175,7 @@ test_doctor() {
 	own_dir
 	fi_shm doctor --json | json 'all(f["status"] == "ok" for f in j if f["topic"] in ("provider", "transfer"))'
 	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
+	FI_SHM_TX_SIZE=abc fi_shm doctor | grep '^warn.*FI_SHM_TX_SIZE="abc"'
 	(ulimit -n 100 && fi_shm doctor | grep -A1 '^warn  descriptors' | grep 'ulimit -n')
 	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings
 	grep 'remedy:.*FI_SHM_DIR' findings
@@ -146,9 +196,56 @@ test_the_plugin_stands_aside_for_accelerators() {
 
 test_bench() {
 	need_plain_build
-	fi_shm bench --max-size ' 64 B' --csv b.csv --svg b.svg | grep 'first message'
+	fi_shm bench --max-size ' 64 B' --csv - --svg b.svg 2>&1 >b.csv | grep 'first message'
 	[ "$(grep -c '^plugin,\|^built-in,' b.csv)" -eq 4 ]
 	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 4'
+}
+
+check_cxx_wrapper() {
+	c++ -std=c++11 -Wall -Wextra -Werror -x c++ - -o wrapper "$@" <<-'END'
+		#include <cassert>
+		#include <fi_shm/segment.hpp>
+		int main(int, char **argv) {
+			fi_shm_seg_attr attr = {};
+			attr.name = argv[1];
+			attr.size = 1;
+			try { fi_shm::segment failed(attr, [](void *, size_t) { throw 1; }); assert(0); } catch (int) {}
+			fi_shm::segment first(attr, [](void *data, size_t) { *static_cast<char *>(data) = 7; });
+			fi_shm::segment moved = std::move(first), second(attr);
+			assert(moved.created() && !second.created() && *static_cast<char *>(second.data()) == 7);
+			moved.seal();
+			try { fi_shm::segment third(attr); assert(0); }
+			catch (const std::system_error &error) { assert(error.code() == std::errc::read_only_file_system); }
+		}
+	END
+	./wrapper wrapper.$$
+	[ ! -e /dev/shm/wrapper.$$ ]
+}
+
+check_python_module() {
+	python3 "$SRCDIR/examples/shared_array.py" | sort | uniq -c | xargs | grep -x '1 loading 8 sum 499999500000'
+	python3 - module.$$ <<-'END'
+		import fi_shm, json, signal, subprocess, sys
+		name = sys.argv[1]
+		def listed():
+		    entries = json.loads(subprocess.check_output(["fi_shm", "ls", "--json"]))
+		    return [(e["state"], e["users"]) for e in entries if e["name"] == name]
+		def fail(memory):
+		    assert listed() == [("loading", 1)]
+		    raise KeyError
+		def raises(error, call):
+		    try: call()
+		    except error: return True
+		assert raises(KeyError, lambda: fi_shm.Segment(name, 8, fail)) and not listed()
+		signal.signal(signal.SIGALRM, signal.default_int_handler)
+		signal.setitimer(signal.ITIMER_REAL, 0.2)
+		assert raises(KeyboardInterrupt, lambda: fi_shm.Segment(name, flags=fi_shm.Flag.OPEN_ONLY))
+		with fi_shm.Segment(name, 8) as one, fi_shm.Segment(name, flags=fi_shm.Flag.READ_ONLY) as two:
+		    one[0] = 5
+		    view = memoryview(two)
+		    assert view.readonly and listed() == [("alive", 2)]
+		assert view[0] == 5 and not fi_shm.exists(name)
+	END
 }
 
 test_an_installed_copy_serves_c_cxx_and_python() {
@@ -172,6 +269,8 @@ test_an_installed_copy_serves_c_cxx_and_python() {
 		assert subprocess.check_output(["./visits", sys.argv[1]]) == b"visit 42\n"
 		theirs.unlink()
 	END
+	check_cxx_wrapper "${flags[@]}"
+	PYTHONPATH=$(dirname "$(find "$PWD/root" -name fi_shm.py)") check_python_module
 }
 
 test_the_manuals_commands() {

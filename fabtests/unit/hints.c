@@ -141,3 +141,15 @@ TEST(variables_are_read_as_people_type_them)
 	CHECK(test_logged("FI_SHM_RX_SIZE=\"lots\""));
 	fi_freeinfo(info);
 }
+
+TEST(an_answer_names_no_domain_that_has_another_mr_mode)
+{
+	struct fi_info *info;
+	struct node node;
+
+	node_open(&node, WINDOWS);
+	info = node_info(SETUP(.mr_mode = FI_MR_ALLOCATED | FI_MR_VIRT_ADDR));
+	CHECK(!info->domain_attr->domain);
+	fi_freeinfo(info);
+	node_close(&node);
+}

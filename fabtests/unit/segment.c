@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -305,4 +306,231 @@ TEST(a_large_segment_opens_under_a_rain_of_signals)
 	CHECK(interruptions > 0);
 	EQUAL(test_allocated(test_dir), GIB);
 	OK(fi_shm_seg_close(seg));
+}
+
+static void open_and_check(void)
+{
+	struct fi_shm_seg *seg =
+		must_open(ATTR(.size = 8192, .timeout_ms = 30000, .flags = FI_SHM_SEG_OPEN_ONLY));
+
+	CHECK(test_holds(fi_shm_seg_addr(seg), 8192, 2));
+	OK(fi_shm_seg_close(seg));
+	_exit(0);
+}
+
+TEST(a_segment_that_is_begun_is_hidden_until_it_is_published)
+{
+	struct fi_shm_seg *seg;
+	pid_t waiters[3];
+
+	for (uint64_t seed = 1; seed <= 2; seed++) {
+		OK(fi_shm_seg_begin(ATTR(.size = 8192, .flags = FI_SHM_SEG_READ_ONLY), &seg));
+		EQUAL(fi_shm_seg_created(seg), 1);
+		CHECK(fi_shm_seg_fd(seg) >= 0);
+		for (size_t i = 0; i < ARRAY_SIZE(waiters) && seed == 1; i++)
+			if (!(waiters[i] = test_fork()) && !fi_shm_seg_close(seg))
+				open_and_check();
+		test_fill(fi_shm_seg_addr(seg), 8192, seed);
+		test_sleep(20);
+		EQUAL(fi_shm_seg_exists(test_path("seg")), 0);
+		EQUAL(refusal(ATTR(.size = 8192)), ETIMEDOUT);
+		if (seed == 1)
+			OK(fi_shm_seg_close(seg));
+	}
+	OK(fi_shm_seg_publish(seg));
+	OK(fi_shm_seg_publish(seg));
+	for (size_t i = 0; i < ARRAY_SIZE(waiters); i++)
+		test_join(waiters[i]);
+	OK(fi_shm_seg_close(seg));
+}
+
+TEST(publishing_fails_if_another_program_has_taken_the_name)
+{
+	struct fi_shm_seg *seg;
+
+	OK(fi_shm_seg_begin(ATTR(.size = 1), &seg));
+	OK(close(creat(test_path("seg"), 0600)));
+	EQUAL(fi_shm_seg_publish(seg), -EEXIST);
+	EQUAL(fi_shm_seg_publish(seg), -EEXIST);
+	OK(fi_shm_seg_close(seg));
+	OK(unlink(test_path("seg")));
+}
+
+static void do_nothing(int signal)
+{
+}
+
+TEST(a_signal_ends_an_interruptible_wait)
+{
+	OK(sigaction(SIGALRM,
+		     &(struct sigaction){ .sa_handler = do_nothing, .sa_flags = SA_RESTART },
+		     NULL));
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 200000 }, NULL));
+	EQUAL(refusal(ATTR(.timeout_ms = -1,
+			   .flags = FI_SHM_SEG_OPEN_ONLY | FI_SHM_SEG_INTERRUPTIBLE)),
+	      EINTR);
+}
+
+TEST(a_sparse_file_that_does_not_fit_takes_no_room)
+{
+	struct fi_shm_seg *seg;
+
+	test_mount("size=4m");
+	*(char *)test_map_file("seg", GIB) = 7;
+	EQUAL(refusal(ATTR(.flags = FI_SHM_SEG_READ_ONLY)), ENOSPC);
+	seg = must_open(ATTR(.flags = FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_NO_RESERVE));
+	EQUAL(*(const char *)fi_shm_seg_addr(seg), 7);
+	EQUAL(test_allocated(test_dir), getpagesize());
+	OK(fi_shm_seg_close(seg));
+	OK(unlink(test_path("seg")));
+}
+
+/* Returns whether this user, in group 4000, made the segment anew. It dies holding it. */
+static bool open_as(uid_t uid)
+{
+	const pid_t child = test_fork();
+	int status;
+
+	if (!child) {
+		OK(setgid(4000));
+		OK(setuid(uid));
+		_exit(10 + fi_shm_seg_created(must_open(
+				   ATTR(.size = 64, .group = 4000,
+					.flags = FI_SHM_SEG_GROUP | FI_SHM_SEG_ANY_OWNER))));
+	}
+	EQUAL(waitpid(child, &status, 0), child);
+	CHECK(WIFEXITED(status) && WEXITSTATUS(status) >= 10 && WEXITSTATUS(status) <= 11);
+	return WEXITSTATUS(status) == 11;
+}
+
+TEST(a_groups_segment_outlasts_its_creator_for_those_who_cannot_remove_it)
+{
+	if (geteuid())
+		test_skip("it needs root");
+	OK(chmod(test_dir, 01777));
+	CHECK(open_as(4001));
+	CHECK(!open_as(4002));
+	CHECK(open_as(0));
+	EQUAL(fi_shm_seg_sweep(test_dir), 1);
+}
+
+/* Whether the entry of the mapping that starts there has this text. */
+static bool mapping_has(const char *file, const void *start, const char *key, const char *text)
+{
+	FILE *maps = fopen(file, "re");
+	bool reached = false;
+	char line[1024] = "";
+
+	if (!maps)
+		test_skip("the kernel does not show it");
+	while (!(reached && strstr(line, key)) && fgets(line, sizeof(line), maps))
+		reached |= strtoull(line, NULL, 16) == (uintptr_t)start;
+	fclose(maps);
+	return strstr(line, text);
+}
+
+TEST(huge_pages_and_numa_nodes_are_asked_for_before_the_pages_exist)
+{
+	struct fi_shm_seg *seg;
+
+	if (access("/sys/kernel/mm/transparent_hugepage", F_OK) ||
+	    syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0))
+		test_skip("the kernel has no huge pages or NUMA policies for us");
+	seg = must_open(
+		ATTR(.size = 4 * MIB, .flags = FI_SHM_SEG_HUGE_PAGES | FI_SHM_SEG_INTERLEAVE));
+	CHECK(mapping_has("/proc/self/smaps", fi_shm_seg_addr(seg), "VmFlags", " hg"));
+	CHECK(mapping_has("/proc/self/numa_maps", fi_shm_seg_addr(seg), "", " interleave"));
+	OK(fi_shm_seg_close(seg));
+	seg = must_open(ATTR(.size = 4 * MIB, .flags = FI_SHM_SEG_ON_NODE));
+	CHECK(mapping_has("/proc/self/numa_maps", fi_shm_seg_addr(seg), "", " prefer:0"));
+	OK(fi_shm_seg_close(seg));
+	EQUAL(refusal(ATTR(.size = 1, .flags = FI_SHM_SEG_ON_NODE, .numa_node = 1000)), EINVAL);
+}
+
+TEST(a_segment_grows_for_all_its_users_or_not_at_all)
+{
+	struct fi_shm_seg *writer;
+	struct fi_shm_seg *reader;
+
+	test_mount("size=4m");
+	writer = must_open(ATTR(.size = 100));
+	reader = must_open(ATTR(.flags = FI_SHM_SEG_READ_ONLY));
+	test_fill(fi_shm_seg_addr(writer), 100, 1);
+	EQUAL(fi_shm_seg_grow(writer, 8 * MIB), -ENOSPC);
+	EQUAL(test_allocated(test_dir), getpagesize());
+	EQUAL(fi_shm_seg_grow(reader, MIB), -EACCES);
+	OK(fi_shm_seg_grow(writer, MIB));
+	OK(fi_shm_seg_grow(writer, 200));
+	((char *)fi_shm_seg_addr(writer))[MIB - 1] = 7;
+	OK(fi_shm_seg_grow(reader, 0));
+	EQUAL(fi_shm_seg_size(reader), MIB);
+	CHECK(test_holds(fi_shm_seg_addr(reader), 100, 1));
+	EQUAL(((const char *)fi_shm_seg_addr(reader))[MIB - 1], 7);
+	OK(fi_shm_seg_close(writer));
+	OK(fi_shm_seg_close(reader));
+}
+
+static int fill_by_size(void *mem, size_t size, void *arg)
+{
+	test_fill(mem, size, size);
+	return 0;
+}
+
+TEST(readers_see_the_old_segment_or_the_new_and_never_none)
+{
+	struct fi_shm_seg *first = must_open(ATTR(.size = 1, .init = fill_by_size));
+	struct fi_shm_seg *last = NULL;
+	_Atomic bool *done = test_shared(sizeof(*done));
+	pid_t readers[3];
+
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++) {
+		for (readers[i] = test_fork(); !readers[i];) {
+			struct fi_shm_seg *seg = must_open(ATTR(.flags = FI_SHM_SEG_OPEN_ONLY));
+
+			CHECK(test_holds(fi_shm_seg_addr(seg), fi_shm_seg_size(seg),
+					 fi_shm_seg_size(seg)));
+			OK(fi_shm_seg_close(seg));
+			if (*done)
+				_exit(0);
+		}
+	}
+	for (size_t size = 2; size < 200; size++) {
+		struct fi_shm_seg *next = must_open(
+			ATTR(.size = size, .init = fill_by_size, .flags = FI_SHM_SEG_REPLACE));
+
+		if (last)
+			OK(fi_shm_seg_close(last));
+		last = next;
+	}
+	*done = true;
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
+		test_join(readers[i]);
+	CHECK(test_holds(fi_shm_seg_addr(first), 1, 1));
+	OK(fi_shm_seg_close(first));
+	EQUAL(test_count_files(test_dir), 2);
+	OK(fi_shm_seg_close(last));
+}
+
+TEST(a_sealed_segment_opens_read_only_in_part_or_by_descriptor)
+{
+	struct fi_shm_seg *seg = must_open(ATTR(.size = MIB, .init = fill_by_size));
+	struct fi_shm_seg *part;
+	struct fi_shm_seg *passed;
+
+	OK(fi_shm_seg_seal(seg));
+	EQUAL(refusal(ATTR(.size = MIB)), EROFS);
+	EQUAL(fi_shm_seg_grow(seg, 2 * MIB), -EROFS);
+	EQUAL(fi_shm_seg_open_fd(fi_shm_seg_fd(seg), 0, &passed), -EROFS);
+	EQUAL(fi_shm_seg_open_fd(-1, 0, &passed), -EBADF);
+	EQUAL(refusal(ATTR(.size = 2 * MIB, .flags = FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_PREFIX)),
+	      ERANGE);
+	part = must_open(ATTR(.size = 100, .flags = FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_PREFIX));
+	EQUAL(fi_shm_seg_size(part), 100);
+	CHECK(test_holds(fi_shm_seg_addr(part), 100, MIB));
+	OK(fi_shm_seg_open_fd(fi_shm_seg_fd(part), FI_SHM_SEG_READ_ONLY, &passed));
+	OK(fi_shm_seg_close(seg));
+	OK(fi_shm_seg_close(part));
+	EQUAL(fi_shm_seg_exists(test_path("seg")), 1);
+	CHECK(test_holds(fi_shm_seg_addr(passed), MIB, MIB));
+	OK(fi_shm_seg_close(passed));
 }

@@ -28,6 +28,19 @@ extern "C" {
 #define FI_SHM_SEG_GROUP (UINT64_C(1) << 5)
 /* Accept a file of another user, if its permissions allow. */
 #define FI_SHM_SEG_ANY_OWNER (UINT64_C(1) << 6)
+/* Reserve no pages. Touching a hole then raises SIGBUS if there is no room. */
+#define FI_SHM_SEG_NO_RESERVE (UINT64_C(1) << 7)
+/* A signal handler ends the wait for another process, with -EINTR. */
+#define FI_SHM_SEG_INTERRUPTIBLE (UINT64_C(1) << 8)
+/* Ask for transparent huge pages. */
+#define FI_SHM_SEG_HUGE_PAGES (UINT64_C(1) << 9)
+/* Spread a new segment's pages over all NUMA nodes, or put them on attr.numa_node. */
+#define FI_SHM_SEG_INTERLEAVE (UINT64_C(1) << 10)
+#define FI_SHM_SEG_ON_NODE (UINT64_C(1) << 11)
+/* Create it even if the name exists, and take the name over at a stroke. */
+#define FI_SHM_SEG_REPLACE (UINT64_C(1) << 12)
+/* Map only the first attr.size bytes of a segment that is larger. */
+#define FI_SHM_SEG_PREFIX (UINT64_C(1) << 13)
 
 struct fi_shm_seg;
 
@@ -45,10 +58,23 @@ struct fi_shm_seg_attr {
 	/* Permissions of a new segment; 0 means 0600, or 0660 with a group. */
 	mode_t mode;
 	gid_t group;
+	/* Read only with FI_SHM_SEG_ON_NODE. */
+	int numa_node;
 };
 
 int fi_shm_seg_open(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg);
 int fi_shm_seg_close(struct fi_shm_seg *seg);
+
+/* The same as an open, but a segment that it creates stays hidden. A close before then aborts. */
+int fi_shm_seg_begin(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg);
+int fi_shm_seg_publish(struct fi_shm_seg *seg);
+
+/* Opens the segment behind a descriptor, which stays the caller's. */
+int fi_shm_seg_open_fd(int fd, uint64_t flags, struct fi_shm_seg **seg);
+/* Makes it at least this large, and maps all that it then has. Its address may change. */
+int fi_shm_seg_grow(struct fi_shm_seg *seg, size_t size);
+/* Makes it read-only, for this caller and for all who open it later. */
+int fi_shm_seg_seal(struct fi_shm_seg *seg);
 
 void *fi_shm_seg_addr(const struct fi_shm_seg *seg);
 size_t fi_shm_seg_size(const struct fi_shm_seg *seg);

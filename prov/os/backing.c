@@ -122,7 +122,8 @@ int os_find_backing(int64_t pid, uintptr_t address, size_t len, struct os_backin
 	return err;
 }
 
-void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping)
+void *os_map_backing(const struct os_backing *backing, size_t len, const gid_t *group,
+		     struct os_mapping *mapping)
 {
 	const int fd = open(backing->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	struct stat file;
@@ -132,6 +133,7 @@ void *os_map_backing(const struct os_backing *backing, size_t len, struct os_map
 		return NULL;
 	mapping->start = MAP_FAILED;
 	if (!fstat(fd, &file) && is_backing(&file, backing) &&
+	    (!group || (file.st_gid == *group && (file.st_mode & 060) == 060)) &&
 	    range_fits(backing->offset, len, (uint64_t)file.st_size)) {
 		/* On hugetlbfs the block is the huge page. */
 		const size_t unit = max_u64((size_t)file.st_blksize, (size_t)getpagesize());

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The file that a range of a process maps, and mapping the same bytes in another. */
 #ifndef OS_BACKING_H
+#include <sys/types.h>
+
 #define OS_BACKING_H
 
 #include "os/memory.h"
+
+#include <sys/types.h>
 
 #define OS_BACKING_PATH_MAX 184
 
@@ -20,7 +24,9 @@ struct os_backing {
  */
 int os_find_backing(int64_t pid, uintptr_t address, size_t len, struct os_backing *backing);
 
-/* Reserves none of them. Returns the first, or NULL. */
-void *os_map_backing(const struct os_backing *backing, size_t len, struct os_mapping *mapping);
+/* Reserves none of them, and returns the first or NULL. A group, if given, must have the file to
+ * use. */
+void *os_map_backing(const struct os_backing *backing, size_t len, const gid_t *group,
+		     struct os_mapping *mapping);
 
 #endif

@@ -3,15 +3,18 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The process's memory map is locked during a step, so its other threads get a turn between. */
 #define RESERVE_STEP (16 * MIB)
+#define MOST_NODES 1024
 
 static uintptr_t page_size(void)
 {
@@ -36,6 +39,23 @@ int os_reserve(void *start, size_t len)
 int os_reserve_for_reading(void *start, size_t len)
 {
 	return populate(start, len, MADV_POPULATE_READ);
+}
+
+int os_place(void *start, size_t len, int node)
+{
+	unsigned long nodes[MOST_NODES / LONG_WIDTH] = { 0 };
+
+	if (node >= MOST_NODES)
+		return -EINVAL;
+	if (node != OS_ALL_NODES)
+		nodes[node / LONG_WIDTH] = 1UL << node % LONG_WIDTH;
+	else if (syscall(SYS_get_mempolicy, NULL, nodes, MOST_NODES + 1, NULL, MPOL_F_MEMS_ALLOWED))
+		return -errno;
+	return syscall(SYS_mbind, start, len,
+		       node == OS_ALL_NODES ? MPOL_INTERLEAVE : MPOL_PREFERRED, nodes,
+		       MOST_NODES + 1, 0) ?
+		       -errno :
+		       0;
 }
 
 void os_release(void *start, size_t len)

@@ -14,6 +14,11 @@
 int os_reserve(void *start, size_t len);
 int os_reserve_for_reading(void *start, size_t len);
 
+#define OS_ALL_NODES (-1)
+
+/* Has the pages that a range gets from now on come from a NUMA node, or from all in turn. */
+int os_place(void *start, size_t len, int node);
+
 /* Zeroes a range, and gives its whole pages back to the file system. */
 void os_release(void *start, size_t len);
 

@@ -75,7 +75,7 @@ static int open_fifo(const char *path)
 	return open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
 }
 
-int os_fifo_create(const char *path)
+int os_fifo_create(const char *path, mode_t mode)
 {
 	int fd;
 
@@ -83,7 +83,11 @@ int os_fifo_create(const char *path)
 	if (mkfifo(path, 0600))
 		return -errno;
 	fd = open_fifo(path);
-	return fd < 0 ? -errno : fd;
+	if (fd < 0)
+		return -errno;
+	/* Whatever the umask is. */
+	fchmod(fd, mode);
+	return fd;
 }
 
 void os_fifo_ring(const char *path)

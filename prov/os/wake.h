@@ -5,6 +5,8 @@
 
 #include "base/compiler.h"
 
+#include <sys/types.h>
+
 #define OS_ALARM_MAX 16
 
 /* A word that ends a sleep by no longer holding this value. */
@@ -22,7 +24,7 @@ bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
 void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */
-int os_fifo_create(const char *path);
+int os_fifo_create(const char *path, mode_t mode);
 void os_fifo_ring(const char *path);
 
 /* Empties a FIFO or an eventfd. */

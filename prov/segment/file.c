@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 const char *seg_name_of(const char *path)
@@ -21,6 +22,7 @@ const char *seg_name_of(const char *path)
 	return slash ? slash + 1 : path;
 }
 
+#define REMOVAL_TRIES 1000
 #define MARKER_STEM "%.*s" SEG_MARKER_PREFIX "%016" PRIx64
 
 uint64_t seg_name_hash(const char *name)
@@ -117,6 +119,8 @@ int seg_file_describe(struct seg_file *file)
 	file->id.inode = status.stx_ino;
 	file->id.birth = (uint64_t)status.stx_btime.tv_sec * SECOND + status.stx_btime.tv_nsec;
 	file->owner = status.stx_uid;
+	file->device = makedev(status.stx_dev_major, status.stx_dev_minor);
+	file->sealed = status.stx_mode & S_ISVTX;
 	file->size = status.stx_size;
 	file->allocated = status.stx_blocks * S_BLKSIZE;
 	file->born = file->id.birth ? status.stx_btime.tv_sec : status.stx_ctime.tv_sec;
@@ -192,6 +196,61 @@ int seg_file_remove(const struct seg_file *file, enum seg_removal removal)
 	if (!err)
 		seg_marker_remove(file->path, &file->id, file->life);
 	seg_unlock(file->fd);
+	return err;
+}
+
+static char *second_name(const struct seg_election *election)
+{
+	char *path;
+
+	return asprintf(&path, "%s.new", election->path) < 0 ? NULL : path;
+}
+
+void seg_file_undo_replace(const struct seg_election *election)
+{
+	char *second = second_name(election);
+
+	if (second)
+		unlink(second);
+	free(second);
+}
+
+/* Whoever removes the old file has checked that the name is its, and must not unlink ours. */
+static int rename_over(const char *from, const char *to)
+{
+	struct seg_file old;
+	int err = seg_file_open(&old, to, O_RDWR);
+
+	if (err)
+		return err != -ENOENT ? err : (rename(from, to) ? -errno : 0);
+	for (int tries = 0; (err = seg_lock_exclusive(old.fd, SEG_LOCK_REMOVAL)) == -EAGAIN &&
+			    tries < REMOVAL_TRIES;
+	     tries++)
+		os_nap(MILLISECOND);
+	if (!err && rename(from, to))
+		err = -errno;
+	if (!err)
+		seg_marker_remove(to, &old.id, old.life);
+	seg_unlock(old.fd);
+	close(old.fd);
+	return err;
+}
+
+int seg_file_replace(const struct seg_file *file, const struct seg_election *election)
+{
+	char *second = second_name(election);
+	int err;
+
+	if (!second)
+		return -ENOMEM;
+	unlink(second);
+	err = linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, second,
+		     AT_SYMLINK_FOLLOW) ?
+		      -errno :
+		      rename_over(second, file->path);
+	if (err)
+		unlink(second);
+	free(second);
 	return err;
 }
 

@@ -15,6 +15,8 @@ struct seg_file {
 	size_t size;
 	size_t allocated;
 	time_t born;
+	uint64_t device;
+	bool sealed;
 };
 
 /* Opens a regular file, never through a link, and reads its marker. */
@@ -34,6 +36,12 @@ enum seg_removal { SEG_IF_STALE, SEG_REGARDLESS };
 /* Removes the name, if it still is this file's. -EAGAIN: the file is held, or being removed. */
 int seg_file_remove(const struct seg_file *file, enum seg_removal removal);
 
+/* Gives a new file the name, whatever has it now. The caller has won the name's election. */
+int seg_file_replace(const struct seg_file *file, const struct seg_election *election);
+
+/* Removes the second name that a killed seg_file_replace() has left. */
+void seg_file_undo_replace(const struct seg_election *election);
+
 /* The part of a path up to its last slash, as printf arguments for "%.*s". */
 #define SEG_DIR_OF(path) (int)(seg_name_of(path) - (path)), (path)
 const char *seg_name_of(const char *path);
@@ -48,7 +56,8 @@ int seg_fail_call(struct seg_fault *fault, int err, const char *doing);
  * page and work on hugetlbfs, which cannot be written. Numbers are in hexadecimal.
  *
  *	.fi_shm.HASH.INODE.BIRTH.LIFE	this file, under the name with this hash, is ours
- *	.fi_shm.HASH.lock		somebody is creating that name
+ *	.fi_shm.HASH.lock		somebody is creating that name, which the file may hold
+ *	.fi_shm.HASH.lock.new		for a moment, the file that is to replace that name's
  *
  * A kept segment outlives releases, so this format does not change.
  */

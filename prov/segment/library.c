@@ -11,16 +11,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#define INTENTS (FI_SHM_SEG_CREATE_ONLY | FI_SHM_SEG_OPEN_ONLY)
+#define INTENTS (FI_SHM_SEG_CREATE_ONLY | FI_SHM_SEG_OPEN_ONLY | FI_SHM_SEG_REPLACE)
 #define LIVES (FI_SHM_SEG_TIE_TO_CREATOR | FI_SHM_SEG_KEEP)
-#define KNOWN_FLAGS \
-	(INTENTS | LIVES | FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_GROUP | FI_SHM_SEG_ANY_OWNER)
+#define PLACEMENTS (FI_SHM_SEG_INTERLEAVE | FI_SHM_SEG_ON_NODE)
+#define KNOWN_FLAGS (2 * FI_SHM_SEG_PREFIX - 1)
 /* Leaves room in a path for the marker's name, which may be longer than the segment's. */
 #define LONGEST_PATH (PATH_MAX - 128)
 
 struct fi_shm_seg {
 	struct seg seg;
 	bool read_only;
+	bool sparse;
 	_Atomic int fd;
 	char name[];
 };
@@ -73,10 +74,14 @@ static int translate(const struct fi_shm_seg_attr *attr, struct seg_request *req
 
 	if (flags & ~KNOWN_FLAGS)
 		return report(-EINVAL, attr->name, "a flag is unknown to this release");
-	if ((flags & INTENTS) == INTENTS || (flags & LIVES) == LIVES)
+	if (__builtin_popcountll(flags & INTENTS) > 1 || (flags & LIVES) == LIVES ||
+	    (flags & PLACEMENTS) == PLACEMENTS)
 		return report(-EINVAL, attr->name, "two of the flags exclude each other");
 	if (attr->mode & ~(mode_t)0777)
 		return report(-EINVAL, attr->name, "the mode has bits beyond 0777");
+
+	if ((flags & FI_SHM_SEG_ON_NODE) && attr->numa_node < 0)
+		return report(-EINVAL, attr->name, "the NUMA node is negative");
 
 	request->size = attr->size;
 	request->timeout_ms = attr->timeout_ms;
@@ -88,17 +93,25 @@ static int translate(const struct fi_shm_seg_attr *attr, struct seg_request *req
 	request->group = attr->group;
 	request->mode = !attr->mode && request->set_group ? 0660 : attr->mode;
 	request->any_owner = flags & FI_SHM_SEG_ANY_OWNER;
-	if (flags & INTENTS)
+	request->sparse = flags & FI_SHM_SEG_NO_RESERVE;
+	request->interruptible = flags & FI_SHM_SEG_INTERRUPTIBLE;
+	request->huge_pages = flags & FI_SHM_SEG_HUGE_PAGES;
+	request->placed = flags & PLACEMENTS;
+	request->numa_node = flags & FI_SHM_SEG_ON_NODE ? attr->numa_node : OS_ALL_NODES;
+	request->prefix = flags & FI_SHM_SEG_PREFIX;
+	if (flags & FI_SHM_SEG_REPLACE)
+		request->intent = SEG_REPLACE;
+	else if (flags & INTENTS)
 		request->intent = flags & FI_SHM_SEG_OPEN_ONLY ? SEG_OPEN_ONLY : SEG_CREATE_ONLY;
 	if (flags & LIVES)
 		request->life = flags & FI_SHM_SEG_KEEP ? SEG_KEPT : SEG_WITH_CREATOR;
 	return 0;
 }
 
-int fi_shm_seg_open(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg)
+static int open_handle(const struct fi_shm_seg_attr *attr, bool hidden, struct fi_shm_seg **seg)
 {
 	char path[PATH_MAX];
-	struct seg_request request = { .path = path, .life = SEG_WHILE_USED };
+	struct seg_request request = { .path = path, .life = SEG_WHILE_USED, .hidden = hidden };
 	struct fi_shm_seg *handle;
 	struct seg_fault fault;
 	size_t name_size;
@@ -123,8 +136,65 @@ int fi_shm_seg_open(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg)
 		return report(err, attr->name, fault.text);
 	}
 	handle->read_only = request.read_only;
+	handle->sparse = request.sparse;
 	atomic_init(&handle->fd, -1);
 	memcpy(handle->name, attr->name, name_size);
+	*seg = handle;
+	return 0;
+}
+
+int fi_shm_seg_open(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg)
+{
+	return open_handle(attr, false, seg);
+}
+
+int fi_shm_seg_begin(const struct fi_shm_seg_attr *attr, struct fi_shm_seg **seg)
+{
+	return open_handle(attr, true, seg);
+}
+
+int fi_shm_seg_publish(struct fi_shm_seg *seg)
+{
+	struct seg_fault fault;
+	int err;
+
+	if (!seg)
+		return refuse_null("seg");
+	err = seg_publish(&seg->seg, &fault);
+	return err ? report(err, seg->name, fault.text) : 0;
+}
+
+int fi_shm_seg_open_fd(int fd, uint64_t flags, struct fi_shm_seg **seg)
+{
+	char path[PATH_MAX] = "";
+	struct seg_request request = { .path = path,
+				       .inherit = true,
+				       .read_only = flags & FI_SHM_SEG_READ_ONLY,
+				       .sparse = flags & FI_SHM_SEG_NO_RESERVE };
+	struct fi_shm_seg *handle;
+	struct seg_fault fault;
+	int err;
+
+	if (!seg)
+		return refuse_null("seg");
+	*seg = NULL;
+	if (readlink(seg_path_of_fd(fd).chars, path, LONGEST_PATH) < 0)
+		return report(-EBADF, "", "the descriptor is not open");
+	if (flags & ~(FI_SHM_SEG_READ_ONLY | FI_SHM_SEG_NO_RESERVE))
+		return report(-EINVAL, path, "a descriptor takes only READ_ONLY and NO_RESERVE");
+	handle = malloc(sizeof(*handle) + strlen(path) + 1);
+	if (!handle)
+		return report(-ENOMEM, path, "out of memory");
+	*handle = (struct fi_shm_seg){ .read_only = request.read_only,
+				       .sparse = request.sparse,
+				       .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+	memcpy(handle->name, path, strlen(path) + 1);
+	err = handle->fd < 0 ? seg_fail_call(&fault, -errno, "keep its descriptor") :
+			       seg_open_fd(&request, handle->fd, &handle->seg, &fault);
+	if (err) {
+		fi_shm_seg_close(handle);
+		return report(err, path, fault.text);
+	}
 	*seg = handle;
 	return 0;
 }
@@ -181,6 +251,30 @@ int fi_shm_seg_fd(struct fi_shm_seg *seg)
 		return fd;
 	close(fd);
 	return known;
+}
+
+int fi_shm_seg_grow(struct fi_shm_seg *seg, size_t size)
+{
+	const int fd = fi_shm_seg_fd(seg);
+	struct seg_fault fault;
+	int err;
+
+	if (fd < 0)
+		return fd;
+	err = seg_grow(&seg->seg, fd, size, seg->sparse, &fault);
+	return err ? report(err, seg->name, fault.text) : 0;
+}
+
+int fi_shm_seg_seal(struct fi_shm_seg *seg)
+{
+	const int fd = fi_shm_seg_fd(seg);
+	struct seg_fault fault;
+	int err;
+
+	if (fd < 0)
+		return fd;
+	err = seg_seal(&seg->seg, fd, &fault);
+	return err ? report(err, seg->name, fault.text) : 0;
 }
 
 static int check_window(const struct fi_shm_seg *seg, size_t offset, size_t len)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,6 +28,13 @@ bool seg_lock_is_shared(int fd, enum seg_lock lock)
 
 	/* In doubt it is held: that spares a dead segment, where the opposite kills a live one. */
 	return fcntl(fd, F_OFD_GETLK, &query) || query.l_type == F_RDLCK;
+}
+
+bool seg_lock_is_exclusive(int fd, enum seg_lock lock)
+{
+	struct flock query = { .l_type = F_RDLCK, .l_start = lock, .l_len = 1 };
+
+	return !fcntl(fd, F_OFD_GETLK, &query) && query.l_type == F_WRLCK;
 }
 
 /* Closing is not enough if another thread has forked since the descriptor was opened. */
@@ -101,6 +109,8 @@ int seg_election_win(struct seg_election *election, mode_t mode)
 	int fd = open(election->path, flags | O_CREAT | O_EXCL, mode);
 	int err;
 
+	if (fd >= 0 && mode != 0600)
+		fchmod(fd, mode);
 	/* In a sticky directory O_CREAT fails on another user's file, whatever its mode. */
 	if (fd < 0 && errno == EEXIST) {
 		fd = open(election->path, flags);
@@ -112,6 +122,16 @@ int seg_election_win(struct seg_election *election, mode_t mode)
 	err = lock_election(fd, election);
 	close(fd);
 	return err;
+}
+
+void seg_election_describe(const struct seg_election *election, const char *name)
+{
+	const int fd = open(election->path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	(void)!write(fd, name, strlen(name) + 1);
+	close(fd);
 }
 
 void seg_election_end(const struct seg_election *election)

@@ -21,6 +21,7 @@ enum seg_lock {
 /* Gives -EAGAIN rather than wait. */
 int seg_lock_exclusive(int fd, enum seg_lock lock);
 bool seg_lock_is_shared(int fd, enum seg_lock lock);
+bool seg_lock_is_exclusive(int fd, enum seg_lock lock);
 void seg_unlock(int fd);
 
 /* Shares the file's locks up to the one given, for as long as the pin is mapped. */
@@ -34,6 +35,8 @@ struct seg_election {
 
 /* Takes the election whose path is filled in. -EBUSY: it is taken. -EAGAIN: it has just ended. */
 int seg_election_win(struct seg_election *election, mode_t mode);
+/* Says whose election it is, for `fi_shm ls`, if there is room for that. */
+void seg_election_describe(const struct seg_election *election, const char *name);
 void seg_election_end(const struct seg_election *election);
 
 /* A path that leads to the file behind a descriptor, even if it has no name. */

@@ -2,6 +2,7 @@
 /* Create-or-wait, and the end of a holder's use. */
 #include "base/text.h"
 #include "os/clock.h"
+#include "os/signals.h"
 #include "segment/file.h"
 
 #include <errno.h>
@@ -22,6 +23,13 @@
 /* Removals take microseconds, and are waited out even by a caller who gave no time to wait. */
 #define REMOVAL_GRACE_MS 1000
 
+struct seg_draft {
+	struct seg_file file;
+	struct seg_election election;
+	bool read_only;
+	bool replaces;
+};
+
 /* One call of seg_open(). A step that leaves an obstacle has not failed, but must be repeated. */
 struct attempt {
 	const struct seg_request *request;
@@ -30,6 +38,7 @@ struct attempt {
 	char *dir;
 	/* The size asked for, in whole huge pages where the directory needs that. */
 	size_t size;
+	struct os_signals signals;
 	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
 };
 
@@ -79,16 +88,28 @@ static int map_and_reserve(const struct attempt *attempt, const struct seg_file 
 			   bool writable)
 {
 	const struct seg_request *request = attempt->request;
-	const size_t wanted = request->reserve ? request->reserve : file->size;
+	const size_t whole = request->sparse ? 0 : file->size;
+	const size_t wanted = request->reserve ? request->reserve : whole;
 	struct seg *seg = attempt->seg;
 	int err;
 
-	if (!file->allocated && wanted > os_room_in(attempt->dir).free)
+	/* Pages of a file that others use cannot be given back if the rest do not fit. */
+	if (wanted > file->allocated && wanted - file->allocated > os_room_in(attempt->dir).free)
 		return no_room(attempt, wanted);
 	err = map_file(seg, file, request->head, PROT_READ | (writable ? PROT_WRITE : 0),
 		       request->inherit);
+	if (!err && request->huge_pages)
+		madvise(seg->mem, seg->mapped, MADV_HUGEPAGE);
+	if (!err && request->placed && seg->draft) {
+		err = os_place(seg->mem, seg->mapped, request->numa_node);
+		if (err)
+			return seg_fail(attempt->fault, err,
+					"cannot place it (%s): name a node of numactl --show, and "
+					"allow mbind",
+					strerror(-err));
+	}
 	/* A core dump would fill the holes. */
-	if (!err && request->reserve)
+	if (!err && wanted < file->size)
 		madvise(seg->mem, seg->mapped, MADV_DONTDUMP);
 	if (!err && file->allocated < wanted)
 		err = writable ? os_reserve(seg->mem, wanted) :
@@ -105,6 +126,20 @@ static int refuse_owner(struct seg_fault *fault, const struct seg_file *file)
 			file->owner);
 }
 
+static int refuse_sealed(struct seg_fault *fault)
+{
+	return seg_fail(fault, -EROFS, "it is sealed: open it read-only");
+}
+
+/* In a sticky directory only its owner and root can remove a stale file, so others go on using it.
+ */
+static bool is_being_removed(const struct seg_file *file)
+{
+	if (file->owner == geteuid())
+		return seg_probe(file->path, &file->id) != SEG_ALIVE;
+	return seg_remove_if_stale(file->path);
+}
+
 static int join(struct attempt *attempt, const struct seg_file *file)
 {
 	const struct seg_request *request = attempt->request;
@@ -113,7 +148,7 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 
 	if (file->owner != geteuid() && !request->any_owner)
 		return refuse_owner(attempt->fault, file);
-	if (seg_file_is_stale(file) && seg_probe(file->path, &file->id) != SEG_ALIVE)
+	if (seg_file_is_stale(file) && is_being_removed(file))
 		return postpone(attempt, NAME_IN_FLUX);
 	if (request->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST,
@@ -121,7 +156,10 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 	/* Other programs name a file first, and give it a size afterwards. */
 	if (!file->size)
 		return postpone(attempt, BEING_BUILT);
-	if (attempt->size && attempt->size != file->size)
+	if (file->sealed && !request->read_only)
+		return refuse_sealed(attempt->fault);
+	if (attempt->size && attempt->size != file->size &&
+	    !(request->prefix && attempt->size < file->size))
 		return seg_fail(attempt->fault, -ERANGE,
 				"it has %zu bytes, not %zu: ask for its size, or for 0", file->size,
 				request->size);
@@ -133,7 +171,14 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 		return postpone(attempt, NAME_IN_FLUX);
 	if (err)
 		return seg_fail_call(attempt->fault, err, "lock it");
-	return map_and_reserve(attempt, file, !request->read_only);
+
+	struct seg_file part = *file;
+
+	if (attempt->size && attempt->size < file->size) {
+		part.size = attempt->size;
+		part.allocated = file->allocated < file->size ? 0 : part.size;
+	}
+	return map_and_reserve(attempt, &part, !request->read_only);
 }
 
 static int open_existing(struct attempt *attempt)
@@ -181,71 +226,108 @@ static int fill(const struct attempt *attempt, struct seg_file *file)
 	err = map_and_reserve(attempt, file, true);
 	if (err)
 		return err;
+	/* After the segment has its pages, as this takes one. Only a load is long enough to be
+	 * seen. */
+	if (request->inherit && (request->init || request->hidden))
+		seg_election_describe(&seg->draft->election, seg_name_of(seg->path));
 	err = request->init ? request->init(seg->mem, seg->size, request->arg) : 0;
 	if (err)
 		return seg_fail(attempt->fault, err, "its init function returned %d", err);
-	if (request->read_only && mprotect(seg->mem, seg->size, PROT_READ))
-		return seg_fail_call(attempt->fault, -errno, "protect it");
 	return 0;
 }
 
-static int publish(struct attempt *attempt, const struct seg_file *file)
+static void drop_draft(struct seg *seg)
 {
-	struct seg *seg = attempt->seg;
-	int err = seg_lock_hold(file->fd, SEG_LOCK_CREATOR, &seg->pin);
-
-	seg->life = file->life;
-	if (!err)
-		err = seg_marker_create(file);
-	if (!err && linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, file->path,
-			   AT_SYMLINK_FOLLOW))
-		err = -errno;
-	/* A program that holds no elections has taken the name. */
-	if (err == -EEXIST)
-		return postpone(attempt, NAME_IN_FLUX);
-	seg->created = !err;
-	return err ? seg_fail_call(attempt->fault, err, "name it") : 0;
+	if (!seg->draft)
+		return;
+	if (seg->draft->file.fd >= 0)
+		close(seg->draft->file.fd);
+	/* A forked child has no part in the election. */
+	if (seg->holder == getpid())
+		seg_election_end(&seg->draft->election);
+	else
+		free(seg->draft->election.path);
+	free(seg->draft);
+	seg->draft = NULL;
 }
 
-static int build(struct attempt *attempt)
+int seg_publish(struct seg *seg, struct seg_fault *fault)
 {
-	struct seg_file file = { .path = attempt->request->path, .life = attempt->request->life };
+	const struct seg_file *file = seg->draft ? &seg->draft->file : NULL;
+	int err;
+
+	if (seg->publish_err || (file && seg->holder != getpid()))
+		return seg_fail(
+			fault, seg->publish_err ? seg->publish_err : -EINVAL,
+			"it has failed to be published, or is the parent process's: close it");
+	if (!file)
+		return 0;
+	err = seg_lock_hold(file->fd, SEG_LOCK_CREATOR, &seg->pin);
+	seg->life = file->life;
+	if (!err && seg->draft->read_only && mprotect(seg->mem, seg->size, PROT_READ))
+		err = -errno;
+	if (!err)
+		err = seg_marker_create(file);
+	if (!err && seg->draft->replaces)
+		err = seg_file_replace(file, &seg->draft->election);
+	else if (!err && linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, file->path,
+				AT_SYMLINK_FOLLOW))
+		err = -errno;
+	drop_draft(seg);
+	seg->publish_err = err;
+	return err ? seg_fail_call(fault, err, "name it") : 0;
+}
+
+static int build(struct attempt *attempt, struct seg_file *file)
+{
 	struct stat status;
 	int err;
 
-	if (!lstat(file.path, &status))
+	if (!attempt->size)
+		return seg_fail(attempt->fault, -EINVAL,
+				"it does not exist: give a size to create it");
+	if (attempt->request->intent != SEG_REPLACE && !lstat(file->path, &status))
 		return postpone(attempt, NAME_IN_FLUX);
-	file.fd = open(attempt->dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (file.fd < 0)
+	file->fd = open(attempt->dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (file->fd < 0)
 		return seg_fail_call(attempt->fault, -errno, "create it");
-	err = shape_file(attempt, &file);
+	err = shape_file(attempt, file);
 	if (!err)
-		err = fill(attempt, &file);
-	if (!err)
-		err = publish(attempt, &file);
-	close(file.fd);
-	return err;
+		err = fill(attempt, file);
+	if (err || attempt->request->hidden)
+		return err;
+	err = seg_publish(attempt->seg, attempt->fault);
+	attempt->seg->publish_err = 0;
+	/* A program that holds no elections has taken the name. */
+	return err == -EEXIST ? postpone(attempt, NAME_IN_FLUX) : err;
 }
 
 static int stand_for_election(struct attempt *attempt)
 {
 	const struct seg_request *request = attempt->request;
-	struct seg_election election;
-	int err;
+	struct seg_draft *draft = malloc(sizeof(*draft));
+	struct seg *seg = attempt->seg;
+	int err = -ENOMEM;
 
 	attempt->obstacle = NO_OBSTACLE;
-	err = seg_election_enter(&election, request->path,
-				 seg_name_hash(seg_name_of(request->path)), request->mode | 0600);
-	if (err == -EBUSY || err == -EAGAIN)
-		return postpone(attempt, err == -EBUSY ? BEING_BUILT : NAME_IN_FLUX);
-	if (err)
+	if (draft) {
+		*draft = (struct seg_draft){ { seg->path, -1, .life = request->life },
+					     .read_only = request->read_only,
+					     .replaces = request->intent == SEG_REPLACE };
+		err = seg_election_enter(&draft->election, seg->path,
+					 seg_name_hash(seg_name_of(seg->path)),
+					 request->mode | 0600);
+	}
+	if (err) {
+		free(draft);
+		if (err == -EBUSY || err == -EAGAIN)
+			return postpone(attempt, err == -EBUSY ? BEING_BUILT : NAME_IN_FLUX);
 		return seg_fail_call(attempt->fault, err, "create it");
-	if (attempt->size)
-		err = build(attempt);
-	else
-		err = seg_fail(attempt->fault, -EINVAL,
-			       "it does not exist: give a size to create it");
-	seg_election_end(&election);
+	}
+	seg->draft = draft;
+	os_signals_release(&attempt->signals);
+	err = build(attempt, &draft->file);
+	seg->created = !err;
 	return err;
 }
 
@@ -266,6 +348,7 @@ static int give_up(const struct attempt *attempt)
 
 static void let_go(struct seg *seg)
 {
+	drop_draft(seg);
 	seg_release(seg);
 	if (seg->mem)
 		munmap(seg->mem, seg->mapped);
@@ -282,7 +365,8 @@ static int keep_trying(struct attempt *attempt)
 		int err;
 
 		attempt->obstacle = NO_OBSTACLE;
-		err = open_existing(attempt);
+		err = attempt->request->intent == SEG_REPLACE ? postpone(attempt, NAME_ABSENT) :
+								open_existing(attempt);
 		if (attempt->obstacle == NAME_ABSENT && attempt->request->intent != SEG_OPEN_ONLY)
 			err = stand_for_election(attempt);
 		if (err)
@@ -291,7 +375,11 @@ static int keep_trying(struct attempt *attempt)
 			return err;
 		if (os_now() >= (attempt->obstacle == NAME_IN_FLUX ? grace : deadline))
 			return give_up(attempt);
+		if (attempt->request->interruptible)
+			os_signals_hold(&attempt->signals);
 		os_nap(nap);
+		if (os_signals_came(&attempt->signals))
+			return seg_fail(attempt->fault, -EINTR, "a signal has ended the wait");
 	}
 }
 
@@ -317,18 +405,36 @@ int seg_open(const struct seg_request *request, struct seg *seg, struct seg_faul
 	*seg = (struct seg){ .path = strdup(path), .holder = getpid() };
 	err = seg->path && attempt.dir ? open_in_dir(&attempt) :
 					 seg_fail(fault, -ENOMEM, "out of memory");
+	os_signals_release(&attempt.signals);
 	free(attempt.dir);
 	if (err)
 		seg_close(seg);
 	return err;
 }
 
-static int attach_file(const struct seg_file *file, size_t size, size_t head, struct seg *seg,
-		       struct seg_fault *fault)
+int seg_open_fd(const struct seg_request *request, int fd, struct seg *seg, struct seg_fault *fault)
+{
+	struct seg_fd_path own_path = seg_path_of_fd(fd);
+	const struct attempt attempt = { request, seg, fault, own_path.chars };
+	struct seg_file file = { request->path, fd };
+	const int err = seg_file_describe(&file);
+
+	*seg = (struct seg){ .path = strdup(request->path), .holder = getpid() };
+	if (err || !seg->path)
+		return seg_fail_call(fault, err ? err : -ENOMEM, "examine it");
+	if (file.sealed && !request->read_only)
+		return refuse_sealed(fault);
+	/* One who could not open the file by name may still map it, but counts as no user. */
+	seg_lock_hold(fd, SEG_LOCK_USERS, &seg->pin);
+	return map_and_reserve(&attempt, &file, !request->read_only);
+}
+
+static int attach_file(const struct seg_file *file, size_t size, size_t head, bool any_owner,
+		       struct seg *seg, struct seg_fault *fault)
 {
 	int err;
 
-	if (file->owner != geteuid())
+	if (file->owner != geteuid() && !any_owner)
 		return refuse_owner(fault, file);
 	if (seg_file_is_stale(file)) {
 		seg_file_remove(file, SEG_IF_STALE);
@@ -342,7 +448,8 @@ static int attach_file(const struct seg_file *file, size_t size, size_t head, st
 	return err ? seg_fail_call(fault, err, "map it") : 0;
 }
 
-int seg_attach(const char *path, size_t size, size_t head, struct seg *seg, struct seg_fault *fault)
+int seg_attach(const char *path, size_t size, size_t head, bool any_owner, struct seg *seg,
+	       struct seg_fault *fault)
 {
 	struct seg_file file;
 	int err = seg_file_open(&file, path, O_RDWR);
@@ -350,7 +457,7 @@ int seg_attach(const char *path, size_t size, size_t head, struct seg *seg, stru
 	*seg = (struct seg){ 0 };
 	if (err)
 		return seg_fail_call(fault, err, "open it");
-	err = attach_file(&file, size, head, seg, fault);
+	err = attach_file(&file, size, head, any_owner, seg, fault);
 	close(file.fd);
 	if (err)
 		seg_close(seg);
@@ -378,8 +485,14 @@ void seg_close(struct seg *seg)
 int seg_reopen(const struct seg *seg, int flags)
 {
 	struct seg_file file;
-	const int err = seg_file_open(&file, seg->path, flags);
+	int err;
 
+	if (seg->draft) {
+		const int fd = open(seg_path_of_fd(seg->draft->file.fd).chars, flags | O_CLOEXEC);
+
+		return fd < 0 ? -errno : fd;
+	}
+	err = seg_file_open(&file, seg->path, flags);
 	if (err)
 		return err == -ENOENT ? -ESTALE : err;
 	if (!memcmp(&file.id, &seg->id, sizeof(file.id)))

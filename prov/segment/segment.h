@@ -34,7 +34,7 @@ enum seg_life {
 	SEG_KEPT = 'k',
 };
 
-enum seg_intent { SEG_CREATE_OR_WAIT, SEG_CREATE_ONLY, SEG_OPEN_ONLY };
+enum seg_intent { SEG_CREATE_OR_WAIT, SEG_CREATE_ONLY, SEG_OPEN_ONLY, SEG_REPLACE };
 
 struct seg_request {
 	const char *path;
@@ -46,6 +46,16 @@ struct seg_request {
 	enum seg_intent intent;
 	enum seg_life life;
 	bool read_only;
+	/* No page is reserved. */
+	bool sparse;
+	/* A new segment has no name until seg_publish(). */
+	bool hidden;
+	bool interruptible;
+	/* The size may be less than the file's. */
+	bool prefix;
+	bool huge_pages;
+	bool placed;
+	int numa_node;
 	bool any_owner;
 	bool inherit;
 	bool set_group;
@@ -71,6 +81,9 @@ struct seg {
 	struct seg_id id;
 	enum seg_life life;
 	bool created;
+	/* What a new segment needs until it has its name. */
+	struct seg_draft *draft;
+	int publish_err;
 	/* Keeps our locks, and exists only in the process named beside it. */
 	struct os_mapping pin;
 	pid_t holder;
@@ -83,8 +96,19 @@ struct seg_fault {
 
 int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
 
+/* The same for a file that is open. The path is its name, if it still has one. */
+int seg_open_fd(const struct seg_request *request, int fd, struct seg *seg,
+		struct seg_fault *fault);
+
+/* These take a descriptor of the segment's file. */
+int seg_grow(struct seg *seg, int fd, size_t size, bool sparse, struct seg_fault *fault);
+int seg_seal(const struct seg *seg, int fd, struct seg_fault *fault);
+
+/* Names a hidden segment, and lets those who wait have it. Does nothing to any other. */
+int seg_publish(struct seg *seg, struct seg_fault *fault);
+
 /* Maps a segment with a liveness word without becoming its user. -ESTALE: its creator had died. */
-int seg_attach(const char *path, size_t size, size_t head, struct seg *seg,
+int seg_attach(const char *path, size_t size, size_t head, bool any_owner, struct seg *seg,
 	       struct seg_fault *fault);
 
 /* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */
@@ -102,6 +126,9 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id);
 /* The quick way to see that a name is still this segment's, and that its creator holds it. */
 bool seg_is_held(const struct seg *seg);
 
+/* Whichever user's it is, if we have the right. */
+bool seg_remove_if_stale(const char *path);
+
 int seg_unlink(const char *path, struct seg_fault *fault);
 
 struct seg_entry {
@@ -113,6 +140,10 @@ struct seg_entry {
 	size_t size;
 	size_t allocated;
 	time_t born;
+	uint64_t device;
+	uint64_t inode;
+	/* It has no name yet, and the path is that of its election. */
+	bool loading;
 };
 
 typedef void seg_reporter(const struct seg_entry *entry, void *arg);

@@ -14,6 +14,14 @@
 
 #define UNLINK_TIMEOUT_MS 1000
 
+/* In a directory that all can write, a second link may be a trick to have us write to the file. */
+static bool may_remove(const struct seg_file *file)
+{
+	struct stat status;
+
+	return file->owner == geteuid() || (!fstat(file->fd, &status) && status.st_nlink == 1);
+}
+
 enum seg_state seg_probe(const char *path, const struct seg_id *id)
 {
 	enum seg_state state = SEG_ALIVE;
@@ -28,8 +36,7 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id)
 		state = SEG_ABSENT;
 	} else if (seg_file_is_stale(&file)) {
 		/* A new user may get in first. */
-		const bool removed =
-			file.owner == geteuid() && !seg_file_remove(&file, SEG_IF_STALE);
+		const bool removed = may_remove(&file) && !seg_file_remove(&file, SEG_IF_STALE);
 
 		state = removed || seg_file_is_stale(&file) ? SEG_STALE : SEG_ALIVE;
 	}
@@ -134,6 +141,8 @@ static bool examine(const char *path, struct seg_entry *entry)
 	entry->size = file.size;
 	entry->allocated = file.allocated;
 	entry->born = file.born;
+	entry->device = file.device;
+	entry->inode = file.id.inode;
 	return file.life != SEG_FOREIGN;
 }
 
@@ -159,6 +168,7 @@ static void remove_orphan(const char *dir, const char *path, const struct seg_ma
 
 	if (seg_election_enter(&election, path, marker->hash, 0600))
 		return;
+	seg_file_undo_replace(&election);
 	if (marker->inode && !has_appeared(dir, marker))
 		unlink(path);
 	seg_election_end(&election);
@@ -171,18 +181,15 @@ static bool is_ours(const char *path)
 	return !lstat(path, &status) && status.st_uid == geteuid();
 }
 
-/* In a directory that all can write, a second link may be a trick to have us write to the file. */
-static bool remove_if_stale(const char *path)
+bool seg_remove_if_stale(const char *path)
 {
 	struct seg_file file;
-	struct stat status;
 
 	if (seg_file_open(&file, path, O_RDWR))
 		return false;
 
-	const bool removed = !fstat(file.fd, &status) &&
-			     (file.owner == geteuid() || status.st_nlink == 1) &&
-			     seg_file_is_stale(&file) && !seg_file_remove(&file, SEG_IF_STALE);
+	const bool removed = may_remove(&file) && seg_file_is_stale(&file) &&
+			     !seg_file_remove(&file, SEG_IF_STALE);
 
 	close(file.fd);
 	return removed;
@@ -195,6 +202,21 @@ struct walk {
 	void *arg;
 };
 
+static void report_if_loading(const struct walk *walk, const char *path)
+{
+	char name[NAME_MAX + 1] = "";
+	struct seg_file file;
+
+	if (seg_file_open(&file, path, O_RDONLY))
+		return;
+	if (seg_lock_is_exclusive(file.fd, SEG_LOCK_USERS) && read(file.fd, name, NAME_MAX) > 0)
+		walk->report(&(struct seg_entry){ path, name, .state = SEG_ALIVE,
+						  .owner = file.owner, .born = file.born,
+						  .loading = true },
+			     walk->arg);
+	close(file.fd);
+}
+
 /* The path is the segment's, or the marker's own if it marks none. */
 static void visit(const struct walk *walk, const char *dir, const char *path,
 		  const struct seg_marker *orphan)
@@ -205,8 +227,10 @@ static void visit(const struct walk *walk, const char *dir, const char *path,
 		return;
 	if (orphan && walk->sweeps)
 		remove_orphan(dir, path, orphan);
+	else if (orphan && !orphan->inode)
+		report_if_loading(walk, path);
 	if (orphan || !examine(path, &entry) ||
-	    (walk->sweeps && (entry.state != SEG_STALE || !remove_if_stale(path))))
+	    (walk->sweeps && (entry.state != SEG_STALE || !seg_remove_if_stale(path))))
 		return;
 	if (walk->report)
 		walk->report(&entry, walk->arg);

@@ -106,6 +106,9 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	};
 	util_table_init(&domain->util.mrs);
 	domain->fabric = fabric;
+	domain->attr = (struct fi_domain_attr){ .threading = attr->threading,
+						.data_progress = attr->data_progress,
+						.mr_mode = attr->mr_mode };
 	pthread_mutex_init(&domain->mutex, NULL);
 	list_init(&domain->endpoints);
 	fabric->util.users++;

@@ -109,11 +109,15 @@ static int choose_name(const struct shm_fabric *fabric, const struct fi_info *in
 static int take_request(struct shm_ep *ep, struct fid *request)
 {
 	char client[WIRE_NAME_MAX];
-	int err = shm_request_claim(ep->iface.domain->fabric, request, client);
+	int err = shm_request_client(ep->iface.domain->fabric, request, client);
 
 	if (!err)
 		err = shm_ep_publish(ep);
-	return err ? err : shm_cm_take(&ep->iface, client);
+	if (!err)
+		err = shm_cm_take(&ep->iface, client);
+	if (!err)
+		shm_request_free(request);
+	return err;
 }
 
 int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **fid,

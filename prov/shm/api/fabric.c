@@ -73,6 +73,9 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 
 	if (!fid || (attr->name && strcmp(attr->name, "shm") != 0))
 		return util_err(FI_ENODATA, FI_LOG_FABRIC, "the only fabric is called \"shm\"");
+	err = shm_files_prepare();
+	if (err)
+		return err;
 	fabric = calloc(1, sizeof(*fabric));
 	if (!fabric)
 		return util_no_memory(FI_LOG_FABRIC);

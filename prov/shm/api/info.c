@@ -161,10 +161,28 @@ static int resolve(struct addresses *addresses, const char *node, const char *se
 	return err;
 }
 
+/* Open MPI uses the domain that an answer names, as if it had been opened with that answer. */
+static void settle_domain(struct fi_domain_attr *attr, const struct fi_info *hints)
+{
+	const struct fi_domain_attr *open =
+		&container_of(attr->domain, struct shm_domain, util.fid)->attr;
+
+	if (hints && hints->domain_attr && hints->domain_attr->domain) {
+		attr->mr_mode = open->mr_mode;
+		attr->threading = open->threading;
+		attr->data_progress = open->data_progress;
+	} else if (attr->mr_mode != open->mr_mode || attr->threading != open->threading ||
+		   attr->data_progress != open->data_progress) {
+		attr->domain = NULL;
+	}
+}
+
 static struct fi_info *answer(struct offer *offer, struct addresses *addresses,
 			      const struct fi_info *hints, uint32_t version)
 {
 	util_info_narrow(&offer->info, hints, version);
+	if (offer->domain.domain)
+		settle_domain(&offer->domain, hints);
 	offer->info.src_addr = addresses->source;
 	/* Programs that restart under an old name copy it over this one. */
 	offer->info.src_addrlen = max_u64(strlen(addresses->source) + 1, FI_NAME_MAX);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The plugin's entry point. */
+#include "os/support.h"
 #include "shm/api/objects.h"
 #include "shm/core/select.h"
 
@@ -16,9 +17,10 @@ struct fi_provider *fi_prov_ini(void)
 	util_provider.getinfo = shm_getinfo;
 	util_provider.fabric = shm_fabric_open;
 	util_provider.cleanup = shm_files_withdraw;
-	shm_env_init();
+	shm_env_init(NULL, NULL);
 	if (!reason)
 		return &util_provider;
-	util_note(FI_LOG_CORE, "leaving the place to the built-in shm: %s", reason);
+	util_log(os_missing_support() ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, __func__, __LINE__,
+		 "leaving the place to the built-in shm: %s", reason);
 	return NULL;
 }

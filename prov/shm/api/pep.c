@@ -3,6 +3,7 @@
 #include "shm/api/ep.h"
 #include "shm/api/objects.h"
 #include "shm/core/addr.h"
+#include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
 
 #include <stdlib.h>
@@ -24,20 +25,21 @@ static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, 
 {
 	struct shm_ep *ep = listener_of(&fid->fid)->ep;
 	char name[WIRE_NAME_MAX];
-	struct shm_peer *client;
 	struct util_biased_lock *lock;
 	int err;
 
-	if (len > UTIL_CM_DATA_MAX)
-		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "a rejection carries at most %d bytes",
-				UTIL_CM_DATA_MAX);
-	err = shm_request_claim(ep->iface.domain->fabric, handle, name);
+	if (len > UTIL_CM_DATA_MAX || (len && !data))
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"a rejection's data is NULL, or over %d bytes", UTIL_CM_DATA_MAX);
+	err = shm_request_client(ep->iface.domain->fabric, handle, name);
 	if (err)
 		return err;
 	lock = util_lock(&ep->handle.group);
-	err = shm_cm_send(&ep->iface, name, WIRE_REJECT, data, len, &client);
+	shm_cm_reject(&ep->iface, name, data, len);
+	shm_progress_end_sessions(&ep->iface);
 	util_unlock(lock);
-	return err == -FI_ECONNREFUSED ? 0 : err;
+	shm_request_free(handle);
+	return 0;
 }
 
 static int listener_listen(struct fid_pep *fid)

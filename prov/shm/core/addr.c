@@ -3,12 +3,11 @@
 
 #include "base/hash.h"
 #include "os/process.h"
-#include "shm/core/env.h"
+#include "shm/core/files.h"
 #include "util/log.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -73,10 +72,11 @@ bool shm_name_is_unique(const char *name)
 	return strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) != 0 || shm_name_is_made_up(name);
 }
 
-/* Each user has the chosen names to itself. No id is 0. */
+/* Each user or group has the chosen names to itself. No id is 0. */
 uint64_t shm_name_id(const char *name)
 {
-	return hash_text(shm_name_is_made_up(name) ? 0 : os_outer_uid(), without_prefix(name)) |
+	return hash_text(shm_name_is_made_up(name) ? 0 : shm_files_namespace(),
+			 without_prefix(name)) |
 	       UINT64_C(1) << 63;
 }
 
@@ -144,7 +144,7 @@ int shm_name_check_dir(const char *name, uint32_t dir_id)
 	if (!strcmp(host, own_host)) {
 		util_alert(
 			"a peer on this host sees a different %s: share that directory (docker run "
-			"--ipc), or set FI_SHM_DIR to one that both see",
+			"--ipc), or give both the same FI_SHM_DIR and FI_SHM_GROUP",
 			text_printable(shm_env.dir).chars);
 	} else {
 		*strchrnul(host, PADDING) = '\0';

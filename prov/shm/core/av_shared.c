@@ -30,8 +30,8 @@ int shm_av_shared_open(struct shm_av *av, struct fi_av_attr *attr)
 		return util_err(FI_EINVAL, FI_LOG_AV,
 				"a named AV needs a name, and has at most %d entries",
 				WIRE_AV_ENTRIES);
-	err = shm_file_open(&av->shared_av, WIRE_AV_MAGIC, hash_text(os_outer_uid(), attr->name),
-			    request, &fault);
+	err = shm_file_open(&av->shared_av, WIRE_AV_MAGIC,
+			    hash_text(shm_files_namespace(), attr->name), request, &fault);
 	if (err == -ENOENT && (attr->flags & FI_READ))
 		return util_err(FI_ENOENT, FI_LOG_AV,
 				"no AV is called \"%s\": open it without FI_READ first",

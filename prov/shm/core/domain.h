@@ -47,6 +47,8 @@ struct shm_domain {
 	struct util_domain util;
 	struct shm_fabric *fabric;
 	struct shm_registration registration;
+	/* What it was opened with. */
+	struct fi_domain_attr attr;
 	struct shm_mr_table mr_table;
 
 	pthread_mutex_t mutex;

@@ -5,8 +5,10 @@
 #include "segment/segment.h"
 #include "shm/core/select.h"
 #include "util/log.h"
+#include "wire/header.h"
 
 #include <ctype.h>
+#include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,25 +19,42 @@
 
 struct shm_env shm_env;
 
+static shm_env_reporter *reporter;
+static void *reporter_arg;
+
+struct variable {
+	char chars[64];
+};
+
+static struct variable variable_of(const char *name)
+{
+	struct variable variable;
+
+	snprintf(variable.chars, sizeof(variable.chars), "FI_SHM_%s", name);
+	for (char *at = variable.chars; *at; at++)
+		*at = (char)toupper((unsigned char)*at);
+	return variable;
+}
+
 /* Every variable is declared as a string, since the core would read "64k" as 64. */
 static const char *declare(const char *name, const char *help)
 {
-	char *value = NULL;
+	char *value = getenv(variable_of(name).chars);
 
-	fi_param_define(&util_provider, name, FI_PARAM_STRING, "%s", help);
-	fi_param_get(&util_provider, name, &value);
+	if (!reporter) {
+		fi_param_define(&util_provider, name, FI_PARAM_STRING, "%s", help);
+		fi_param_get(&util_provider, name, &value);
+	}
 	return value && value[strspn(value, " \t")] ? value : NULL;
 }
 
 static void ignore(const char *name, const char *value, const char *expected)
 {
-	char variable[64];
-
-	snprintf(variable, sizeof(variable), "FI_SHM_%s", name);
-	for (char *at = variable; *at; at++)
-		*at = (char)toupper((unsigned char)*at);
-	util_warn(FI_LOG_CORE, "ignoring %s=\"%s\": give %s", variable, text_printable(value).chars,
-		  expected);
+	if (reporter)
+		reporter(variable_of(name).chars, value, expected, reporter_arg);
+	else
+		util_warn(FI_LOG_CORE, "ignoring %s=\"%s\": give %s", variable_of(name).chars,
+			  text_printable(value).chars, expected);
 }
 
 static const struct number {
@@ -126,8 +145,44 @@ static void read_dir(void)
 	free(resolved);
 }
 
-void shm_env_init(void)
+static bool find_group(const char *name, gid_t *gid)
 {
+	const struct group *entry = getgrnam(name);
+	char *end;
+	const unsigned long number = strtoul(name, &end, 10);
+
+	*gid = entry ? entry->gr_gid : (gid_t)number;
+	return entry || (isdigit((unsigned char)*name) && !*end && number < (gid_t)-1);
+}
+
+/* A member could forge a record that names any process and address, so there is no CMA. */
+static void read_group(void)
+{
+	const char *text = declare("group", "A Unix group whose members' endpoints may talk to "
+					    "each other (default: only one user's may)");
+	const size_t dir_len = strlen(shm_env.dir);
+	char name[LOGIN_NAME_MAX];
+
+	shm_env.has_group = text;
+	if (!text)
+		return;
+
+	const int len = (int)text_trim(&text, strlen(text));
+
+	snprintf(name, sizeof(name), "%.*s", len, text);
+	shm_env.disable_cma = true;
+	if (!find_group(name, &shm_env.group))
+		shm_env.group_fault = "there is no such group: give a name or a number";
+	else if ((size_t)snprintf(shm_env.dir + dir_len, sizeof(shm_env.dir) - dir_len,
+				  "/" WIRE_GROUP_DIR "%u",
+				  shm_env.group) >= sizeof(shm_env.dir) - dir_len)
+		shm_env.group_fault = "FI_SHM_DIR is too long for it";
+}
+
+void shm_env_init(shm_env_reporter *report, void *arg)
+{
+	reporter = report;
+	reporter_arg = arg;
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		read_number(&numbers[i]);
 	shm_env.extent_budget =
@@ -140,6 +195,7 @@ void shm_env_init(void)
 		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
 		"FI_PROVIDER is shm alone)");
 	read_windows();
+	read_group();
 	read_flag("use_builtin", false,
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
 		  "not name shm, and the node has an accelerator or a peer API from before 2.3)");

@@ -5,9 +5,15 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 struct shm_env {
 	char dir[1024];
+	/* With FI_SHM_GROUP: dir is that group's own, or else why it cannot be used is said here.
+	 */
+	bool has_group;
+	gid_t group;
+	const char *group_fault;
 	size_t tx_size;
 	size_t rx_size;
 	size_t buffer_threshold;
@@ -23,6 +29,11 @@ struct shm_env {
 
 extern struct shm_env shm_env;
 
-void shm_env_init(void);
+/* Tells of each variable whose value is ignored, and what it should be. */
+typedef void shm_env_reporter(const char *variable, const char *value, const char *expected,
+			      void *arg);
+
+/* The plugin gives no reporter, and then declares the variables to the core, and logs. */
+void shm_env_init(shm_env_reporter *report, void *arg);
 
 #endif

@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define CREATE_TIMEOUT_MS 5000
@@ -71,7 +72,46 @@ void shm_files_sweep(void)
 {
 	pthread_once(&held.once, watch_forks);
 	last_sweep = os_now();
-	seg_sweep(shm_env.dir, SEG_THIS_USER, NULL, NULL);
+	seg_sweep(shm_env.dir, shm_env.has_group ? SEG_ALL_USERS : SEG_THIS_USER, NULL, NULL);
+}
+
+/* Not sticky, so that members can remove what dead members leave. */
+#define GROUP_DIR_MODE (S_ISGID | 0770)
+
+static const char *make_group_dir(void)
+{
+	struct stat status;
+
+	if (geteuid() && getegid() != shm_env.group && !group_member(shm_env.group))
+		return "this process is not in that group: add its user, and log in again";
+	if (!mkdir(shm_env.dir, 0700) &&
+	    (lchown(shm_env.dir, (uid_t)-1, shm_env.group) || chmod(shm_env.dir, GROUP_DIR_MODE)))
+		return "its directory cannot be given to the group";
+	/* Another member may be between those steps. */
+	for (const uint64_t end = os_now() + SECOND; !lstat(shm_env.dir, &status);
+	     os_nap(MILLISECOND)) {
+		if (status.st_mode == (S_IFDIR | GROUP_DIR_MODE) && status.st_gid == shm_env.group)
+			return NULL;
+		if (os_now() > end)
+			return "its directory has another group or mode: have its owner remove it";
+	}
+	return "its directory cannot be made: check FI_SHM_DIR";
+}
+
+int shm_files_prepare(void)
+{
+	const char *fault =
+		shm_env.has_group && !shm_env.group_fault ? make_group_dir() : shm_env.group_fault;
+
+	if (fault)
+		util_alert("cannot use FI_SHM_GROUP in %s: %s", text_printable(shm_env.dir).chars,
+			   fault);
+	return fault ? -FI_EACCES : 0;
+}
+
+uint64_t shm_files_namespace(void)
+{
+	return shm_env.has_group ? UINT64_MAX : os_outer_uid();
 }
 
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
@@ -81,6 +121,9 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	int err;
 
 	request.path = path.chars;
+	request.any_owner = request.set_group = shm_env.has_group;
+	request.group = shm_env.group;
+	request.mode = shm_env.has_group ? 0660 : 0600;
 	request.timeout_ms = request.intent == SEG_OPEN_ONLY ? 0 : CREATE_TIMEOUT_MS;
 	err = seg_open(&request, &file->seg, fault);
 	if (err == -ENOSPC) {

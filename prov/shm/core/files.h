@@ -19,6 +19,12 @@ struct shm_file {
 
 struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix);
 
+/* Makes the directory of FI_SHM_GROUP, or tells the user why not. */
+int shm_files_prepare(void);
+
+/* What sets the names of this user or group apart from those of others. */
+uint64_t shm_files_namespace(void);
+
 /* Opens the segment of a kind and an id. The request's path is filled in here. */
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 		  struct seg_request request, struct seg_fault *fault);

@@ -27,7 +27,7 @@ static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, 
 {
 	const bool is_port = magic == WIRE_PORT_MAGIC;
 	int err = seg_attach(shm_path_of(magic, id, "").chars, size, is_port ? WIRE_HEAD_SIZE : 0,
-			     &map->seg, fault);
+			     shm_env.has_group, &map->seg, fault);
 
 	if (err)
 		return err;

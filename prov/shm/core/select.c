@@ -3,6 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/text.h"
+#include "os/support.h"
 #include "util/abi.h"
 
 #include <stdlib.h>
@@ -56,8 +57,11 @@ static bool core_has_older_peer_api(uint32_t core_version)
 const char *shm_reason_not_to_register(uint32_t core_version)
 {
 	const char *want = getenv("FI_SHM_USE_BUILTIN");
+	const char *missing = os_missing_support();
 	bool use_builtin;
 
+	if (missing)
+		return missing;
 	if (want && text_to_bool(want, &use_builtin))
 		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
 	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)

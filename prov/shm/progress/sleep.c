@@ -75,7 +75,8 @@ static int descriptor(struct util_source *source)
 
 	if (iface->waits.fifo < 0) {
 		iface->waits.fifo = os_fifo_create(
-			shm_path_of(WIRE_PORT_MAGIC, iface->id, SEG_FIFO_SUFFIX).chars);
+			shm_path_of(WIRE_PORT_MAGIC, iface->id, SEG_FIFO_SUFFIX).chars,
+			shm_env.has_group ? 0660 : 0600);
 		atomic_fetch_or(&iface->port->asleep, WIRE_ON_FIFO);
 	}
 	return iface->waits.fifo;

@@ -18,8 +18,8 @@ static int post(struct shm_iface *iface, uint32_t kind, int err, const void *dat
 	return util_eq_post(iface->comp.eq, &event, data);
 }
 
-int shm_cm_send(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
-		const void *data, size_t len, struct shm_peer **result)
+static int send_to(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
+		   const void *data, size_t len, struct shm_peer **result)
 {
 	const struct wire_fields fields = { WIRE_CM, .len = (uint16_t)len, .tag = cm_msg };
 	const uint64_t id = shm_name_id(name);
@@ -140,7 +140,7 @@ void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info 
 
 int shm_cm_take(struct shm_iface *iface, const char *client)
 {
-	const int err = shm_cm_send(iface, client, WIRE_TAKEN, NULL, 0, &iface->cm.peer);
+	const int err = send_to(iface, client, WIRE_TAKEN, NULL, 0, &iface->cm.peer);
 
 	iface->cm.state = SHM_ACCEPTING;
 	/* Of a client that has gone, the program hears when it accepts. */
@@ -149,7 +149,7 @@ int shm_cm_take(struct shm_iface *iface, const char *client)
 
 int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len)
 {
-	const int err = shm_cm_send(iface, name, WIRE_REQUEST, data, len, &iface->cm.peer);
+	const int err = send_to(iface, name, WIRE_REQUEST, data, len, &iface->cm.peer);
 
 	if (!err)
 		iface->cm.state = SHM_CONNECTING;
@@ -166,12 +166,20 @@ int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len)
 	int err = shm_peer_put_in_slot(iface->cm.peer, 0);
 
 	if (!err)
-		err = shm_cm_send(iface, iface->cm.peer->name, WIRE_ACCEPT, data, len,
-				  &iface->cm.peer);
+		err = send_to(iface, iface->cm.peer->name, WIRE_ACCEPT, data, len, &iface->cm.peer);
 	if (err && err != -FI_ECONNREFUSED)
 		return err;
 	iface->cm.state = err ? SHM_DISCONNECTED : SHM_CONNECTED;
 	return post(iface, FI_CONNECTED, err ? FI_ECONNABORTED : 0, NULL, 0);
+}
+
+void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data, size_t len)
+{
+	struct shm_peer *peer = NULL;
+
+	/* Without a lane to the client, refusing its own lane tells it as much. */
+	if (send_to(iface, client, WIRE_REJECT, data, len, &peer) && peer)
+		shm_session_close(peer, FI_ESHUTDOWN);
 }
 
 int shm_cm_shutdown(struct shm_iface *iface)
@@ -185,7 +193,7 @@ int shm_cm_shutdown(struct shm_iface *iface)
 	return 0;
 }
 
-static void free_request(struct fid *handle)
+void shm_request_free(struct fid *handle)
 {
 	struct request *request = container_of(handle, struct request, fid);
 
@@ -193,13 +201,12 @@ static void free_request(struct fid *handle)
 	free(request);
 }
 
-int shm_request_claim(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
+int shm_request_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
 {
 	if (!handle || !shm_registered(FI_CLASS_CONNREQ, handle, &fabric->util.fid).fid)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"the handle is not that of an unanswered FI_CONNREQ");
 	memcpy(client, container_of(handle, struct request, fid)->client, WIRE_NAME_MAX);
-	free_request(handle);
 	return 0;
 }
 
@@ -208,5 +215,5 @@ void shm_requests_drop(struct shm_fabric *fabric)
 	struct fid *handle;
 
 	while ((handle = shm_registered(FI_CLASS_CONNREQ, NULL, &fabric->util.fid).fid))
-		free_request(handle);
+		shm_request_free(handle);
 }

@@ -21,18 +21,17 @@ void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info 
 int shm_cm_take(struct shm_iface *iface, const char *client);
 int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len);
 int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len);
+void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data, size_t len);
 int shm_cm_shutdown(struct shm_iface *iface);
 
-/* Writes a CM message to the endpoint of a name. */
-int shm_cm_send(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
-		const void *data, size_t len, struct shm_peer **peer);
 int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Tells the program if its peer has gone. */
 void shm_cm_check(struct shm_iface *iface);
 
-/* Ends a request's wait for an answer, and says whose it is. */
-int shm_request_claim(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX]);
+/* Says whose a request is. It can be answered until it is freed. */
+int shm_request_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX]);
+void shm_request_free(struct fid *handle);
 void shm_requests_drop(struct shm_fabric *fabric);
 
 #endif

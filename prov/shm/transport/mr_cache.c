@@ -152,7 +152,9 @@ static COLD struct window *map_window(struct shm_peer *peer,
 	peer->mr_cache.newly_mapped++;
 	/* The slot may have gone to another region while we read it. */
 	if (!err && window->pages && wire_mr_still_open(snapshot))
-		window->start = os_map_backing(&backing, snapshot->len, &window->mapping);
+		window->start =
+			os_map_backing(&backing, snapshot->len,
+				       shm_env.has_group ? &shm_env.group : NULL, &window->mapping);
 	list_append(&peer->mr_cache.windows, &window->link);
 	util_table_insert(&peer->mr_cache.by_key, &window->node, hash_mix(snapshot->key, 0));
 	return window;

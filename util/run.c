@@ -21,7 +21,28 @@ static const char *const mpi_settings[][2] = {
 	/* MPICH: libfabric, on this node too. */
 	{ "MPIR_CVAR_CH4_NETMOD", "ofi" },
 	{ "MPIR_CVAR_NOLOCAL", "1" },
+	/* Intel MPI: the same, and without its long spins between polls of libfabric. */
+	{ "I_MPI_FABRICS", "ofi" },
+	{ "I_MPI_SHM_SPIN_RATIO", "1" },
+	{ "I_MPI_SPIN_COUNT", "1" },
 };
+
+/* Intel MPI ships the built-in provider as a file of our name. */
+static bool is_our_plugin(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	size_t capacity = 0;
+	char *text = NULL;
+	bool ours = false;
+
+	if (!file)
+		return false;
+	while (!ours && getdelim(&text, &capacity, '\0', file) > 0)
+		ours = strstr(text, "FI_SHM_USE_BUILTIN");
+	free(text);
+	fclose(file);
+	return ours;
+}
 
 static bool holds_plugin(const char *dirs)
 {
@@ -29,7 +50,7 @@ static bool holds_plugin(const char *dirs)
 		char path[PATH_MAX];
 
 		snprintf(path, sizeof(path), "%.*s/libshm-fi.so", (int)strcspn(at, ":"), at);
-		if (!access(path, R_OK))
+		if (is_our_plugin(path))
 			return true;
 	}
 	return false;

@@ -119,8 +119,9 @@ TEST(an_owner_matches_and_counts_for_us)
 	CHECK(owner.freed == 2);
 	CHECK(test_holds(iov.iov_base, 10, 2));
 
-	OK(fi_close(&node.ep->fid));
+	/* In efa's order. */
 	OK(fi_close(&context->fid));
+	OK(fi_close(&node.ep->fid));
 	node.ep = NULL;
 	node_close(&node);
 	node_close(&sender);

@@ -40,15 +40,15 @@ active proctype writer()
 
 active proctype reader()
 {
-	bool active, was_polled;
+	bool is_active, was_polled;
 	byte seen;
 
 	do
 	:: consumed == RECORDS -> break
 	:: else ->
-		atomic { active = active || doorbell; doorbell = false };
+		atomic { is_active = is_active || doorbell; doorbell = false };
 		if
-		:: active && published > consumed ->
+		:: is_active && published > consumed ->
 			consumed++;
 			if
 			:: polled = true
@@ -65,9 +65,9 @@ active proctype reader()
 			:: else
 			fi;
 #endif
-			active = active && published > consumed;
+			is_active = is_active && published > consumed;
 			if
-			:: active || doorbell
+			:: is_active || doorbell
 			:: else -> wake_word != seen
 			fi
 		fi

@@ -70,6 +70,8 @@ test_run_shows_its_settings() {
 	eval "$(OMPI_MCA_osc="it's \$HOME" fi_shm run --all --dry-run)"
 	# shellcheck disable=SC2016,SC2154
 	[ "$OMPI_MCA_pml $OMPI_MCA_osc_sm_priority $OMPI_MCA_osc" = 'cm 0 it'\''s $HOME' ]
+	echo "another provider" >libshm-fi.so
+	[[ $(FI_PROVIDER_PATH=$PWD fi_shm run --dry-run 2>&1) != *"PATH='$PWD'"* ]]
 	for pml in ucx ^cm; do
 		OMPI_MCA_pml=$pml fi_shm run -- true 2>&1 | grep 'will not use the provider'
 	done

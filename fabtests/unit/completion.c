@@ -75,3 +75,23 @@ TEST(counters_and_signals)
 	EQUAL(cq_next(node.cq).err, FI_ETRUNC);
 	node_close(&node);
 }
+
+TEST(a_counter_and_a_transmit_context_can_be_bound_after_enabling)
+{
+	struct fid_stx *stx;
+	struct node node;
+
+	node_open_alone(&node, PLAIN);
+	OK(fi_stx_context(node.domain, NULL, &stx, NULL));
+	OK(fi_ep_bind(node.ep, &stx->fid, 0));
+	OK(fi_ep_bind(node.ep, &node.cntr->fid, FI_SEND | FI_RECV));
+	EQUAL(fi_ep_bind(node.ep, &node.cq->fid, FI_RECV), -FI_EOPBADSTATE);
+	OK(fi_recv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_inject(node.ep, "", 0, node.peer));
+	OK(fi_cntr_wait(node.cntr, 2, PROMISE / MILLISECOND));
+	node_await(&node, 1);
+	OK(fi_close(&node.ep->fid));
+	OK(fi_close(&stx->fid));
+	node.ep = NULL;
+	node_close(&node);
+}

@@ -120,16 +120,18 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 
 	if (srx->iface.domain != ep->iface.domain)
 		return refuse_other_domain();
-	if (ep->srx)
+	if (ep->srx || ep->iface.match.peer_srx)
 		return refuse_second("a shared receive context");
-	if (!srx->iface.match.peer_srx)
-		util_lock_group_join(&ep->handle.group, &srx->handle.group);
+	/* An owner wants each message's source. It may close the context first, as efa does. */
+	if (srx->iface.match.peer_srx) {
+		shm_match_import(&ep->iface, srx->iface.match.matcher, srx->iface.match.peer_srx);
+		ep->iface.caps |= FI_SOURCE;
+		return 0;
+	}
+	util_lock_group_join(&ep->handle.group, &srx->handle.group);
 	lock = util_lock(&srx->handle.group);
 	ep->srx = srx;
 	shm_match_share(&ep->iface, &srx->iface);
-	/* An owner wants to know each message's source. */
-	if (ep->iface.match.peer_srx)
-		ep->iface.caps |= FI_SOURCE;
 	retain(ep, &srx->users);
 	util_unlock(lock);
 	return 0;
@@ -141,7 +143,7 @@ void shm_ep_lead_srx(struct shm_ep *srx)
 	list_for_each (at, &srx->iface.match.sharers) {
 		struct shm_ep *ep = container_of(at, struct shm_ep, iface.match.sharers);
 
-		if (shm_iface_is_live(&ep->iface) && !ep->iface.match.peer_srx) {
+		if (shm_iface_is_live(&ep->iface)) {
 			srx->handle.ep = ep;
 			shm_recvs_hand_over(&srx->iface, &ep->iface);
 			return;
@@ -149,12 +151,62 @@ void shm_ep_lead_srx(struct shm_ep *srx)
 	}
 }
 
+int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
+{
+	struct util_biased_lock *lock;
+	int err;
+
+	util_lock_group_join(&ep->handle.group, &wait->group);
+	lock = util_lock(&ep->handle.group);
+	err = util_wait_add(wait, &ep->iface.waits.source);
+	util_unlock(lock);
+	return err;
+}
+
+/* Tells the fast paths and the peers what has to be counted. */
+static void note_counters(struct shm_ep *ep)
+{
+	struct shm_comp *comp = &ep->iface.comp;
+
+	comp->plain_rx = comp->rx_cq && !(ep->iface.caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
+			 !comp->counters[SHM_COUNT_RECV];
+	if (comp->counters[SHM_COUNT_REMOTE_WRITE] || comp->counters[SHM_COUNT_REMOTE_READ])
+		atomic_fetch_or(&ep->iface.port->features, WIRE_COUNTS_RMA);
+}
+
+/* Sandia OpenSHMEM binds these after fi_enable, as the sockets provider allows. */
+static int bind_late(struct shm_ep *ep, struct fid *other, uint64_t flags)
+{
+	struct util_biased_lock *lock;
+	struct util_cntr *cntr;
+	int err;
+
+	if (other && other->fclass == FI_CLASS_STX_CTX)
+		return bind_stx(ep, container_of(other, struct shm_stx, fid.fid));
+	if (!other || other->fclass != FI_CLASS_CNTR)
+		return util_err(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				"bind all but counters before fi_enable");
+	cntr = container_of(other, struct util_cntr, fid.fid);
+	if (cntr->domain != &ep->iface.domain->util)
+		return refuse_other_domain();
+	/* If the binding fails, the counter still drives the endpoint. */
+	cntr->on_close = shm_domain_forget_counter;
+	err = shm_ep_add_wait(ep, &cntr->wait);
+	if (err)
+		return err;
+	lock = util_lock(&ep->handle.group);
+	err = bind_counter(ep, cntr, flags);
+	note_counters(ep);
+	util_unlock(lock);
+	return err;
+}
+
 int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	if (shm_iface_is_live(&ep->iface))
-		return util_err(FI_EOPBADSTATE, FI_LOG_EP_CTRL, "bind before fi_enable");
+		return bind_late(ep, other, flags);
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_AV:
 		return bind_av(ep, container_of(other, struct shm_av, fid.fid));
@@ -191,18 +243,6 @@ void shm_ep_release_bindings(struct shm_ep *ep)
 {
 	while (ep->bindings.count)
 		atomic_fetch_sub(ep->bindings.users[--ep->bindings.count], 1);
-}
-
-int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait)
-{
-	struct util_biased_lock *lock;
-	int err;
-
-	util_lock_group_join(&ep->handle.group, &wait->group);
-	lock = util_lock(&ep->handle.group);
-	err = util_wait_add(wait, &ep->iface.waits.source);
-	util_unlock(lock);
-	return err;
 }
 
 /* An owner's queues may be touched only from within its own calls. */
@@ -258,9 +298,7 @@ int shm_ep_add_waits(struct shm_ep *ep)
 {
 	int err = ep->iface.comp.tx_cq ? shm_ep_add_wait(ep, &ep->iface.comp.tx_cq->wait) : 0;
 
-	ep->iface.comp.plain_rx = ep->iface.comp.rx_cq &&
-				  !(ep->iface.caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
-				  !ep->iface.comp.counters[SHM_COUNT_RECV];
+	note_counters(ep);
 	if (!err && ep->iface.comp.rx_cq)
 		err = shm_ep_add_wait(ep, &ep->iface.comp.rx_cq->wait);
 	if (!err && ep->iface.comp.eq && ep->iface.type == FI_EP_MSG)

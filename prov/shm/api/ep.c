@@ -157,9 +157,6 @@ int shm_ep_enable(struct shm_ep *ep)
 		err = shm_ep_add_waits(ep);
 	if (err)
 		return err;
-	if (ep->iface.comp.counters[SHM_COUNT_REMOTE_WRITE] ||
-	    ep->iface.comp.counters[SHM_COUNT_REMOTE_READ])
-		atomic_fetch_or(&ep->iface.port->features, WIRE_COUNTS_RMA);
 
 	pthread_mutex_lock(&domain->mutex);
 	for (size_t i = 0; !err && i < domain->waits.count; i++)

@@ -56,9 +56,7 @@ void shm_match_import(struct shm_iface *iface, const struct shm_matcher *matcher
 void shm_match_share(struct shm_iface *iface, struct shm_iface *srx)
 {
 	list_append(&srx->match.sharers, &iface->match.sharers);
-	shm_match_import(iface, srx->match.matcher, srx->match.peer_srx);
-	if (!iface->match.peer_srx)
-		iface->match.queues = srx->match.queues;
+	iface->match.queues = srx->match.queues;
 }
 
 void shm_match_unshare(struct shm_iface *iface)

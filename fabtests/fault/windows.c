@@ -181,3 +181,25 @@ TEST(thousands_of_windows_need_no_progress_at_their_target)
 	OK(unlink(test_path("many")));
 	node_close(&node);
 }
+
+TEST(many_short_reads_of_private_memory_finish_without_their_target)
+{
+	enum { READS = 3000 };
+	uint64_t *words = test_buffer(READS * sizeof(*words));
+	struct fid_mr *mr;
+	struct node node;
+
+	if (!team_start(&node, 3, PLAIN))
+		test_fill(words, READS * sizeof(*words), 1);
+	mr = node_register(&node, words, READS * sizeof(*words), FI_REMOTE_READ, 1);
+	team_meet(NULL);
+	for (size_t i = 0; i < READS && node.rank; i++)
+		POST(&node, fi_read(node.ep, &words[i], sizeof(*words), NULL, 0, i * sizeof(*words),
+				    1, NULL));
+	if (node.rank)
+		node_await(&node, READS);
+	CHECK(test_holds(words, READS * sizeof(*words), 1));
+	team_meet(NULL);
+	OK(fi_close(&mr->fid));
+	team_end(&node);
+}

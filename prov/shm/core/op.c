@@ -219,4 +219,6 @@ void shm_op_restart(struct shm_op *op)
 	stop_awaiting(op);
 	op->step = SHM_NEW;
 	shm_op_queue_request(op);
+	list_cut(&op->link);
+	list_append(op->peer->ops.backlog.next, &op->link);
 }

@@ -138,7 +138,7 @@ void shm_op_start_filling(struct shm_op *op);
 void shm_op_stop_filling(struct shm_op *op);
 void shm_op_set_barrier(struct shm_op *op);
 
-/* Gives up on a request's answer, and queues it to be issued again. */
+/* Gives up on a request's answer, and queues it ahead of the others to be issued again. */
 void shm_op_restart(struct shm_op *op);
 
 #endif

@@ -373,9 +373,14 @@ void shm_rma_on_timeout(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 
 	/* The target may still serve the first request, and must not count the read twice. */
-	if (peer->ops.backlog_len || shm_peer_has(peer, WIRE_COUNTS_RMA) ||
-	    !may_bypass_lane(peer) || !shm_cma_works(peer))
+	if (shm_peer_has(peer, WIRE_COUNTS_RMA) || !may_bypass_lane(peer) || !shm_cma_works(peer))
 		return;
+	/* It cannot go ahead of a request that is under way. */
+	if (peer->ops.backlog_len &&
+	    list_first(&peer->ops.backlog, struct shm_op, link)->step != SHM_NEW) {
+		shm_op_start_timeout(op);
+		return;
+	}
 	op->overdue = true;
 	shm_op_restart(op);
 }

@@ -126,6 +126,13 @@ static void unpark(struct util_watch *watch)
 	list_move(&set->active, &watch->link);
 }
 
+static void unpark_all(struct util_sources *set)
+{
+	list_splice(&set->parked, &set->unvisited);
+	list_for_each (at, &set->parked)
+		unpark(watch_of(at));
+}
+
 static void remove_watch(struct util_watch *watch)
 {
 	struct util_sources *set = watch->set;
@@ -136,11 +143,8 @@ static void remove_watch(struct util_watch *watch)
 	list_cut(&watch->link);
 	list_cut(&watch->member);
 	free(watch);
-	if (--set->count == UTIL_FEW_SOURCES) {
-		list_splice(&set->parked, &set->unvisited);
-		list_for_each (at, &set->parked)
-			unpark(watch_of(at));
-	}
+	if (--set->count == UTIL_FEW_SOURCES)
+		unpark_all(set);
 	/* Somebody may sleep on its alarm. */
 	set->notify(set);
 }
@@ -161,9 +165,7 @@ void util_source_leave_all(struct util_source *source)
 
 void util_sources_clear(struct util_sources *set)
 {
-	list_splice(&set->parked, &set->unvisited);
-	list_for_each (at, &set->parked)
-		unpark(watch_of(at));
+	unpark_all(set);
 	list_for_each (at, &set->active)
 		remove_watch(watch_of(at));
 }

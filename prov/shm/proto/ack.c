@@ -12,13 +12,7 @@ bool shm_ack_write(struct shm_peer *peer, uint64_t remote, int err, const void *
 		.op = remote,
 	};
 
-	struct wire_record *record = shm_lane_reserve(peer, len);
-
-	if (!record)
-		return false;
-	copy_bytes(wire_record_body(record, len), bytes, len);
-	shm_lane_publish(peer, &fields);
-	return true;
+	return shm_lane_write(peer, &fields, bytes);
 }
 
 void shm_ack(struct shm_peer *peer, uint64_t remote, int err)

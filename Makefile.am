@@ -91,7 +91,9 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
 	prov/shm/core/av_table.c prov/shm/core/av_table.h \
 	prov/shm/core/request.c prov/shm/core/request.h \
+	prov/shm/core/chooser.c prov/shm/core/chooser.h \
 	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
+	prov/shm/core/rma_route.c prov/shm/core/rma_route.h \
 	prov/shm/core/iface.h \
 	prov/shm/core/peer.c prov/shm/core/peer.h \
 	prov/shm/core/op.c prov/shm/core/op.h \
@@ -103,6 +105,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/transport/session.c prov/shm/transport/session.h \
 	prov/shm/transport/mr_cache.c prov/shm/transport/mr_cache.h \
 	prov/shm/transport/cma.c prov/shm/transport/cma.h \
+	prov/shm/transport/standby.c prov/shm/transport/standby.h \
 	prov/shm/proto/ack.c prov/shm/proto/ack.h \
 	prov/shm/proto/unexpected.c prov/shm/proto/unexpected.h \
 	prov/shm/proto/match.c prov/shm/proto/match.h \
@@ -191,7 +194,8 @@ fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
 fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
 fabtests_bin_internal_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_internal_LDADD = prov/libutil.la $(TEST_LIBS)
-fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/copy_mode.c \
+fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/chooser.c prov/shm/core/copy_mode.c \
+	prov/shm/core/rma_route.c \
 	fabtests/internal/copy_mode.c \
 	fabtests/internal/lock.c \
 	fabtests/internal/match.c \

@@ -10,6 +10,7 @@
 
 /* The user's own settings win over these. */
 static const char *const mpi_settings[][2] = {
+	{ "FI_SHM_PASSIVE_PROGRESS", "yes" },
 	/* Open MPI: messages through the ofi MTL, and windows that are not shared through the ofi
 	   BTL or the MTL. */
 	{ "OMPI_MCA_pml", "cm" },

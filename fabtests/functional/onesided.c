@@ -160,6 +160,73 @@ TEST(reads_of_private_memory_do_not_wait_for_a_busy_target)
 	finish(&node, &region);
 }
 
+/* The lane has been the faster route by the time that the target stops polling. */
+TEST(large_accesses_go_on_when_their_target_starts_to_compute)
+{
+	char *out = test_buffer(MIB);
+	char *in = test_buffer(MIB);
+	struct region region;
+	struct node node;
+
+	start(&node, 3, PLAIN, &region, false);
+	for (size_t size = 5000; size <= MIB; size *= 3) {
+		for (int computes = 0; computes < 2; computes++) {
+			for (uint64_t i = 0; node.rank != 1 && i < 100; i++) {
+				test_fill(out, size, i);
+				POST(&node, fi_write(node.ep, out, size, NULL, 1,
+						     (size_t)node.rank * MIB, 77, NULL));
+				POST(&node, fi_read(node.ep, in, size, NULL, 1,
+						    (size_t)node.rank * MIB, 77, NULL));
+				node_await(&node, 2);
+				CHECK(test_holds(in, size, i));
+			}
+			team_meet(computes ? NULL : &node);
+		}
+		/* No write that was done again lands late. */
+		node_progress(&node, 5);
+		CHECK(node.rank != 1 || test_holds(region.mem, size, 99));
+		team_meet(&node);
+	}
+	finish(&node, &region);
+}
+
+static void add_and_write(const struct node *node, char *buf)
+{
+	const uint64_t one = 1;
+	uint64_t old;
+
+	for (int i = 0; i < 200; i++) {
+		POST(node, fi_fetch_atomic(node->ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64,
+					   FI_SUM, NULL));
+		node_await(node, 1);
+	}
+	POST(node, fi_write(node->ep, buf, MIB, NULL, 1, MIB, 77, NULL));
+	POST(node, fi_read(node->ep, buf + MIB, MIB, NULL, 1, MIB, 77, NULL));
+	node_await(node, 2);
+	CHECK(test_holds(buf + MIB, MIB, 5));
+}
+
+TEST(passive_progress_serves_a_target_that_computes_or_polls_by_turns)
+{
+	char *buf = test_buffer(2 * MIB);
+	struct region region;
+	struct node node;
+
+	setenv("FI_SHM_PASSIVE_PROGRESS", " Yes", 1);
+	setenv("FI_SHM_DISABLE_CMA", "yes", 1);
+	test_fill(buf, MIB, 5);
+	start(&node, 4, SETUP(.order = FI_ORDER_RAW), &region, false);
+	for (uint64_t turn = 1; turn <= 6; turn++) {
+		if (node.rank != 1)
+			add_and_write(&node, buf);
+		team_meet(turn % 2 ? NULL : &node);
+		if (node.rank == 1)
+			EQUAL(*(_Atomic uint64_t *)(void *)region.mem, turn * 3 * 200);
+		team_meet(&node);
+	}
+	finish(&node, &region);
+}
+
 static void expect_refusals(const struct node *node, uint64_t addr, uint64_t key, int err)
 {
 	char *buf = memset(test_buffer(MIB), 1, MIB);

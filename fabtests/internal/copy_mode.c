@@ -3,6 +3,7 @@
 #include "shm/core/copy_mode.h"
 
 #include "os/cache.h"
+#include "shm/core/rma_route.h"
 #include "test.h"
 
 #define SIZE (64 * KIB)
@@ -60,4 +61,24 @@ TEST(the_follower_of_a_two_way_pair_repeats_the_leaders_hint)
 	shm_modes_send(&modes, 0, SIZE);
 	CHECK(shm_modes_learn(&modes, &sample));
 	EQUAL(shm_hinted_mode(modes.mode_hints, SIZE), WIRE_MODE_CMA);
+}
+
+TEST(an_access_that_stalls_in_the_lane_ends_the_use_of_the_lane_for_long)
+{
+	struct shm_routes routes = { 0 };
+	size_t stalls = 0;
+
+	for (int i = 0; i < 1000; i++) {
+		const bool by_lane = shm_route_is_lane(shm_route_start(&routes, SIZE, true, true));
+
+		routes.since -= by_lane ? 100 * MILLISECOND : MILLISECOND;
+		shm_route_end(&routes, SIZE);
+		stalls += by_lane;
+	}
+	EQUAL(stalls, 1);
+	for (int i = 0; i < 1000; i++) {
+		CHECK(!shm_route_is_lane(shm_route_start(&routes, SIZE, false, false)));
+		shm_route_end(&routes, SIZE);
+	}
+	shm_routes_destroy(&routes);
 }

@@ -12,7 +12,7 @@ static void check_copy(char *to, const char *from, size_t len)
 
 	from += test_random(CACHE_LINE);
 	memset(to, GUARD, len + 2 * MARGIN);
-	copy_bytes(to + MARGIN - skew, from, len);
+	copy_from_peer(to + MARGIN - skew, from, len);
 	OK(memcmp(to + MARGIN - skew, from, len));
 	CHECK(test_all(to, MARGIN - skew, GUARD));
 	CHECK(test_all(to + MARGIN - skew + len, MARGIN, GUARD));

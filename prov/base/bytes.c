@@ -8,15 +8,6 @@
 /* No record is longer. Above this, libc knows better when to bypass the cache. */
 #define LONGEST_LOOP (64 * KIB)
 
-/*
- * From a few KiB on, libc copies by `rep movsb`. On AMD Zen 4 that often reads another core's
- * lines at a third of this loop's speed. On Zen 5 it is the loop that loses, by as much.
- */
-static bool prefers_loop(void)
-{
-	return __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx2");
-}
-
 __attribute__((target("avx2"))) static void copy_blocks(char *to, const char *from, size_t len)
 {
 	/* The last block overlaps the one before. */
@@ -31,10 +22,10 @@ __attribute__((target("avx2"))) static void copy_blocks(char *to, const char *fr
 }
 #endif
 
-void copy_long(void *to, const void *from, size_t len)
+void copy_long_from_peer(void *to, const void *from, size_t len)
 {
 #ifdef __x86_64__
-	if (len > 4 * BLOCK && len <= LONGEST_LOOP && prefers_loop()) {
+	if (len > 4 * BLOCK && len <= LONGEST_LOOP && __builtin_cpu_supports("avx2")) {
 		copy_blocks(to, from, len);
 		return;
 	}

@@ -58,6 +58,14 @@ int os_place(void *start, size_t len, int node)
 		       0;
 }
 
+void os_place_beside(void *start, size_t len, const void *page)
+{
+	int node;
+
+	if (!syscall(SYS_get_mempolicy, &node, NULL, 0, page, MPOL_F_NODE | MPOL_F_ADDR))
+		os_place(start, len, node);
+}
+
 void os_release(void *start, size_t len)
 {
 	/* A range that shares a page with a neighbour, where pages are large, stays allocated. */

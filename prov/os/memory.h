@@ -19,6 +19,9 @@ int os_reserve_for_reading(void *start, size_t len);
 /* Has the pages that a range gets from now on come from a NUMA node, or from all in turn. */
 int os_place(void *start, size_t len, int node);
 
+/* The same for the node of another page, where the kernel allows it. */
+void os_place_beside(void *start, size_t len, const void *page);
+
 /* Zeroes a range, and gives its whole pages back to the file system. */
 void os_release(void *start, size_t len);
 

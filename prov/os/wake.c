@@ -63,10 +63,15 @@ bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
 	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) >= 0 || errno != EINTR;
 }
 
+void os_wake(_Atomic uint32_t *word)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
 void os_ring(_Atomic uint32_t *word)
 {
 	atomic_fetch_add(word, 1);
-	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+	os_wake(word);
 }
 
 /* Open for reading too, so that it neither blocks, hangs up nor raises SIGPIPE. */

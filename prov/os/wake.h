@@ -21,6 +21,8 @@ bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
 /* The same until one of two descriptors is readable. */
 bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
 
+/* Wakes those who sleep on a word that has changed; or changes it first. */
+void os_wake(_Atomic uint32_t *word);
 void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */

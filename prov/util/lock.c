@@ -77,6 +77,15 @@ struct util_biased_lock *util_lock_slow(struct util_lock_group *group)
 	}
 }
 
+bool util_lock_changed_hands(struct util_lock_group *group)
+{
+	struct util_biased_lock *lock = load_relaxed(&group->lock);
+	const bool changed = !lock->streak;
+
+	lock->streak = 0;
+	return changed;
+}
+
 static void retire(struct util_locks *locks, struct util_biased_lock *lock)
 {
 	lock->next_spare = locks->spares;

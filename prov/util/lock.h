@@ -52,6 +52,10 @@ void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b);
 
 struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
 
+/* With the lock held: whether another thread has had it since this one did. A thread that asks each
+ * time never gets the bias. */
+bool util_lock_changed_hands(struct util_lock_group *group);
+
 /* Locks if that takes no mutex: the group has no lock, or its lock is biased to this thread. */
 static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
 					    struct util_biased_lock **entered)

@@ -45,9 +45,14 @@ struct wire_mr {
 	struct os_backing backing;
 };
 
+/* Whether the domain has a thread that serves accesses while its program computes. */
+enum wire_standby { WIRE_NO_THREAD, WIRE_STANDING_BY, WIRE_SERVING };
+
 struct wire_mr_table {
 	struct wire_header header;
 	_Atomic uint32_t has_next;
+	/* In the first level. Whoever changes it from WIRE_STANDING_BY wakes the thread. */
+	_Atomic uint32_t standby;
 	struct wire_mr slots[];
 };
 static_assert(sizeof(struct wire_mr) == 256, "the first level takes 128 KiB");

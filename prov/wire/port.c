@@ -15,10 +15,18 @@ static int extend_claims(struct wire_port *port, uint32_t used)
 	return err;
 }
 
+/* A ring goes on its reader's NUMA node: the reader waits for each miss, and the writer does not.
+ */
+static int reserve_ring(const struct wire_part *part, void *start, size_t size)
+{
+	os_place_beside(start, size, part->port);
+	return os_reserve(start, size);
+}
+
 static int map_part(struct wire_part *part, size_t offset, size_t size)
 {
 	void *start = os_map_part(part->ref, offset, size);
-	const int err = start ? os_reserve(start, size) : -ENOMEM;
+	const int err = start ? reserve_ring(part, start, size) : -ENOMEM;
 
 	if (err && start)
 		os_unmap_part(start, size);
@@ -131,7 +139,7 @@ int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large)
 			store_release(user, 0);
 			return -EDQUOT;
 		}
-		err = os_reserve(extent->start, wire_extent_size(extent->index));
+		err = reserve_ring(extent, extent->start, wire_extent_size(extent->index));
 		if (err)
 			wire_extent_free(extent);
 		return err;

@@ -9,6 +9,8 @@
 #define WIRE_INLINE_MAX 32
 /* The most data that travels in one record with its request. */
 #define WIRE_EAGER_MAX 4096
+/* The most that a WRITE may carry in its own record. */
+#define WIRE_WRITE_MAX (32 * KIB)
 /* The most that a SAR message may ask its reader to buffer. */
 #define WIRE_SAR_MAX (64 * MIB)
 

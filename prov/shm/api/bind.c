@@ -264,10 +264,8 @@ int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 	return err;
 }
 
-void shm_domain_forget_counter(struct util_cntr *cntr)
+void shm_domain_remove_wait(struct shm_domain *domain, struct util_wait *wait)
 {
-	struct shm_domain *domain = shm_domain_of(cntr->domain);
-	struct util_wait *wait = &cntr->wait;
 	struct util_biased_lock *lock;
 
 	pthread_mutex_lock(&domain->mutex);
@@ -276,6 +274,11 @@ void shm_domain_forget_counter(struct util_cntr *cntr)
 	util_sources_clear(&wait->sources);
 	util_unlock(lock);
 	pthread_mutex_unlock(&domain->mutex);
+}
+
+void shm_domain_forget_counter(struct util_cntr *cntr)
+{
+	shm_domain_remove_wait(shm_domain_of(cntr->domain), &cntr->wait);
 }
 
 int shm_ep_check_bindings(const struct shm_ep *ep)

@@ -115,7 +115,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 
 	err = shm_mr_table_init(&domain->mr_table);
 	if (!err && automatic)
-		err = shm_progress_thread_start(domain);
+		err = shm_progress_thread_start(domain, NULL);
 	if (err) {
 		domain_close(&domain->util.fid.fid);
 		return err;

@@ -56,6 +56,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	list_init(&ep->link);
 	list_init(&ep->iface.pending.peers);
 	list_init(&ep->iface.active.peers);
+	list_init(&ep->iface.rma_targets);
 	shm_peers_init(&ep->iface);
 	shm_ops_init(&ep->iface);
 	shm_unexps_init(&ep->iface);

@@ -6,6 +6,23 @@
 #include "shm/progress/progress.h"
 #include "shm/transport/session.h"
 
+/* The thread's wait gives every endpoint a lock, so only programs with regions pay for that. */
+static void publish(struct util_mr *mr)
+{
+	struct shm_domain *domain = shm_domain_of(mr->domain);
+	uint32_t none = WIRE_NO_THREAD;
+
+	shm_mr_publish(mr);
+	if (!shm_env.passive_progress || !mr->slot || !util_mr_is_remote(mr) ||
+	    domain->attr.data_progress == FI_PROGRESS_AUTO ||
+	    atomic_exchange(&domain->stands_by, true))
+		return;
+	struct wire_mr_table *table = domain->mr_table.levels[0].seg.mem;
+
+	if (!shm_progress_thread_start(domain, &table->standby))
+		atomic_compare_exchange_strong(&table->standby, &none, WIRE_STANDING_BY);
+}
+
 static void refresh(struct util_mr *mr)
 {
 	if (mr->slot)
@@ -66,7 +83,7 @@ static int revoke_region(struct util_mr *mr)
 }
 
 const struct util_mr_hooks shm_mr_hooks = {
-	.publish = shm_mr_publish,
+	.publish = publish,
 	.refresh = refresh,
 	.attach_counter = attach_counter,
 	.revoke = revoke_region,

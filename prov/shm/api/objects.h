@@ -31,8 +31,9 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
 		    void *context);
 
-/* FI_PROGRESS_AUTO: a thread that waits for the domain's endpoints, as a program's would. */
-int shm_progress_thread_start(struct shm_domain *domain);
+/* A thread that waits for the domain's endpoints, as a program's would. Given a word, it stands by.
+ */
+int shm_progress_thread_start(struct shm_domain *domain, _Atomic uint32_t *standby);
 void shm_progress_thread_stop(struct shm_progress_thread *progress);
 
 int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);

@@ -12,6 +12,7 @@
 #ifndef SHM_CORE_COPY_MODE_H
 #define SHM_CORE_COPY_MODE_H
 
+#include "shm/core/chooser.h"
 #include "wire/record.h"
 
 /* Up to here a message is a few lines, which always go through the cache. */
@@ -21,27 +22,16 @@
 
 #define SHM_SIZE_CLASSES 16
 #define SHM_MEASURED_MODES WIRE_MODE_WINDOW
-#define SHM_SAMPLES_PER_ROUND 5
 #define SHM_MESSAGES_PER_TIMED 8
 #define SHM_BYTES_PER_TIMED (64 * KIB)
 /* A size class counts as two-way for this many samples after we have sent in it. */
 #define SHM_TWO_WAY_SAMPLES 128
 
-/* What is known of one size class. Costs are in nanoseconds a KiB. */
 struct shm_size_class_stats {
-	enum wire_copy_mode current;
-	enum wire_copy_mode best;
-	uint8_t sample_count;
-	uint8_t slow_rounds;
-	uint8_t trial_rounds;
+	struct shm_chooser chooser;
 	uint8_t two_way;
 	/* Messages that we have sent since one that was timed. */
 	uint8_t untimed;
-	uint32_t samples[SHM_SAMPLES_PER_ROUND];
-	uint32_t best_cost;
-	uint32_t trial_cost;
-	uint64_t trial_start;
-	uint64_t next_trial[SHM_MEASURED_MODES];
 };
 
 struct shm_modes {

@@ -56,6 +56,7 @@ struct shm_domain {
 	/* Those that drive every endpoint: regions' counters, and the progress thread. */
 	struct util_set waits;
 	struct shm_progress_thread *progress;
+	_Atomic bool stands_by;
 };
 
 struct shm_fabric {

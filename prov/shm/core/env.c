@@ -194,6 +194,10 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 		"remote_comm", shm_selection_in(getenv("FI_PROVIDER")) == SHM_SELECTED_ALONE,
 		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
 		"FI_PROVIDER is shm alone)");
+	shm_env.passive_progress =
+		read_flag("passive_progress", false,
+			  "Have a thread serve peers' one-sided operations while the program does "
+			  "not poll (default: no; fi_shm run sets it)");
 	read_windows();
 	read_group();
 	read_flag("use_builtin", false,

@@ -22,6 +22,7 @@ struct shm_env {
 	size_t connect_timeout_ms;
 	bool disable_cma;
 	bool remote_comm;
+	bool passive_progress;
 	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */
 	bool windows_if_promised;
 	bool windows_unpromised;

@@ -72,6 +72,8 @@ struct shm_iface {
 		struct list peers;
 		size_t count;
 	} pending; /* core/peer */
+	/* The peers that one-sided operations may be waiting for. */
+	struct list rma_targets; /* transport/standby */
 	struct {
 		struct list fired;
 		struct list all;
@@ -113,7 +115,7 @@ struct shm_iface {
 	struct {
 		uint64_t last_tick;
 		uint64_t next_tick;
-		/* Since timeouts were last looked at. */
+		/* Since the timeouts of unmatched RTSs were last looked at. */
 		size_t ticks;
 		uint64_t previous_scan;
 		uint64_t scan_start;

@@ -188,6 +188,15 @@ uint16_t shm_op_issue(struct shm_op *op)
 	return op->ticket;
 }
 
+bool shm_op_recall(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	return op->ticket &&
+	       ticket_cancel(&peer->tx.tickets, &shm_tx_lane(peer)->tickets, op->ticket,
+			     peer->iface->domain->fabric->features & WIRE_HEAVY_FENCE);
+}
+
 void shm_op_await(struct shm_op *op)
 {
 	ASSERT(shm_op_is_request(op));
@@ -217,6 +226,9 @@ bool shm_op_expires(struct shm_op *op)
 void shm_op_restart(struct shm_op *op)
 {
 	stop_awaiting(op);
+	if (op->peer->ops.barrier == op)
+		op->peer->ops.barrier = NULL;
+	op->done = 0;
 	op->step = SHM_NEW;
 	shm_op_queue_request(op);
 	list_cut(&op->link);

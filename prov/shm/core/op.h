@@ -66,8 +66,10 @@ struct shm_op {
 	/* Whether it is counted in its peer's backlog. */
 	bool queued;
 	bool ticked;
-	/* A read that its target was slow to serve. */
+	/* An access that its target was slow to serve. */
 	bool overdue;
+	/* An access whose route is being timed. Nothing follows it until it is over. */
+	bool routed;
 	bool cma_failed;
 	bool must_notify;
 	/* Positive. */
@@ -119,6 +121,8 @@ struct shm_op *shm_op_find_context(struct shm_iface *iface, const void *context,
 
 /* For a request whose record is reserved and about to be published. Returns its ticket. */
 uint16_t shm_op_issue(struct shm_op *op);
+/* True if the peer will never act on a request that has been issued. */
+bool shm_op_recall(struct shm_op *op);
 void shm_op_await(struct shm_op *op);
 
 /* Has the timer take it up, unless it is over within a tick or two. */
@@ -133,7 +137,7 @@ void shm_op_queue_reply(struct shm_op *op, enum shm_step step);
 void shm_op_queue_copy(struct shm_op *op);
 void shm_op_dequeue(struct shm_op *op);
 
-/* Makes it the one that DATA without an op is for, or the read that nothing may overtake. */
+/* Makes it the one that DATA without an op is for, or the access that nothing may overtake. */
 void shm_op_start_filling(struct shm_op *op);
 void shm_op_stop_filling(struct shm_op *op);
 void shm_op_set_barrier(struct shm_op *op);

@@ -10,8 +10,8 @@
 #ifndef SHM_CORE_PEER_H
 #define SHM_CORE_PEER_H
 
-#include "shm/core/copy_mode.h"
 #include "shm/core/iface.h"
+#include "shm/core/rma_route.h"
 #include "wire/lane.h"
 
 /* A copy straight between our memory and the peer's, in chunks. */
@@ -134,7 +134,7 @@ struct shm_peer {
 		/* RTSs that have their receives. */
 		struct list matched;
 		size_t unanswered[SHM_RMA + 1];
-		/* A read that later requests must not overtake. */
+		/* An access that later requests must not overtake. */
 		struct shm_op *barrier;
 		/* The inbound request whose DATA comes next. */
 		struct shm_op *filling;
@@ -142,6 +142,14 @@ struct shm_peer {
 	struct list pending_link; /* core/peer */
 	/* A direct access waits until the peer has read the lane up to here. */
 	uint64_t ordered_until; /* proto/rma */
+	/* While the lane ends here, it holds nothing that an access must follow. */
+	uint64_t unordered_at; /* proto/rma */
+	struct shm_routes routes; /* core/rma_route */
+	struct {
+		struct list link;
+		/* How far the peer had read and written at the last tick. */
+		uint64_t progress;
+	} standby; /* transport/standby */
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
 	size_t refused_len; /* proto/tx */
 	struct {

@@ -11,12 +11,16 @@
 /* An assisting peer does not wake us when its chunk is done. */
 #define NAP_FOR_ASSIST (200 * MICROSECOND)
 
+static bool needs_ticks(const struct shm_iface *iface)
+{
+	return !list_empty(&iface->ops.timed) || !list_empty(&iface->rma_targets) ||
+	       iface->timer.sweeps;
+}
+
 /* Asks each peer that we wait for to wake us, and returns when to look again regardless. */
 static uint64_t ask_for_room(struct shm_iface *iface)
 {
-	uint64_t until = list_empty(&iface->ops.timed) && !iface->timer.sweeps ?
-				 iface->timer.next_scan :
-				 iface->timer.next_tick;
+	uint64_t until = needs_ticks(iface) ? iface->timer.next_tick : iface->timer.next_scan;
 
 	list_for_each (at, &iface->pending.peers) {
 		const struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
@@ -63,9 +67,8 @@ static bool is_idle(const struct util_source *source)
 		container_of(unconst(source), struct shm_iface, waits.source);
 
 	return shm_iface_is_live(iface) && (load_relaxed(&iface->port->asleep) & WIRE_ON_FIFO) &&
-	       list_empty(&iface->active.peers) && !iface->pending.count &&
-	       list_empty(&iface->ops.timed) && list_empty(&iface->triggers.fired) &&
-	       !iface->timer.sweeps && !shm_timer_is_scanning(iface) &&
+	       list_empty(&iface->active.peers) && !iface->pending.count && !needs_ticks(iface) &&
+	       list_empty(&iface->triggers.fired) && !shm_timer_is_scanning(iface) &&
 	       !load_relaxed(&iface->port->summary);
 }
 

@@ -12,6 +12,7 @@
 #include "shm/transport/active.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
+#include "shm/transport/standby.h"
 
 #define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
 #define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
@@ -29,15 +30,18 @@
 
 static void expire_ops(struct shm_iface *iface)
 {
+	const bool buffers =
+		++iface->timer.ticks > min_u64(iface->peers.count / PEERS_PER_TICK, MOST_TICKS);
 	size_t left = TIMEOUTS_PER_TICK;
 
-	iface->timer.ticks = 0;
+	if (buffers)
+		iface->timer.ticks = 0;
 	list_for_each (at, &iface->ops.timed) {
 		struct shm_op *op = container_of(at, struct shm_op, link);
 
 		if (!left--)
 			break;
-		if (shm_op_expires(op))
+		if ((buffers || op->role != SHM_RECEIVE) && shm_op_expires(op))
 			(op->role == SHM_RECEIVE ? shm_rndv_buffer : shm_rma_on_timeout)(op);
 	}
 }
@@ -192,8 +196,8 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 		/* One lane costs a poll no more than the doorbell does. */
 		if (iface->active.peers.next != iface->active.peers.prev)
 			shm_deactivate(iface, false, false);
-		if (++iface->timer.ticks > min_u64(iface->peers.count / PEERS_PER_TICK, MOST_TICKS))
-			expire_ops(iface);
+		expire_ops(iface);
+		shm_standby_tick(iface);
 		shm_timer_publish_depths(iface);
 		iface->timer.next_tick = now + SHM_TICK;
 	}

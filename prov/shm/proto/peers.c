@@ -33,6 +33,7 @@ struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t sou
 	list_init(&peer->directed);
 	list_init(&peer->pending_link);
 	list_init(&peer->active.link);
+	list_init(&peer->standby.link);
 	list_init(&peer->unexp.msgs);
 	shm_peer_ops_init(peer);
 	shm_mr_cache_init(peer);
@@ -69,6 +70,8 @@ void shm_peer_free(struct shm_peer *peer)
 	shm_peer_unschedule(peer, false);
 	list_remove(&peer->link);
 	list_remove(&peer->directed);
+	list_remove(&peer->standby.link);
+	shm_routes_destroy(&peer->routes);
 	iface->peers.count--;
 	free(peer->label);
 	free(peer);

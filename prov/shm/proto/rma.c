@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * An access takes the first of these ways that is open: loads and stores in a window; for a large
- * one a CMA copy; or the lane, for the target to serve. The first two bypass the lane, so they
- * wait until the target has read what they must not overtake.
+ * one a CMA copy, unless the lane is faster; or the lane, for the target to serve. The first two
+ * bypass the lane, so they wait until the target has read what they must not overtake.
  */
 #include "shm/proto/rma.h"
 
@@ -11,6 +11,7 @@
 #include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
+#include "shm/transport/standby.h"
 
 #define ATOMIC_BATCH 256
 #define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
@@ -66,25 +67,48 @@ static struct wire_fields fields_of(const struct shm_request *request, size_t pa
 	};
 }
 
-static size_t operands_size(const struct shm_request *request)
+/* Whether the bytes go in DATA records. */
+static bool is_streamed(const struct shm_op *op)
 {
+	return op->size > (op->routed && !is_read(&op->request) ? WIRE_WRITE_MAX : WIRE_EAGER_MAX);
+}
+
+static size_t operands_size(const struct shm_op *op)
+{
+	const struct shm_request *request = &op->request;
 	const bool has_none = is_read(request) ||
 			      ((request->flags & FI_ATOMIC) && request->rma.op == FI_ATOMIC_READ);
 
-	return has_none || request->len > WIRE_EAGER_MAX ? 0 : request->len;
+	return has_none || is_streamed(op) ? 0 : op->size;
 }
 
-static size_t payload_size(const struct shm_request *request)
+/* False if there is no room. */
+static bool write_record(struct shm_op *op, bool answered)
 {
-	return operands_size(request) * (request->comparands.count ? 2 : 1);
-}
+	const struct shm_request *request = &op->request;
+	struct shm_peer *peer = op->peer;
+	const size_t len = operands_size(op);
+	struct wire_fields fields = fields_of(request, len * (request->comparands.count ? 2 : 1));
+	const size_t gap = len > SHM_SHORT_MAX ? shm_lane_gap(peer, len, WIRE_MODE_CACHE) : 0;
+	struct wire_record *record = shm_lane_reserve(peer, fields.len + gap);
+	char *body;
 
-static void gather_payload(char *payload, const struct shm_request *request)
-{
-	const size_t len = operands_size(request);
-
-	iov_gather(payload, request->buffer.iov, request->buffer.count, 0, len);
-	iov_gather(payload + len, request->comparands.iov, request->comparands.count, 0, len);
+	if (!record)
+		return false;
+	fields.flags |= shm_mode_flag(op->mode) | (gap ? WIRE_SPACED : 0);
+	body = wire_record_body(record, fields.len);
+	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
+	body += rma_iovs_size(request);
+	iov_gather(body, request->buffer.iov, request->buffer.count, 0, len);
+	iov_gather(body + len, request->comparands.iov, request->comparands.count, 0, len);
+	if (answered) {
+		fields.op = op->id;
+		fields.ticket = shm_op_issue(op);
+	}
+	shm_lane_publish(peer, &fields);
+	if (len > SHM_SHORT_MAX)
+		shm_lane_expect_again(peer, fields.len, gap);
+	return true;
 }
 
 static bool write_request(struct shm_op *op, bool is_allowed)
@@ -95,42 +119,31 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 	const bool answered = !is_allowed || is_large || (request->flags & FI_READ) ||
 			      shm_awaits_delivery(peer->iface, request->flags);
 	const bool ordered = !is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
-	struct wire_fields fields = fields_of(request, payload_size(request));
-	struct wire_record *record = shm_lane_reserve(peer, fields.len);
-	char *body;
 
-	if (!record)
-		return false;
-	if (is_large && !is_read(request))
+	if (is_large && !is_read(request) && !op->routed)
 		op->mode = shm_hinted_mode(load_relaxed(&shm_tx_lane(peer)->mode_hints), op->size);
 	if (op->mode != WIRE_MODE_MEMORY)
 		op->mode = WIRE_MODE_CACHE;
-	body = wire_record_body(record, fields.len);
-	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
-	gather_payload(body + rma_iovs_size(request), request);
-	if (answered) {
-		fields.op = op->id;
-		fields.ticket = shm_op_issue(op);
-	}
-	shm_lane_publish(peer, &fields);
+	if (!write_record(op, answered))
+		return false;
 	wire_count(&peer->iface->port->stats.modes[op->mode], op->size);
-	if (ordered)
+	if (op->routed || (is_large && ordered && is_read(request)))
+		shm_op_set_barrier(op);
+	if (ordered && !op->routed)
 		shm_rma_order(peer);
 
-	if (fields.flags & WIRE_FETCH) {
+	if ((request->flags & (FI_ATOMIC | FI_READ)) == (FI_ATOMIC | FI_READ)) {
 		op->iov = request->results.iov;
 		op->iov_count = request->results.count;
 	}
 	if (!answered) {
 		shm_op_finish(op, 0);
-	} else if (is_large && !is_read(request)) {
+	} else if (is_streamed(op) && !is_read(request)) {
 		op->step = SHM_STREAMING;
 		return false;
 	} else {
 		shm_op_await(op);
-		if (is_large && ordered)
-			shm_op_set_barrier(op);
-		if (!ordered && is_allowed && !op->overdue && !is_large && op->size)
+		if (op->routed || (!ordered && is_allowed && !op->overdue && !is_large && op->size))
 			shm_op_start_timeout(op);
 	}
 	return true;
@@ -202,7 +215,8 @@ static bool may_bypass_lane(struct shm_peer *peer)
 {
 	const bool after_all = peer->iface->order & ORDERS_AFTER_SENDS;
 
-	return lane_has_passed(&peer->tx.writer,
+	return shm_tx_position(peer) == peer->unordered_at ||
+	       lane_has_passed(&peer->tx.writer,
 			       after_all ? shm_tx_position(peer) : peer->ordered_until);
 }
 
@@ -242,6 +256,57 @@ static bool suits_cma(const struct shm_op *op)
 	       shm_cma_may_work(op->peer);
 }
 
+void shm_rma_end_route(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
+
+	op->routed = false;
+	shm_route_end(&peer->routes, op->size);
+	peer->unordered_at = shm_tx_position(peer);
+}
+
+/* What the target leaves waiting is done again by CMA. That cannot be for a read that it counts, or
+ * for a write that it may have begun on. */
+static bool can_be_redone(const struct shm_op *op)
+{
+	return is_read(&op->request) ? !shm_peer_has(op->peer, WIRE_COUNTS_RMA) : !is_streamed(op);
+}
+
+static enum shm_route choose_route(struct shm_op *op)
+{
+	op->routed = !op->overdue;
+	if (!op->routed)
+		return SHM_ROUTE_CMA;
+	return shm_route_start(&op->peer->routes, op->size, is_read(&op->request),
+			       can_be_redone(op) || shm_standby_exists(op->peer));
+}
+
+static bool fits_lane(const struct shm_op *op)
+{
+	return is_streamed(op) ||
+	       (shm_lane_prepare_for(op->peer, op->size) &&
+		shm_lane_reserve(op->peer, rma_iovs_size(&op->request) + op->size + WIRE_GAP));
+}
+
+/* False if it has to go through the lane. */
+static bool start_copy(struct shm_op *op, const struct shm_remote_iov *remote)
+{
+	const enum shm_route route = choose_route(op);
+
+	if (shm_route_is_lane(route) && fits_lane(op)) {
+		op->mode = route == SHM_ROUTE_LANE ? WIRE_MODE_CACHE : WIRE_MODE_MEMORY;
+		return false;
+	}
+	if (!shm_mr_acquire(op->peer, remote)) {
+		op->routed = false;
+		return false;
+	}
+	shm_cma_start(op, is_read(&op->request) ? OS_PULL : OS_PUSH, &remote->far, remote->bits,
+		      route != SHM_ROUTE_CMA);
+	op->step = SHM_COPYING;
+	return true;
+}
+
 /* Leaves the step as it is if the operation has to wait. */
 static bool start(struct shm_op *op)
 {
@@ -251,6 +316,7 @@ static bool start(struct shm_op *op)
 	const int err = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
 				       rights_for(request->flags, request->rma.op), &remote);
 
+	op->routed = false;
 	if (err == -FI_EACCES) {
 		shm_op_finish(op, shm_rma_refused(peer, FI_EACCES));
 		return true;
@@ -272,14 +338,8 @@ static bool start(struct shm_op *op)
 			return false;
 		}
 		op->request.rma.wants_backing = window_err == -FI_EACCES;
-		if (suits_cma(op) && peer->cma.copy.op)
+		if (suits_cma(op) && (peer->cma.copy.op || start_copy(op, &remote)))
 			return false;
-		if (suits_cma(op) && shm_mr_acquire(peer, &remote)) {
-			shm_cma_start(op, is_read(request) ? OS_PULL : OS_PUSH, &remote.far,
-				      remote.bits);
-			op->step = SHM_COPYING;
-			return false;
-		}
 	}
 	return peer->ops.unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
 }
@@ -289,6 +349,8 @@ static bool notify(struct shm_op *op)
 	struct wire_fields fields = fields_of(&op->request, 0);
 
 	fields.flags |= WIRE_PLACED;
+	if (op->routed)
+		shm_rma_end_route(op);
 	if (op->must_notify && !shm_lane_write(op->peer, &fields, op->request.rma_iovs))
 		return false;
 	wire_count(&op->peer->iface->port->stats.modes[op->mode], op->size);
@@ -311,7 +373,8 @@ bool shm_rma_issue(struct shm_op *op)
 		return notify(op);
 	if (op->step != SHM_STREAMING || !shm_lane_write_data(op))
 		return false;
-	shm_rma_order(op->peer);
+	if (!op->routed)
+		shm_rma_order(op->peer);
 	shm_op_await(op);
 	return true;
 }
@@ -334,6 +397,7 @@ static NOINLINE bool issue_simple(struct shm_peer *peer, const struct shm_simple
 
 	struct shm_request *request = &op->request;
 
+	shm_standby_watch(peer);
 	shm_request_init(request, shm_with_implied(peer->iface, access->flags), access->addr,
 			 access->context, 0);
 	request->len = op->size = len;
@@ -372,8 +436,7 @@ void shm_rma_on_timeout(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
-	/* The target may still serve the first request, and must not count the read twice. */
-	if (shm_peer_has(peer, WIRE_COUNTS_RMA) || !may_bypass_lane(peer) || !shm_cma_works(peer))
+	if (!can_be_redone(op) || (!op->routed && !may_bypass_lane(peer)) || !shm_cma_works(peer))
 		return;
 	/* It cannot go ahead of a request that is under way. */
 	if (peer->ops.backlog_len &&
@@ -381,6 +444,10 @@ void shm_rma_on_timeout(struct shm_op *op)
 		shm_op_start_timeout(op);
 		return;
 	}
+	if (!is_read(&op->request) && !shm_op_recall(op))
+		return;
+	if (op->routed)
+		shm_rma_end_route(op);
 	op->overdue = true;
 	shm_op_restart(op);
 }

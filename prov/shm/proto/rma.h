@@ -18,7 +18,7 @@ struct shm_simple_rma {
 
 static inline void shm_rma_reset(struct shm_peer *peer)
 {
-	peer->ordered_until = LANE_FIRST_POSITION;
+	peer->ordered_until = peer->unordered_at = LANE_FIRST_POSITION;
 }
 
 /* No access may bypass the lane until the peer has read all that is in it now. */
@@ -33,7 +33,10 @@ bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access);
 /* True if the operation no longer holds up those behind it. It may be gone. */
 bool shm_rma_issue(struct shm_op *op);
 
-/* For a read that its target is slow to serve: does it by CMA, if that can be. */
+/* An access whose route was timed has succeeded. */
+void shm_rma_end_route(struct shm_op *op);
+
+/* For an access that its target is slow to serve: does it by CMA, if that can be. */
 void shm_rma_on_timeout(struct shm_op *op);
 
 /* Logs why a target refused an access, and returns the positive code. */

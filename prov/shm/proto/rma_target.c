@@ -81,6 +81,7 @@ static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
 	op->size = target->len;
 	op->remote = fields->op;
 	op->err = err;
+	op->mode = shm_mode_of_flags(fields->flags);
 	for (size_t i = 0; i < target->region_count; i++)
 		target->regions[i]->transfers++;
 	if (fields->kind == WIRE_READ)
@@ -139,7 +140,8 @@ static bool has_right_payload(const struct wire_fields *fields, size_t len, size
 	if ((fields->flags & WIRE_PLACED) || fields->kind == WIRE_READ)
 		return !payload;
 	if (fields->kind == WIRE_WRITE)
-		return payload == (len > WIRE_EAGER_MAX ? 0 : len);
+		return payload ? payload == len && len <= WIRE_WRITE_MAX :
+				 !len || len > WIRE_EAGER_MAX;
 	if (!element || len > WIRE_EAGER_MAX)
 		return false;
 	return payload == (rma.op == FI_ATOMIC_READ ? 0 : len << util_atomic_compares(rma.op));
@@ -205,7 +207,8 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 		err = reserve_pages(&target);
 	if (err == FI_EAGAIN)
 		return -EAGAIN;
-	if (target.len > WIRE_EAGER_MAX && (!err || fields->kind == WIRE_WRITE)) {
+	if (target.len > WIRE_EAGER_MAX && fields->len == rma_iovs_size &&
+	    (!err || fields->kind == WIRE_WRITE)) {
 		start_sar(peer, fields, &target, err);
 		return 0;
 	}

@@ -167,7 +167,7 @@ static bool start_copy(struct shm_op *op)
 		return true;
 	if (!cma_hinted || !shm_cma_works(peer) || !shm_buffer_read(&far, &op->in.rts.buffer))
 		return false;
-	shm_cma_start(op, OS_PULL, &far, 0);
+	shm_cma_start(op, OS_PULL, &far, 0, true);
 	return true;
 }
 
@@ -258,7 +258,7 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 		return err == -ECANCELED ? 0 : err;
 	if (fields->kind == WIRE_EAGER) {
 		if (unexp)
-			copy_bytes(unexp->bytes, body, message.size);
+			copy_from_peer(unexp->bytes, body, message.size);
 		else
 			iov_scatter(recv->iov, recv->iov_count, 0, body, message.size);
 		learn(peer, message.size, shm_mode_of_flags(fields->flags), rts.header.sent_at);

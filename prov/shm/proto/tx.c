@@ -8,6 +8,7 @@
 #include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/session.h"
+#include "shm/transport/standby.h"
 
 #include <errno.h>
 
@@ -74,13 +75,10 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 		fields->flags |= WIRE_TIMED;
 	}
 	shm_lane_publish(peer, fields);
-	if (len <= SHM_SHORT_MAX) {
+	if (len <= SHM_SHORT_MAX)
 		lane_run_ahead(&peer->tx.writer);
-		return true;
-	}
-	lane_expect_again(&peer->tx.writer, len + gap);
-	if (gap)
-		lane_want(&peer->tx.writer, len);
+	else
+		shm_lane_expect_again(peer, len, gap);
 	return true;
 }
 
@@ -283,6 +281,8 @@ ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
 		return err;
 	if (err && err != -FI_EAGAIN)
 		return fail(iface, request, err);
+	if (!is_send)
+		shm_standby_watch(peer);
 	if (peer->ops.backlog_len)
 		shm_backlog_flush(peer);
 	if (peer->ops.backlog_len >= shm_env.tx_size)
@@ -312,11 +312,8 @@ ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
 static bool cancel(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
-	const bool heavy = peer->iface->domain->fabric->features & WIRE_HEAVY_FENCE;
 
-	if (op->step != SHM_NEW &&
-	    !(op->ticket &&
-	      ticket_cancel(&peer->tx.tickets, &shm_tx_lane(peer)->tickets, op->ticket, heavy)))
+	if (op->step != SHM_NEW && !shm_op_recall(op))
 		return false;
 	shm_op_finish(op, FI_ECANCELED);
 	shm_peer_schedule(peer);
@@ -401,6 +398,8 @@ int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, cons
 			return -EPROTO;
 		iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
 	}
+	if (op->routed && !err)
+		shm_rma_end_route(op);
 	shm_op_finish(op, err && op->role == SHM_RMA ? shm_rma_refused(peer, err) : err);
 	return 0;
 }

@@ -86,7 +86,7 @@ static void request_assist(struct shm_peer *peer)
 }
 
 static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_buffer *far,
-		  uint64_t mr_refs)
+		  uint64_t mr_refs, bool assisted)
 {
 	struct shm_copy *copy = &op->peer->cma.copy;
 
@@ -95,7 +95,7 @@ static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_
 	*copy = (struct shm_copy){
 		.op = op, .far = *far, .size = op->size, .ticket = copy->ticket, .mr_refs = mr_refs
 	};
-	copy->shared = mode == WIRE_MODE_CMA && wants_assist(op->peer);
+	copy->shared = assisted && wants_assist(op->peer);
 	copy->chunk =
 		min_u64(copy->shared ? round_up(op->size / 2, PAGE) : op->size, LARGEST_CHUNK);
 	copy->chunk = max_u64(copy->chunk, op->size / CHUNKS_MAX + 1);
@@ -103,9 +103,9 @@ static void begin(struct shm_op *op, enum wire_copy_mode mode, const struct shm_
 }
 
 void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
-		   uint64_t mr_refs)
+		   uint64_t mr_refs, bool assisted)
 {
-	begin(op, WIRE_MODE_CMA, far, mr_refs);
+	begin(op, WIRE_MODE_CMA, far, mr_refs, assisted);
 	op->peer->cma.copy.direction = direction;
 	if (op->peer->cma.copy.shared)
 		request_assist(op->peer);
@@ -118,7 +118,7 @@ bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *wi
 	if (window->len < op->size || shm_mr_look_up(op->peer, window, 1, 0, &remote) ||
 	    shm_window_acquire(op->peer, &remote, false))
 		return false;
-	begin(op, WIRE_MODE_WINDOW, &remote.mapped, remote.bits);
+	begin(op, WIRE_MODE_WINDOW, &remote.mapped, remote.bits, false);
 	return true;
 }
 

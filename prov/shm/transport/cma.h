@@ -18,7 +18,7 @@ bool shm_cma_works(struct shm_peer *peer);
 
 /* Makes an operation the peer's current copy. It releases these references when it ends. */
 void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
-		   uint64_t mr_refs);
+		   uint64_t mr_refs, bool assisted);
 bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *window);
 
 /* Copies a chunk. After a failure the bytes can still go through the lane. */

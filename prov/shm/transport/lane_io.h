@@ -73,6 +73,14 @@ static ALWAYS_INLINE void shm_lane_publish(struct shm_peer *peer, const struct w
 	shm_doorbell_ring_if_needed(peer);
 }
 
+/* After a record of several lines and its gap: makes ready for another like it. */
+static inline void shm_lane_expect_again(struct shm_peer *peer, size_t len, size_t gap)
+{
+	lane_expect_again(&peer->tx.writer, len + gap);
+	if (gap)
+		lane_want(&peer->tx.writer, len);
+}
+
 /* How much of our lane we have filled since the peer last wrote to us. */
 static ALWAYS_INLINE uint64_t shm_lane_sent_since_reply(const struct shm_peer *peer)
 {

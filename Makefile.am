@@ -92,6 +92,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/av_table.c prov/shm/core/av_table.h \
 	prov/shm/core/request.c prov/shm/core/request.h \
 	prov/shm/core/chooser.c prov/shm/core/chooser.h \
+	prov/shm/core/copy_loop.c prov/shm/core/copy_loop.h \
 	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
 	prov/shm/core/rma_route.c prov/shm/core/rma_route.h \
 	prov/shm/core/iface.h \

@@ -12,7 +12,10 @@ static void check_copy(char *to, const char *from, size_t len)
 
 	from += test_random(CACHE_LINE);
 	memset(to, GUARD, len + 2 * MARGIN);
-	copy_from_peer(to + MARGIN - skew, from, len);
+	if (len && test_random(2))
+		copy_by_vectors(to + MARGIN - skew, from, len);
+	else
+		copy_bytes(to + MARGIN - skew, from, len);
 	OK(memcmp(to + MARGIN - skew, from, len));
 	CHECK(test_all(to, MARGIN - skew, GUARD));
 	CHECK(test_all(to + MARGIN - skew + len, MARGIN, GUARD));

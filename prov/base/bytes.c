@@ -5,8 +5,6 @@
 #include <immintrin.h>
 
 #define BLOCK (4 * sizeof(__m256i))
-/* No record is longer. Above this, libc knows better when to bypass the cache. */
-#define LONGEST_LOOP (64 * KIB)
 
 __attribute__((target("avx2"))) static void copy_blocks(char *to, const char *from, size_t len)
 {
@@ -22,10 +20,10 @@ __attribute__((target("avx2"))) static void copy_blocks(char *to, const char *fr
 }
 #endif
 
-void copy_long_from_peer(void *to, const void *from, size_t len)
+void copy_by_vectors(void *to, const void *from, size_t len)
 {
 #ifdef __x86_64__
-	if (len > 4 * BLOCK && len <= LONGEST_LOOP && __builtin_cpu_supports("avx2")) {
+	if (len > 4 * BLOCK && __builtin_cpu_supports("avx2")) {
 		copy_blocks(to, from, len);
 		return;
 	}

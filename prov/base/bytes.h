@@ -38,16 +38,7 @@ static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t len)
 		memcpy(to, from, len);
 }
 
-void copy_long_from_peer(void *to, const void *from, size_t len);
-
-/* The same for bytes that another core has just written. From a few KiB on, libc copies by `rep
- * movsb`, which some processors run at a third of a vector loop's speed on such lines. */
-static ALWAYS_INLINE void copy_from_peer(void *to, const void *from, size_t len)
-{
-	if (len <= 32)
-		copy_short(to, from, len);
-	else
-		copy_long_from_peer(to, from, len);
-}
+/* The same by a loop of vector moves, where there is one that libc would not use. */
+void copy_by_vectors(void *to, const void *from, size_t len);
 
 #endif

@@ -37,13 +37,13 @@ static inline void iov_scatter(const struct iovec *iov, size_t count, size_t off
 			       const void *from, size_t len)
 {
 	if (count && !offset && len <= iov->iov_len) {
-		copy_from_peer(iov->iov_base, from, len);
+		copy_bytes(iov->iov_base, from, len);
 		return;
 	}
 	for (size_t i = 0, done = 0; i < count && len; i++) {
 		const struct iovec part = iov_clip(&iov[i], &offset, &len);
 
-		copy_from_peer(part.iov_base, (const char *)from + done, part.iov_len);
+		copy_bytes(part.iov_base, (const char *)from + done, part.iov_len);
 		done += part.iov_len;
 	}
 }

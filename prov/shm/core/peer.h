@@ -10,6 +10,7 @@
 #ifndef SHM_CORE_PEER_H
 #define SHM_CORE_PEER_H
 
+#include "shm/core/copy_loop.h"
 #include "shm/core/iface.h"
 #include "shm/core/rma_route.h"
 #include "wire/lane.h"
@@ -82,6 +83,7 @@ struct shm_tx_state {
 	bool stalled;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
+	struct shm_copy_loop copy_loop;
 	struct ticket_issuer tickets;
 };
 
@@ -92,6 +94,7 @@ struct shm_rx_state {
 	/* The last ticket was a cancelled request's, whose DATA is dropped. */
 	bool skips_data;
 	uint64_t ticket_taken_at;
+	struct shm_copy_loop copy_loop;
 };
 
 struct shm_cma {

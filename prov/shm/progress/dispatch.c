@@ -113,7 +113,7 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 	entry = shm_place_rx(iface, recv);
 	if (unlikely(!entry))
 		return false;
-	copy_from_peer(recv->iov[0].iov_base, body, message.size);
+	shm_copy_body(&peer->rx.copy_loop, recv->iov[0].iov_base, body, message.size);
 	if (fields->op)
 		shm_ack(peer, fields->op, 0);
 	*entry = shm_rx_entry(recv, &message, message.size);

@@ -99,7 +99,8 @@ static bool write_record(struct shm_op *op, bool answered)
 	body = wire_record_body(record, fields.len);
 	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
 	body += rma_iovs_size(request);
-	iov_gather(body, request->buffer.iov, request->buffer.count, 0, len);
+	shm_lane_fill(peer, body, WIRE_MODE_CACHE, request->buffer.iov, request->buffer.count, 0,
+		      len);
 	iov_gather(body + len, request->comparands.iov, request->comparands.count, 0, len);
 	if (answered) {
 		fields.op = op->id;

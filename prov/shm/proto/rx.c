@@ -258,9 +258,9 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 		return err == -ECANCELED ? 0 : err;
 	if (fields->kind == WIRE_EAGER) {
 		if (unexp)
-			copy_from_peer(unexp->bytes, body, message.size);
+			copy_bytes(unexp->bytes, body, message.size);
 		else
-			iov_scatter(recv->iov, recv->iov_count, 0, body, message.size);
+			shm_lane_scatter(peer, recv->iov, recv->iov_count, 0, body, message.size);
 		learn(peer, message.size, shm_mode_of_flags(fields->flags), rts.header.sent_at);
 		if (!unexp || !(fields->flags & WIRE_AT_MATCH)) {
 			shm_ack(peer, fields->op, 0);
@@ -288,7 +288,7 @@ int shm_handle_data(struct shm_peer *peer, const struct wire_fields *fields, con
 		  (op->request.flags & FI_READ);
 	if ((op->step != SHM_FILLING && !is_read) || fields->len > op->size - op->done)
 		return -EPROTO;
-	iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
+	shm_lane_scatter(peer, op->iov, op->iov_count, op->done, body, fields->len);
 	op->done += fields->len;
 	if (op->done == op->size && op->role == SHM_RECEIVE)
 		on_filled(op);

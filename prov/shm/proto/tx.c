@@ -68,7 +68,7 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 	if (awaiting)
 		fields->ticket = shm_op_issue(awaiting);
 	sent_at = time_for(peer, len);
-	shm_lane_fill(wire_record_body(record, len), mode, iov, count, 0, len);
+	shm_lane_fill(peer, wire_record_body(record, len), mode, iov, count, 0, len);
 	fields->flags |= shm_mode_flag(mode) | (gap ? WIRE_SPACED : 0);
 	if (sent_at) {
 		record->sent_at = sent_at;

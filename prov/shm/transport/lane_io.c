@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/transport/lane_io.h"
 
-#include "base/iov.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
@@ -116,13 +114,15 @@ bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, con
 	return true;
 }
 
-void shm_lane_fill(void *body, enum wire_copy_mode mode, const struct iovec *iov, size_t count,
-		   size_t offset, size_t len)
+void shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
+		   const struct iovec *iov, size_t count, size_t offset, size_t len)
 {
-	if (mode == WIRE_MODE_MEMORY && count == 1 && len > WIRE_INLINE_MAX)
+	if (count != 1 || len <= WIRE_INLINE_MAX)
+		iov_gather(body, iov, count, offset, len);
+	else if (mode == WIRE_MODE_MEMORY)
 		os_copy_non_temporal(body, (const char *)iov->iov_base + offset, len);
 	else
-		iov_gather(body, iov, count, offset, len);
+		shm_copy_body(&peer->tx.copy_loop, body, (const char *)iov->iov_base + offset, len);
 }
 
 static size_t chunk_for(const struct shm_op *op)
@@ -154,7 +154,7 @@ bool shm_lane_write_data(struct shm_op *op)
 			record = make_room(peer, len + gap);
 		if (!record)
 			break;
-		shm_lane_fill(wire_record_body(record, fields.len), op->mode, op->iov,
+		shm_lane_fill(peer, wire_record_body(record, fields.len), op->mode, op->iov,
 			      op->iov_count, op->done, fields.len);
 		shm_lane_publish(peer, &fields);
 		op->done += len;

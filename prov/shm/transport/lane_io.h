@@ -3,6 +3,7 @@
 #ifndef SHM_TRANSPORT_LANE_IO_H
 #define SHM_TRANSPORT_LANE_IO_H
 
+#include "base/iov.h"
 #include "os/cache.h"
 #include "shm/core/op.h"
 #include "shm/transport/doorbell.h"
@@ -116,8 +117,19 @@ static ALWAYS_INLINE void shm_lane_idle(struct shm_peer *peer)
 bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Fills a record's body from a range of a scatter list. */
-void shm_lane_fill(void *body, enum wire_copy_mode mode, const struct iovec *iov, size_t count,
-		   size_t offset, size_t len);
+void shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
+		   const struct iovec *iov, size_t count, size_t offset, size_t len);
+
+/* The reverse, for a record from the peer. */
+static ALWAYS_INLINE void shm_lane_scatter(struct shm_peer *peer, const struct iovec *iov,
+					   size_t count, size_t offset, const void *body,
+					   size_t len)
+{
+	if (len && count && range_fits(offset, len, iov->iov_len))
+		shm_copy_body(&peer->rx.copy_loop, (char *)iov->iov_base + offset, body, len);
+	else
+		iov_scatter(iov, count, offset, body, len);
+}
 
 /* Writes an operation's next DATA records. True once all are written. */
 bool shm_lane_write_data(struct shm_op *op);

@@ -51,6 +51,7 @@ prov_libbase_la_SOURCES = \
 prov_libutil_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libutil_la_SOURCES = \
 	prov/util/abi.h \
+	prov/util/core.c prov/util/core.h \
 	prov/util/log.c prov/util/log.h \
 	prov/util/array.c prov/util/array.h \
 	prov/util/pool.c prov/util/pool.h \
@@ -65,6 +66,8 @@ prov_libutil_la_SOURCES = \
 	prov/util/cntr.c prov/util/cntr.h \
 	prov/util/cq.c prov/util/cq.h \
 	prov/util/eq.c prov/util/eq.h \
+	prov/util/poll_set.c prov/util/poll_set.h \
+	prov/util/wait_set.c prov/util/wait_set.h \
 	prov/util/av.c prov/util/av.h \
 	prov/util/mr.c prov/util/mr.h \
 	prov/util/pattern.h \
@@ -75,7 +78,7 @@ prov_libutil_la_SOURCES = \
 plugindir = $(libdir)/libfabric
 plugin_LTLIBRARIES = prov/libshm-fi.la
 prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
-prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la $(FABRIC_LIBS)
+prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la
 # The core unloads plugins at exit, while a program's threads may still be polling. Binding a symbol
 # late would take 3 KiB of a poll's stack.
 prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
@@ -84,6 +87,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/select.c prov/shm/core/select.h \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
+	prov/shm/core/inet.c prov/shm/core/inet.h \
 	prov/shm/core/addr.c prov/shm/core/addr.h \
 	prov/shm/core/seg_cache.c prov/shm/core/seg_cache.h \
 	prov/shm/core/registry.c prov/shm/core/registry.h \
@@ -164,7 +168,8 @@ pkgconfig_DATA = prov/segment/fi_shm.pc
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR='"$(plugindir)"'
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
-util_fi_shm_SOURCES = prov/segment/library.c prov/util/log.c prov/shm/core/select.c prov/shm/core/env.c \
+util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c prov/util/log.c prov/shm/core/select.c \
+	prov/shm/core/env.c \
 	util/bench.c util/bench.h \
 	util/command.h \
 	util/doctor.c \
@@ -189,7 +194,9 @@ fabtests_libcommon_la_SOURCES = \
 	fabtests/common/test.c fabtests/common/test.h
 
 check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
-	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake
+	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake \
+	fabtests/bin/old_kernel
+fabtests_bin_old_kernel_SOURCES = fabtests/common/old_kernel.c
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
 fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
@@ -220,7 +227,9 @@ fabtests_bin_functional_SOURCES = $(RUNNER) \
 	fabtests/functional/onesided.c \
 	fabtests/functional/owner.c \
 	fabtests/functional/scalable.c \
+	fabtests/functional/sets.c \
 	fabtests/functional/shared_context.c \
+	fabtests/functional/sockaddr.c \
 	fabtests/functional/traffic.c \
 	fabtests/functional/trigger.c \
 	fabtests/functional/waiting.c
@@ -299,7 +308,7 @@ deb: distdir
 	cd $(distdir) && env -u MAKEFLAGS dpkg-buildpackage -b -us -uc
 	rm -rf $(distdir)
 
-dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/fi_shm.7
+dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/libfabric-shm.7
 CLEANFILES = $(EXTRA_PROGRAMS)
 EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts

@@ -26,10 +26,10 @@ CPPFLAGS="$CPPFLAGS $FABRIC_CFLAGS -D_GNU_SOURCE"
 AC_CHECK_HEADER([rdma/providers/fi_prov.h], [],
 	[AC_MSG_ERROR([libfabric's header rdma/providers/fi_prov.h is missing: install libfabric-dev])],
 	[#include <rdma/fabric.h>])
-AC_CHECK_DECL([MADV_POPULATE_WRITE], [],
-	[AC_MSG_ERROR([the C library's headers lack MADV_POPULATE_WRITE: glibc 2.35 or later is needed])],
-	[#include <sys/mman.h>])
+AC_CHECK_DECL([statx], [], [AC_MSG_ERROR([the C library lacks statx: glibc 2.28 or later is needed])],
+	[#include <sys/stat.h>])
 CPPFLAGS=$saved_cppflags
+AC_SEARCH_LIBS([dlopen], [dl])
 
 dnl SHM_SWITCH(name, help, flags) adds flags for the compiler and the linker if a switch is on.
 AC_DEFUN([SHM_SWITCH], [
@@ -48,7 +48,7 @@ AS_CASE(["$MODE_FLAGS $CFLAGS"], [*-fsanitize*], [], [AC_SUBST([FRAME_LIMIT], [-
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build without link-time optimisation])])
 dnl clang needs a linker plugin for it, which may not be installed.
 AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
-AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto=auto])])
+AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto])])
 
 AC_CONFIG_FILES([Makefile prov/segment/fi_shm.pc])
 AC_OUTPUT

@@ -92,7 +92,11 @@ size_t test_count_mappings(void)
 
 size_t test_heap_in_use(void)
 {
+#if __GLIBC_PREREQ(2, 33)
 	return mallinfo2().uordblks + mallinfo2().hblkhd;
+#else
+	return (size_t)mallinfo().uordblks + (size_t)mallinfo().hblkhd;
+#endif
 }
 
 uint64_t test_cpu_time(void)

@@ -92,3 +92,19 @@ TEST(an_unexpected_message_is_cancelled_until_it_is_matched)
 	node_close(&node);
 	node_close(&receiver);
 }
+
+TEST(cancelling_a_send_that_has_failed_unseen_reports_it_as_cancelled)
+{
+	struct node node;
+	char contexts[2];
+
+	if (team_start(&node, 2, PLAIN))
+		team_wait_to_die(NULL);
+	team_kill(1);
+	for (size_t i = 0; i < 2; i++)
+		OK(fi_send(node.ep, "", 1, NULL, 1, &contexts[i]));
+	OK(fi_cancel(&node.ep->fid, &contexts[1]));
+	node_expect_error(&node, FI_EHOSTUNREACH, &contexts[0]);
+	node_expect_error(&node, FI_ECANCELED, &contexts[1]);
+	team_end(&node);
+}

@@ -3,6 +3,7 @@
 #include "util/source.h"
 
 #include "test.h"
+#include "util/core.h"
 
 #include <sys/eventfd.h>
 
@@ -80,4 +81,9 @@ TEST(a_request_costs_nothing_for_the_idle_sources)
 	CHECK(calls <= 300);
 	util_sources_clear(&set);
 	util_sources_destroy(&set);
+}
+
+__attribute__((constructor)) static void bind_core(void)
+{
+	CHECK(util_core_bind(NULL));
 }

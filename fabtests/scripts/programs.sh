@@ -49,7 +49,7 @@ test_the_plugin_exports_one_symbol() {
 	need_plain_build
 	[ "$(nm -D --defined-only "$FI_PROVIDER_PATH/libshm-fi.so" | awk '{ print $3 }')" = fi_prov_ini ]
 	objdump -p "$FI_PROVIDER_PATH/libshm-fi.so" | grep NEEDED >needed
-	fails 1 grep -Ev 'lib(c|fabric)\.so' needed
+	fails 1 grep -Ev 'lib(c|dl|pthread)\.so' needed
 }
 
 test_command_line() {

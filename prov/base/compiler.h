@@ -81,6 +81,20 @@ static inline void *unconst(const void *pointer)
 	return (void *)(uintptr_t)pointer;
 }
 
+/* Differs between any two living threads. */
+static inline void *thread_id(void)
+{
+#if defined(__x86_64__)
+	void *self;
+
+	/* gcc has the builtin from version 11 on. */
+	__asm__("mov %%fs:0, %0" : "=r"(self));
+	return self;
+#else
+	return __builtin_thread_pointer();
+#endif
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__)

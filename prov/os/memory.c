@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/mempolicy.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,30 +16,55 @@
 /* The process's memory map is locked during a step, so its other threads get a turn between. */
 #define RESERVE_STEP (16 * MIB)
 #define MOST_NODES 1024
+/* The advice of madvise(2) that came with Linux 5.14. */
+#define POPULATE_READ 22
+#define POPULATE_WRITE 23
 
 static uintptr_t page_size(void)
 {
 	return (uintptr_t)getpagesize();
 }
 
+/* Has the kernel touch a word of each page, and change nothing. Where we would get SIGBUS, it gives
+ * EFAULT. fallocate() would need a descriptor, which a peer's file and a program's memory lack. */
+static int populate_by_futex(uintptr_t at, uintptr_t end, bool writes)
+{
+	uint32_t own = 0;
+
+	if (msync((void *)at, end - at, MS_ASYNC))
+		return -errno;
+	for (; at < end; at += page_size())
+		if ((writes ? syscall(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, 0, at,
+				      FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0xfff)) :
+			      syscall(SYS_futex, at, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &own, 0)) <
+			    0 &&
+		    errno == EFAULT)
+			return -ENOSPC;
+	return 0;
+}
+
 static int populate(void *start, size_t len, int advice)
 {
 	const uintptr_t end = (uintptr_t)start + len;
 
-	for (uintptr_t at = (uintptr_t)start & ~(page_size() - 1); at < end; at += RESERVE_STEP)
-		if (madvise((void *)at, min_u64(end - at, RESERVE_STEP), advice))
-			return errno == EFAULT ? -ENOSPC : -errno;
+	for (uintptr_t at = (uintptr_t)start & ~(page_size() - 1); at < end; at += RESERVE_STEP) {
+		if (!madvise((void *)at, min_u64(end - at, RESERVE_STEP), advice))
+			continue;
+		if (errno == EINVAL && madvise(NULL, 0, advice))
+			return populate_by_futex(at, end, advice == POPULATE_WRITE);
+		return errno == EFAULT ? -ENOSPC : -errno;
+	}
 	return 0;
 }
 
 int os_reserve(void *start, size_t len)
 {
-	return populate(start, len, MADV_POPULATE_WRITE);
+	return populate(start, len, POPULATE_WRITE);
 }
 
 int os_reserve_for_reading(void *start, size_t len)
 {
-	return populate(start, len, MADV_POPULATE_READ);
+	return populate(start, len, POPULATE_READ);
 }
 
 int os_place(void *start, size_t len, int node)

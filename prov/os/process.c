@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,8 @@
 
 /* Leaves an address of 46 bits. */
 #define GUARD_ADDRESS_SHIFT 18
+/* It came with Linux 5.3. */
+#define PIDFD_OPEN_SYSCALL 434
 /* Neither an exec nor a pid's reuse is this quick. A proof adds a tenth to a copy of 32 KiB. */
 #define PROOF_LIFETIME (50 * MICROSECOND)
 
@@ -120,10 +123,12 @@ enum os_fate os_process_fate(const struct os_process *self, const struct os_proc
 	struct pollfd exit = { .events = POLLIN };
 	bool ended;
 
-	if (self->pid_namespace != other->pid_namespace)
+	if (self->pid_namespace != other->pid_namespace || (pid_t)other->pid <= 0)
 		return OS_OUT_OF_SIGHT;
 	/* Unlike kill(pid, 0), this takes a zombie for dead. */
-	exit.fd = (int)syscall(SYS_pidfd_open, (pid_t)other->pid, 0);
+	exit.fd = (int)syscall(PIDFD_OPEN_SYSCALL, (pid_t)other->pid, 0);
+	if (exit.fd < 0 && errno == ENOSYS && !kill((pid_t)other->pid, 0))
+		return OS_RUNNING;
 	if (exit.fd < 0)
 		return errno == ESRCH ? OS_ENDED : OS_OUT_OF_SIGHT;
 	ended = poll(&exit, 1, 0) > 0;

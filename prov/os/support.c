@@ -22,10 +22,8 @@ static const char *missing_for_memory(void)
 
 	if (page == MAP_FAILED)
 		return NULL;
-	if (is_refused(madvise(page, 1, MADV_POPULATE_WRITE)) ||
-	    is_refused(madvise(page, 1, MADV_WIPEONFORK)))
-		missing = "madvise lacks MADV_POPULATE_WRITE or MADV_WIPEONFORK: use Linux 5.14 or "
-			  "later";
+	if (is_refused(madvise(page, 1, MADV_WIPEONFORK)))
+		missing = "madvise lacks MADV_WIPEONFORK: use Linux 4.18 or later";
 	else if (is_refused(mremap(page, 1, 1, MREMAP_MAYMOVE) == MAP_FAILED ? -1 : 0))
 		missing = "mremap is refused: allow it";
 	munmap(page, 1);
@@ -43,7 +41,7 @@ const char *os_missing_support(void)
 		return is_refused(fd) ? "/proc does not show this process: mount it" :
 					missing_for_memory();
 	if (is_refused(fcntl(fd, F_OFD_GETLK, &lock)))
-		missing = "fcntl lacks open file description locks: use Linux 5.14 or later";
+		missing = "fcntl lacks open file description locks: use Linux 4.18 or later";
 	else if (is_refused(statx(fd, "", AT_EMPTY_PATH, STATX_INO, &status)))
 		missing = "statx is refused: allow it";
 	else if (is_refused(getentropy(&status, 1)))

@@ -45,16 +45,18 @@ struct abi_cq_error {
 };
 
 /* The end of struct fi_domain_attr. Programs have the second field from API 1.20, the third
- * from 2.0. */
+ * from 2.0, and the rest from 2.5. */
 struct abi_domain_attr {
 	uint32_t tclass;
 	size_t max_ep_auth_key;
 	uint32_t max_group_id;
+	uint64_t max_cntr_value;
+	uint64_t max_err_cntr_value;
 };
 
-static inline const struct abi_domain_attr *abi_domain_attr_of(const struct fi_domain_attr *attr)
+static inline struct abi_domain_attr *abi_domain_attr_of(const struct fi_domain_attr *attr)
 {
-	return (const void *)((const char *)attr + offsetof(struct fi_domain_attr, tclass));
+	return (void *)((uintptr_t)attr + offsetof(struct fi_domain_attr, tclass));
 }
 
 /* A table's size ends with its last slot that we fill, whatever later headers add. */

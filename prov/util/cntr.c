@@ -83,6 +83,7 @@ static int change(struct util_cntr *cntr, _Atomic uint64_t *count, bool add, uin
 		*count = value;
 	if (count == &cntr->errors)
 		cntr->errors_seen = *count;
+	cntr->sum_told[UTIL_POLLER] = cntr->value + cntr->errors;
 	if (fire_triggers(cntr))
 		util_sources_poll(&cntr->wait.sources);
 	if (cntr->wait.watchers)
@@ -145,18 +146,13 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 				  UTIL_OUTLASTS_SIGNALS);
 }
 
-static ssize_t has_moved(void *arg)
+static bool has_moved(struct util_wait *wait, enum util_asker asker)
 {
-	struct util_cntr *cntr = arg;
-	const uint64_t before = cntr->sum_at_trywait;
+	struct util_cntr *cntr = container_of(wait, struct util_cntr, wait);
+	const uint64_t before = cntr->sum_told[asker];
 
-	cntr->sum_at_trywait = cntr->value + cntr->errors;
-	return cntr->sum_at_trywait == before ? -FI_EAGAIN : 0;
-}
-
-int util_cntr_trywait(struct util_cntr *cntr)
-{
-	return util_wait_try(&cntr->wait, has_moved, cntr);
+	cntr->sum_told[asker] = cntr->value + cntr->errors;
+	return cntr->sum_told[asker] != before;
 }
 
 static int cntr_control(struct fid *fid, int command, void *arg)
@@ -226,7 +222,8 @@ int util_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, str
 		.domain = domain,
 	};
 	list_init(&cntr->triggers);
-	err = util_wait_init(&cntr->wait, domain->fabric, domain->locked, attr->wait_obj);
+	err = util_wait_init(&cntr->wait, domain->fabric, domain->locked, attr->wait_obj,
+			     attr->wait_set, has_moved);
 	if (err) {
 		free(cntr);
 		return err;

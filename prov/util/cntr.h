@@ -23,7 +23,7 @@ struct util_cntr {
 
 	/* What the program last learned. An error that it has not heard of ends a wait at once. */
 	uint64_t errors_seen;
-	uint64_t sum_at_trywait;
+	uint64_t sum_told[UTIL_ASKERS];
 	struct util_domain *domain;
 	_Atomic size_t users;
 	/* Makes its sources forget it, when it closes with some that are not its users. */
@@ -32,7 +32,6 @@ struct util_cntr {
 
 int util_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
 		   void *context);
-int util_cntr_trywait(struct util_cntr *cntr);
 
 /* Counts one completion. */
 void util_cntr_count(struct util_cntr *cntr, bool failed);

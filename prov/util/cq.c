@@ -77,7 +77,7 @@ static void write_to_owner(struct abi_peer_cq *owner, const struct util_completi
 	}
 	if (err)
 		util_warn(FI_LOG_CQ, "the owner's CQ refused a completion (%s): enlarge it",
-			  fi_strerror((int)-err));
+			  util_core.strerror((int)-err));
 }
 
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
@@ -99,8 +99,23 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		os_nap(MILLISECOND);
 	}
 	*entry_at(cq, cq->tail++) = *completion;
+	cq->errors += !!completion->err;
 	cq->direct_room = 0;
 	util_wait_notify(&cq->wait);
+}
+
+bool util_cq_cancel_failed(struct util_cq *cq, const void *context)
+{
+	for (uint32_t at = cq->head; cq->errors && at != cq->tail; at++) {
+		struct util_completion *completion = entry_at(cq, at);
+
+		if (completion->entry.op_context == context &&
+		    (completion->err == FI_ECONNRESET || completion->err == FI_EHOSTUNREACH)) {
+			completion->err = FI_ECANCELED;
+			return true;
+		}
+	}
+	return false;
 }
 
 /* Each format is a leading part of the tagged one. Words are read as they were just written. */
@@ -254,6 +269,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf, uint6
 	lock = util_lock(&cq->wait.group);
 	if (cq->head != cq->tail && entry_at(cq, cq->head)->err) {
 		error = error_of(entry_at(cq, cq->head++));
+		cq->errors--;
 	} else if (cq->head == cq->tail && cq->overrun) {
 		error.err = FI_EOVERRUN;
 		cq->overrun = false;
@@ -274,14 +290,6 @@ struct blocking_read {
 	uint64_t signals;
 };
 
-static bool error_is_waiting(const struct util_cq *cq)
-{
-	for (uint32_t at = cq->head; at != cq->tail; at++)
-		if (entry_at(cq, at)->err)
-			return true;
-	return cq->overrun;
-}
-
 static ssize_t try_read(void *arg)
 {
 	struct blocking_read *read = arg;
@@ -291,7 +299,7 @@ static ssize_t try_read(void *arg)
 	if (!read->started)
 		read->signals = cq->signals_answered;
 	read->started = true;
-	if (cq->tail - cq->head >= read->threshold || error_is_waiting(cq))
+	if (cq->tail - cq->head >= read->threshold || cq->errors || cq->overrun)
 		return take(cq, read->buf, read->count, read->sources);
 	if (signals == read->signals)
 		return -FI_EAGAIN;
@@ -334,19 +342,14 @@ static int cq_signal(struct fid_cq *fid)
 	return 0;
 }
 
-static ssize_t has_news(void *arg)
+static bool has_news(struct util_wait *wait, enum util_asker asker)
 {
-	struct util_cq *cq = arg;
+	struct util_cq *cq = container_of(wait, struct util_cq, wait);
 	const uint64_t answered = cq->signals_answered;
 
-	cq->signals_answered = cq->signals;
-	return cq->head != cq->tail || cq->overrun || answered != cq->signals_answered ? 0 :
-											 -FI_EAGAIN;
-}
-
-int util_cq_trywait(struct util_cq *cq)
-{
-	return util_wait_try(&cq->wait, has_news, cq);
+	if (asker == UTIL_WAITER)
+		cq->signals_answered = cq->signals;
+	return cq->head != cq->tail || cq->overrun || answered != cq->signals_answered;
 }
 
 static const char *cq_strerror(struct fid_cq *fid, int err, const void *err_data, char *buf,
@@ -439,7 +442,8 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	else if (!resize(cq, FIRST_CAPACITY))
 		err = util_no_memory(FI_LOG_CQ);
 	if (!err)
-		err = util_wait_init(&cq->wait, domain->fabric, domain->locked, attr->wait_obj);
+		err = util_wait_init(&cq->wait, domain->fabric, domain->locked, attr->wait_obj,
+				     attr->wait_set, has_news);
 	if (err) {
 		free(cq->ring);
 		free(cq);

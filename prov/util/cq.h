@@ -37,6 +37,8 @@ struct util_cq {
 	_Atomic size_t users;
 	bool by_threshold;
 	bool overrun;
+	/* How many of the entries are errors. */
+	size_t errors;
 	/* Calls of fi_cq_signal(), and how many of them a reader has answered. */
 	_Atomic uint64_t signals;
 	uint64_t signals_answered;
@@ -45,9 +47,11 @@ struct util_cq {
 
 int util_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		 void *context);
-int util_cq_trywait(struct util_cq *cq);
 
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion);
+
+/* Makes an unread FI_ECONNRESET or FI_EHOSTUNREACH of this context FI_ECANCELED. */
+bool util_cq_cancel_failed(struct util_cq *cq, const void *context);
 
 /*
  * The place for a success without a source, or NULL to use util_cq_write(). The caller fills it

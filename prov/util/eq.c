@@ -26,7 +26,7 @@ int util_eq_post(struct util_eq *eq, const struct util_event *event, const void 
 static void drop(struct util_event *event)
 {
 	list_remove(&event->link);
-	fi_freeinfo(event->info);
+	util_core.freeinfo(event->info);
 	free(event);
 }
 
@@ -152,14 +152,9 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buf, size
 	return err ? err : (ssize_t)len;
 }
 
-static ssize_t has_events(void *eq)
+static bool has_events(struct util_wait *wait, enum util_asker asker)
 {
-	return list_empty(&((const struct util_eq *)eq)->events) ? -FI_EAGAIN : 0;
-}
-
-int util_eq_trywait(struct util_eq *eq)
-{
-	return util_wait_try(&eq->wait, has_events, eq);
+	return !list_empty(&container_of(wait, struct util_eq, wait)->events);
 }
 
 static const char *eq_strerror(struct fid_eq *fid, int err, const void *err_data, char *buf,
@@ -215,7 +210,8 @@ int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->fabric = container_of(fabric, struct util_fabric, fid);
 	list_init(&eq->events);
 	/* An EQ belongs to no domain, so no threading model covers it. */
-	err = util_wait_init(&eq->wait, eq->fabric, true, attr->wait_obj);
+	err = util_wait_init(&eq->wait, eq->fabric, true, attr->wait_obj, attr->wait_set,
+			     has_events);
 	if (err) {
 		free(eq);
 		return err;

@@ -31,7 +31,6 @@ struct util_eq {
 
 int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
 		 void *context);
-int util_eq_trywait(struct util_eq *eq);
 
 /* Queues a copy of the event, with len of the bytes given. On success it takes over the info. */
 int util_eq_post(struct util_eq *eq, const struct util_event *event, const void *bytes);

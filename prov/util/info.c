@@ -34,10 +34,10 @@ static void check_bits(struct result *result, const char *field, uint64_t asked,
 
 	if (missing)
 		object(result, "%s asks for what is not offered: %s (%#" PRIx64 ")%s", field,
-		       fi_tostr_r(names, sizeof(names), &missing, type), missing,
+		       util_core.tostr_r(names, sizeof(names), &missing, type), missing,
 		       type == FI_TYPE_CAPS && (missing & FI_HMEM) ?
 			       "; for device memory set FI_SHM_USE_BUILTIN=1" :
-			       "; see fi_shm(7)");
+			       "; see libfabric-shm(7)");
 }
 
 static void check_most(struct result *result, const char *field, uint64_t asked, uint64_t most)
@@ -237,7 +237,10 @@ void util_info_narrow(struct fi_info *info, const struct fi_info *hints, uint32_
 		want.tx = hints->tx_attr ? *hints->tx_attr : want.tx;
 		want.rx = hints->rx_attr ? *hints->rx_attr : want.rx;
 		want.ep = hints->ep_attr ? *hints->ep_attr : want.ep;
-		want.domain = hints->domain_attr ? *hints->domain_attr : want.domain;
+		/* An older core's is shorter than our headers may have it. */
+		if (hints->domain_attr)
+			memcpy(&want.domain, hints->domain_attr,
+			       offsetof(struct fi_domain_attr, tclass));
 		info->handle = hints->handle;
 	}
 	narrow_caps(info, &want);

@@ -35,7 +35,7 @@ static void revoke_bias(struct util_biased_lock *lock)
 	if (!biased_to)
 		return;
 	store_relaxed(&lock->biased_to, NULL);
-	if (biased_to == __builtin_thread_pointer())
+	if (biased_to == thread_id())
 		return;
 	os_heavy_thread_fence();
 	while (load_acquire(&lock->owner_inside))
@@ -44,7 +44,7 @@ static void revoke_bias(struct util_biased_lock *lock)
 
 static void consider_bias(struct util_biased_lock *lock)
 {
-	void *self = __builtin_thread_pointer();
+	void *self = thread_id();
 
 	lock->streak = lock->last_thread == self ? lock->streak + 1 : 0;
 	lock->last_thread = self;

@@ -66,7 +66,7 @@ static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
 	*entered = lock;
 	if (!lock)
 		return true;
-	self = __builtin_thread_pointer();
+	self = thread_id();
 	if (unlikely(load_relaxed(&lock->biased_to) != self))
 		return false;
 	store_relaxed(&lock->owner_inside, true);
@@ -99,7 +99,7 @@ static ALWAYS_INLINE void util_unlock(struct util_biased_lock *lock)
 		util_unlock_fast(lock);
 		return;
 	}
-	ASSERT(lock->last_thread == __builtin_thread_pointer());
+	ASSERT(lock->last_thread == thread_id());
 	lock->by_mutex = false;
 	pthread_mutex_unlock(&lock->mutex);
 }

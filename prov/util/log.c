@@ -23,13 +23,14 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 	va_list args;
 	char *text;
 
-	if (!fi_log_enabled(&util_provider, level, subsystem))
+	if (!util_core.log_enabled(&util_provider, level, subsystem))
 		return;
 	va_start(args, format);
 	if (vasprintf(&text, format, args) < 0)
 		text = NULL;
 	va_end(args);
-	fi_log(&util_provider, level, subsystem, function, line, "%s\n", text ? text : format);
+	util_core.log(&util_provider, level, subsystem, function, line, "%s\n",
+		      text ? text : format);
 	free(text);
 	errno = saved_errno;
 }
@@ -50,7 +51,7 @@ void util_alert(const char *format, ...)
 				       { unconst(line), strlen(line) },
 				       { unconst("\n"), 1 } };
 
-	if (fi_log_enabled(&util_provider, FI_LOG_WARN, FI_LOG_CORE))
+	if (util_core.log_enabled(&util_provider, FI_LOG_WARN, FI_LOG_CORE))
 		util_warn(FI_LOG_CORE, "%s", line);
 	else if (!atomic_flag_test_and_set(&shown))
 		(void)!writev(STDERR_FILENO, parts, ARRAY_SIZE(parts));
@@ -60,13 +61,14 @@ void util_alert(const char *format, ...)
 const char *util_strerror(int err, char *buf, size_t len)
 {
 	if (!buf || !len)
-		return fi_strerror(err);
-	snprintf(buf, len, "%s", fi_strerror(err));
+		return util_core.strerror(err);
+	snprintf(buf, len, "%s", util_core.strerror(err));
 	return buf;
 }
 
 long util_not_offered(void)
 {
-	return util_err(FI_ENOSYS, FI_LOG_CORE,
-			"this object does not offer that call; fi_shm(7) lists what is offered");
+	return util_err(
+		FI_ENOSYS, FI_LOG_CORE,
+		"this object does not offer that call; libfabric-shm(7) lists what is offered");
 }

@@ -9,6 +9,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "base/compiler.h"
+#include "util/core.h"
 
 /* Filled in by the provider that this layer serves. */
 extern struct fi_provider util_provider;
@@ -19,9 +20,9 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 #define util_warn(subsystem, ...) util_log(FI_LOG_WARN, subsystem, __func__, __LINE__, __VA_ARGS__)
 #define util_note(subsystem, ...) util_log(FI_LOG_INFO, subsystem, __func__, __LINE__, __VA_ARGS__)
 /* Shown with FI_LOG_LEVEL=debug, by a build with --enable-debug. */
-#define util_trace(...)                                                                    \
-	(IS_DEBUG_BUILD && fi_log_enabled(&util_provider, FI_LOG_DEBUG, FI_LOG_EP_DATA) ?  \
-		 util_log(FI_LOG_DEBUG, FI_LOG_EP_DATA, __func__, __LINE__, __VA_ARGS__) : \
+#define util_trace(...)                                                                          \
+	(IS_DEBUG_BUILD && util_core.log_enabled(&util_provider, FI_LOG_DEBUG, FI_LOG_EP_DATA) ? \
+		 util_log(FI_LOG_DEBUG, FI_LOG_EP_DATA, __func__, __LINE__, __VA_ARGS__) :       \
 		 (void)0)
 
 /* Logs a warning, and evaluates to the negative of the code. */

@@ -96,7 +96,7 @@ int util_sources_add(struct util_sources *set, struct util_source *source, bool 
 		return util_err(-err, FI_LOG_CORE,
 				"cannot watch an endpoint for FI_WAIT_FD (%s): check ulimit -n and "
 				"FI_SHM_DIR",
-				fi_strerror(-err));
+				util_core.strerror(-err));
 	}
 	list_append(&set->active, &watch->link);
 	list_append(&source->watches, &watch->member);

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -45,7 +46,7 @@ static int open_descriptors(struct util_wait *wait)
 
 		return util_err(err, FI_LOG_CORE,
 				"cannot open descriptors for FI_WAIT_FD (%s): raise ulimit -n",
-				fi_strerror(err));
+				util_core.strerror(err));
 	}
 	/* The first event wakes even a program that polls without fi_trywait(). */
 	wait->descriptor_armed = true;
@@ -58,31 +59,81 @@ static void notify(struct util_sources *sources)
 	util_wait_notify(container_of(sources, struct util_wait, sources));
 }
 
-int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
-		   enum fi_wait_obj kind)
+static void join(struct util_wait *wait, struct util_wait *set)
 {
+	struct util_biased_lock *lock;
+
+	util_lock_group_join(&wait->group, &set->group);
+	lock = util_lock(&set->group);
+	wait->set = set;
+	wait->watchers = 1;
+	list_append(&set->members, &wait->members);
+	util_unlock(lock);
+}
+
+int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
+		   enum fi_wait_obj kind, struct fid_wait *set_fid, util_news_check *has_news)
+{
+	struct util_wait_set *set =
+		kind == FI_WAIT_SET && set_fid && set_fid->fid.fclass == FI_CLASS_WAIT ?
+			container_of(set_fid, struct util_wait_set, fid) :
+			NULL;
 	int err;
 
+	if (kind == FI_WAIT_SET && (!set || set->fabric != fabric))
+		return util_err(FI_EINVAL, FI_LOG_CORE,
+				"FI_WAIT_SET needs a wait_set of this fabric: see fi_wait_open");
+
 	if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_YIELD &&
-	    kind != FI_WAIT_FD)
+	    kind != FI_WAIT_FD && !set)
 		return util_err(FI_ENOSYS, FI_LOG_CORE,
 				"wait object %d is not offered: use FI_WAIT_NONE, FI_WAIT_UNSPEC, "
-				"FI_WAIT_YIELD or FI_WAIT_FD",
+				"FI_WAIT_YIELD, FI_WAIT_FD or FI_WAIT_SET",
 				(int)kind);
 	*wait = (struct util_wait){
 		.watch_mutex = PTHREAD_MUTEX_INITIALIZER,
 		.wake_fd = -1,
+		.has_news = has_news,
 		.kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_YIELD : kind,
 	};
 	list_init(&wait->sleepers);
+	list_init(&wait->members);
+	list_init(&wait->polled);
 	util_sources_init(&wait->sources, notify);
 	err = util_lock_group_init(&wait->group, &fabric->locks, locked);
+	if (!err && set)
+		join(wait, &set->wait);
 	if (err || kind != FI_WAIT_FD)
 		return err;
 	err = open_descriptors(wait);
 	if (err)
 		util_wait_destroy(wait);
 	return err;
+}
+
+void util_polled_free(struct util_polled *polled)
+{
+	list_cut(&polled->in_set);
+	list_cut(&polled->in_wait);
+	free(polled);
+}
+
+static void leave_sets(struct util_wait *wait)
+{
+	list_for_each (at, &wait->polled) {
+		struct util_polled *polled = container_of(at, struct util_polled, in_wait);
+		pthread_mutex_t *mutex = polled->mutex;
+
+		pthread_mutex_lock(mutex);
+		util_polled_free(polled);
+		pthread_mutex_unlock(mutex);
+	}
+	if (wait->set) {
+		struct util_biased_lock *lock = util_lock(&wait->group);
+
+		list_remove(&wait->members);
+		util_unlock(lock);
+	}
 }
 
 void util_wait_destroy(struct util_wait *wait)
@@ -92,6 +143,7 @@ void util_wait_destroy(struct util_wait *wait)
 	for (size_t i = 0; wait->kind == FI_WAIT_FD && i < ARRAY_SIZE(fds); i++)
 		if (fds[i] >= 0)
 			close(fds[i]);
+	leave_sets(wait);
 	util_lock_group_destroy(&wait->group);
 	pthread_mutex_destroy(&wait->watch_mutex);
 	if (wait->wake_fd >= 0)
@@ -99,7 +151,7 @@ void util_wait_destroy(struct util_wait *wait)
 	util_sources_destroy(&wait->sources);
 }
 
-void util_wait_wake(struct util_wait *wait)
+static void wake_own(struct util_wait *wait)
 {
 	pthread_mutex_lock(&wait->watch_mutex);
 	list_for_each (at, &wait->sleepers) {
@@ -114,8 +166,15 @@ void util_wait_wake(struct util_wait *wait)
 	if (wait->descriptor_armed)
 		eventfd_write(wait->event_fd, 1);
 	wait->descriptor_armed = false;
-	store_relaxed(&wait->watchers, 0);
+	store_relaxed(&wait->watchers, !!wait->set);
 	pthread_mutex_unlock(&wait->watch_mutex);
+}
+
+void util_wait_wake(struct util_wait *wait)
+{
+	wake_own(wait);
+	if (wait->set)
+		wake_own(wait->set);
 }
 
 void util_wait_yield(struct util_wait *wait)
@@ -281,12 +340,13 @@ ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg,
 	return result;
 }
 
-int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
+int util_wait_try(struct util_wait *wait)
 {
 	struct itimerspec timer = { 0 };
 	struct util_biased_lock *lock;
 	uint64_t until;
 
+	wait = wait->set ? wait->set : wait;
 	if (wait->kind != FI_WAIT_FD)
 		return util_err(FI_EINVAL, FI_LOG_CORE,
 				"fi_trywait needs an object opened with FI_WAIT_FD");
@@ -297,7 +357,7 @@ int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg)
 	wait->watchers += !wait->descriptor_armed;
 	wait->descriptor_armed = true;
 	pthread_mutex_unlock(&wait->watch_mutex);
-	if (check(arg) != -FI_EAGAIN)
+	if (wait->has_news(wait, UTIL_WAITER))
 		until = 0;
 	if (until) {
 		if (until != NEVER)
@@ -314,6 +374,7 @@ int util_wait_control(struct util_wait *wait, int command, void *arg)
 		return (int)util_not_offered();
 	if (!arg)
 		return util_err(FI_EINVAL, FI_LOG_CORE, "fi_control needs a place for its answer");
+	wait = wait->set ? wait->set : wait;
 	if (command == FI_GETWAITOBJ)
 		*(enum fi_wait_obj *)arg = wait->kind;
 	else if (wait->kind == FI_WAIT_FD)

@@ -12,10 +12,28 @@
 #include "util/domain.h"
 #include "util/source.h"
 
+/* Gives -FI_EAGAIN to go on waiting. Runs with the lock held. */
+typedef ssize_t util_wait_check(void *arg);
+
+/* Who asks an object for news. Each hears of a counter's change once. */
+enum util_asker { UTIL_WAITER, UTIL_POLLER, UTIL_ASKERS };
+
+struct util_wait;
+typedef bool util_news_check(struct util_wait *wait, enum util_asker asker);
+
+/* An object's place in a poll set, under that set's mutex. */
+struct util_polled {
+	struct list in_set;
+	struct list in_wait;
+	pthread_mutex_t *mutex;
+	struct util_wait *wait;
+	struct fid *fid;
+};
+
 struct util_wait {
 	struct util_lock_group group;
 	struct util_sources sources;
-	/* Sleeping threads, and one more for an armed descriptor. */
+	/* Sleeping threads, and one each for an armed descriptor and for a wait set. */
 	_Atomic unsigned int watchers;
 	unsigned int idle_polls;
 	uint64_t clock_read_at;
@@ -33,20 +51,36 @@ struct util_wait {
 	unsigned int on_descriptors;
 	bool wake_fd_rung;
 
+	util_news_check *has_news;
+	/* The wait set that it belongs to, whose members are a list under the lock. */
+	struct util_wait *set;
+	struct list members;
+	struct list polled;
+
 	enum fi_wait_obj kind;
 	int epoll_fd;
 	int event_fd;
 	int timer_fd;
 };
 
-/* These two are called without the lock. */
+struct util_wait_set {
+	struct fid_wait fid;
+	struct util_wait wait;
+	struct util_fabric *fabric;
+};
+
+/* These three are called without the lock. The set counts only with FI_WAIT_SET. */
 int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
-		   enum fi_wait_obj kind);
+		   enum fi_wait_obj kind, struct fid_wait *set, util_news_check *has_news);
 void util_wait_destroy(struct util_wait *wait);
+void util_polled_free(struct util_polled *polled);
 
 static inline int util_wait_add(struct util_wait *wait, struct util_source *source)
 {
-	return util_sources_add(&wait->sources, source, wait->kind == FI_WAIT_FD);
+	struct util_wait *set = wait->set;
+	const int err = set ? util_sources_add(&set->sources, source, set->kind == FI_WAIT_FD) : 0;
+
+	return err ? err : util_sources_add(&wait->sources, source, wait->kind == FI_WAIT_FD);
 }
 
 /* Calls with results that may skip the clock, if the program is calling all the time. */
@@ -108,9 +142,6 @@ static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
 		util_wait_wake(wait);
 }
 
-/* Gives -FI_EAGAIN to go on waiting. Runs with the lock held. */
-typedef ssize_t util_wait_check(void *arg);
-
 enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
 
 /*
@@ -120,8 +151,8 @@ enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
 ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
 		      enum util_signals on_signal);
 
-/* fi_trywait(): 0 if the caller may sleep on the descriptor. The check takes nothing away. */
-int util_wait_try(struct util_wait *wait, util_wait_check *check, void *arg);
+/* fi_trywait(): 0 if the caller may sleep on the descriptor. */
+int util_wait_try(struct util_wait *wait);
 int util_wait_control(struct util_wait *wait, int command, void *arg);
 
 #endif

@@ -21,15 +21,24 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 	int err = shm_av_get(av_of(fid), addr, &address);
 
 	if (!err)
-		err = shm_name_report(address.name, buf, len);
+		err = shm_name_report(av_of(fid)->domain->addr_format, address.name, buf, len);
 	/* Here a short buffer gets what fits, and only the length says so. */
 	return err == -FI_ETOOSMALL ? 0 : err;
 }
 
 static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, size_t *len)
 {
+	const uint32_t format = av_of(fid)->domain->addr_format;
+	char body[WIRE_NAME_MAX];
+
 	if (!addr || !len)
 		return NULL;
+	if (format != FI_ADDR_STR) {
+		if (!shm_inet_print(body, sizeof(body), addr, sizeof(union shm_sockaddr)))
+			return NULL;
+		*len = (size_t)snprintf(buf, buf ? *len : 0, "fi_sockaddr://%s", body) + 1;
+		return buf;
+	}
 	*len = (size_t)snprintf(buf, buf ? *len : 0, "%.*s", WIRE_NAME_MAX, (const char *)addr) + 1;
 	return buf;
 }

@@ -88,12 +88,19 @@ void shm_av_announce(struct shm_av *av)
 
 static int insert_one(struct shm_av *av, const char *text, fi_addr_t *addr, uint64_t flags)
 {
+	union shm_external_address external;
 	struct shm_address address;
 	enum seg_state state;
 	int err = shm_name_copy(address.name, text, WIRE_NAME_MAX);
 
 	if (err)
 		return err;
+	if (av->domain->addr_format != FI_ADDR_STR &&
+	    (!shm_name_export(FI_SOCKADDR, text, &external) || shm_name_has_port_zero(text)))
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"\"%s\" is no port of this node, which shm cannot leave",
+				text_printable(text).chars);
+	shm_name_try_wildcard(address.name);
 	address.id = shm_name_id(address.name);
 	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, address.id, "").chars, NULL);
 	address.was_alive = state == SEG_ALIVE;
@@ -188,6 +195,25 @@ UNSANITIZED static bool is_array_of_pointers(const void *addr)
 					   *(const volatile char *)word;
 }
 
+static void insert_sockaddrs(struct insertion *insertion, const char *at, size_t count)
+{
+	const uint32_t format = insertion->av->domain->addr_format;
+
+	while (count--) {
+		char name[WIRE_NAME_MAX];
+		sa_family_t family;
+
+		memcpy(&family, at, sizeof(family));
+		const size_t size =
+			format == FI_SOCKADDR_IN6 || (format == FI_SOCKADDR && family == AF_INET6) ?
+				sizeof(struct sockaddr_in6) :
+				sizeof(struct sockaddr_in);
+
+		insert(insertion, shm_name_import(format, name, at, size) ? "" : name);
+		at += size;
+	}
+}
+
 int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
 		  uint64_t flags, void *context)
 {
@@ -199,7 +225,9 @@ int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t 
 		return err;
 	if (!addr || count > INT_MAX)
 		return util_err(FI_EINVAL, FI_LOG_AV, "the addresses are NULL, or too many");
-	if (is_array_of_pointers(addr)) {
+	if (insertion.av->domain->addr_format != FI_ADDR_STR) {
+		insert_sockaddrs(&insertion, addr, count);
+	} else if (is_array_of_pointers(addr)) {
 		for (size_t i = 0; i < count; i++)
 			insert(&insertion, ((const char *const *)addr)[i]);
 	} else {

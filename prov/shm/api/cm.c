@@ -25,9 +25,12 @@ static int cm_connect(struct fid_ep *fid, const void *addr, const void *data, si
 	int err = start(ep, SHM_UNCONNECTED);
 
 	if (!err)
-		err = shm_name_copy(name, addr, WIRE_NAME_MAX);
+		err = shm_name_import(ep->iface.domain->addr_format, name, addr, WIRE_NAME_MAX);
 	if (err)
 		return err;
+	if (ep->iface.domain->addr_format != FI_ADDR_STR)
+		memcpy(ep->listener, name, sizeof(name));
+	shm_name_try_wildcard(name);
 	lock = util_lock(&ep->handle.group);
 	err = shm_cm_connect(&ep->iface, name, data, len);
 	util_unlock(lock);
@@ -63,9 +66,13 @@ static int cm_getpeer(struct fid_ep *fid, void *addr, size_t *len)
 {
 	struct shm_ep *ep = shm_ep_of(&fid->fid);
 	struct util_biased_lock *lock = util_lock(&ep->handle.group);
-	const int err = ep->iface.cm.peer ?
-				shm_name_report(ep->iface.cm.peer->name, addr, len) :
-				util_err(FI_ENOTCONN, FI_LOG_EP_CTRL, "connect or accept first");
+	const int err =
+		ep->iface.cm.peer ?
+			shm_name_report(ep->iface.domain->addr_format,
+					*ep->listener && !ep->accepts ? ep->listener :
+									ep->iface.cm.peer->name,
+					addr, len) :
+			util_err(FI_ENOTCONN, FI_LOG_EP_CTRL, "connect or accept first");
 
 	util_unlock(lock);
 	return err;
@@ -76,15 +83,21 @@ static int cm_getname(struct fid *fid, void *addr, size_t *len)
 {
 	struct shm_ep *ep = shm_ep_of(fid);
 	const int err =
-		addr && shm_name_is_made_up(ep->iface.identity.name) ? shm_ep_publish(ep) : 0;
+		addr && (ep->may_change_port || shm_name_is_made_up(ep->iface.identity.name)) ?
+			shm_ep_publish(ep) :
+			0;
 
-	return err ? err : shm_name_report(ep->iface.identity.name, addr, len);
+	return err ? err :
+		     shm_name_report(ep->iface.domain->addr_format,
+				     *ep->listener && ep->accepts ? ep->listener :
+								    ep->iface.identity.name,
+				     addr, len);
 }
 
 static int cm_setname(struct fid *fid, void *addr, size_t len)
 {
 	char name[WIRE_NAME_MAX];
-	const int err = shm_name_copy(name, addr, len);
+	const int err = shm_name_import(shm_ep_of(fid)->iface.domain->addr_format, name, addr, len);
 
 	return err ? err : shm_ep_set_name(shm_ep_of(fid), name);
 }

@@ -2,7 +2,9 @@
 /* The calls of fi_domain(3). */
 #include "shm/api/objects.h"
 #include "shm/api/submit.h"
+#include "shm/core/addr.h"
 #include "shm/core/mr_table.h"
+#include "util/poll_set.h"
 
 #include <stdlib.h>
 
@@ -67,7 +69,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint = shm_endpoint_open,
 	.scalable_ep = shm_scalable_open,
 	.cntr_open = util_cntr_open,
-	.poll_open = UTIL_NOT_OFFERED,
+	.poll_open = util_poll_open,
 	.stx_ctx = shm_stx_open,
 	.srx_ctx = shm_srx_open,
 	.query_atomic = shm_query_atomic,
@@ -106,6 +108,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	};
 	util_table_init(&domain->util.mrs);
 	domain->fabric = fabric;
+	domain->addr_format = shm_format_of(info);
 	domain->attr = (struct fi_domain_attr){ .threading = attr->threading,
 						.data_progress = attr->data_progress,
 						.mr_mode = attr->mr_mode };

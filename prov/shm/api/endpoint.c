@@ -91,26 +91,34 @@ int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, s
 }
 
 /* A passive endpoint's name, unless it listens; or the source address, if that is a name. */
-static int choose_name(const struct shm_fabric *fabric, const struct fi_info *info,
+static int choose_name(const struct shm_domain *domain, const struct fi_info *info,
 		       const char *lent, char name[WIRE_NAME_MAX])
 {
 	if (lent)
 		return shm_name_copy(name, lent, WIRE_NAME_MAX);
 	/* With a connection request, the source address is the listener's. */
 	if (!info->handle && info->src_addr) {
-		const int err = shm_name_copy(name, info->src_addr, info->src_addrlen);
+		const int err = shm_name_import(domain->addr_format, name, info->src_addr,
+						info->src_addrlen);
 
 		if (err || shm_name_is_unique(name))
 			return err;
 	}
-	return shm_name_make_up(name, fabric->dir_id);
+	if (domain->addr_format != FI_ADDR_STR)
+		return shm_name_of_service(name, "localhost", "0");
+	return shm_name_make_up(name, domain->fabric->dir_id);
 }
 
-static int take_request(struct shm_ep *ep, struct fid *request)
+static int take_request(struct shm_ep *ep, const struct fi_info *info)
 {
+	const uint32_t format = ep->iface.domain->addr_format;
+	struct fid *request = info->handle;
 	char client[WIRE_NAME_MAX];
 	int err = shm_request_client(ep->iface.domain->fabric, request, client);
 
+	ep->accepts = true;
+	if (!err && format != FI_ADDR_STR && info->src_addr)
+		err = shm_name_import(format, ep->listener, info->src_addr, info->src_addrlen);
 	if (!err)
 		err = shm_ep_publish(ep);
 	if (!err)
@@ -138,15 +146,14 @@ int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struc
 	const struct shm_registration pep =
 		shm_registered(info->handle ? FI_CLASS_PEP : FI_CLASS_UNSPEC, info->handle, NULL);
 
-	err = choose_name(domain->fabric, info, pep.name, name);
+	err = choose_name(domain, info, pep.name, name);
 	if (!err)
 		err = shm_endpoint_create(domain, info, FI_CLASS_EP, context, &ep);
 	if (err)
 		return err;
-	shm_ep_set_name(ep, name);
-	err = info->handle && !pep.fid && ep->iface.type == FI_EP_MSG ?
-		      take_request(ep, info->handle) :
-		      0;
+	err = shm_ep_set_name(ep, name);
+	if (!err && info->handle && !pep.fid && ep->iface.type == FI_EP_MSG)
+		err = take_request(ep, info);
 	if (err)
 		shm_ep_close(ep);
 	else

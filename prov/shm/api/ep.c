@@ -83,15 +83,29 @@ static void unpublish(struct shm_ep *ep)
 	ep->iface.port = NULL;
 }
 
+static void derive_ids(struct shm_ep *ep)
+{
+	ep->iface.identity.source = shm_name_id(ep->iface.identity.name);
+	ep->iface.id = shm_context_id(ep->iface.identity.source, ep->context);
+}
+
+static int pick_port(struct shm_ep *ep)
+{
+	const int err = shm_name_pick_port(ep->iface.identity.name);
+
+	derive_ids(ep);
+	return err;
+}
+
 int shm_ep_set_name(struct shm_ep *ep, const char *name)
 {
 	if (shm_iface_is_live(&ep->iface) || ep->iface.peers.count)
 		return util_err(FI_EBUSY, FI_LOG_EP_CTRL, "set the name before fi_enable");
 	unpublish(ep);
 	memcpy(ep->iface.identity.name, name, strlen(name) + 1);
-	ep->iface.identity.source = shm_name_id(name);
-	ep->iface.id = shm_context_id(ep->iface.identity.source, ep->context);
-	return 0;
+	derive_ids(ep);
+	ep->may_change_port = shm_name_has_port_zero(name);
+	return ep->may_change_port ? pick_port(ep) : 0;
 }
 
 static int init_port(void *mem, size_t size, void *arg)
@@ -126,7 +140,9 @@ int shm_ep_publish(struct shm_ep *ep)
 		return 0;
 	if (os_random(&ep->iface.identity.incarnation))
 		return util_err(FI_EIO, FI_LOG_EP_CTRL, "no random numbers: allow getrandom(2)");
-	err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->iface.id, request, &fault);
+	do
+		err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->iface.id, request, &fault);
+	while (err == -EEXIST && ep->may_change_port && !ep->scalable && !pick_port(ep));
 	if (err == -EEXIST)
 		return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL,
 				"a living endpoint is called \"%s\": choose another name",

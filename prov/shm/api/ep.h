@@ -54,6 +54,12 @@ struct shm_ep {
 	_Atomic size_t users;
 	struct shm_bindings bindings;
 	bool has_stx;
+	/* We have picked its port, and told nobody. */
+	bool may_change_port;
+	/* With socket addresses, both ends of a connection call its server by the listener's name.
+	 */
+	char listener[WIRE_NAME_MAX];
+	bool accepts;
 	struct shm_ep *srx;
 
 	/* For the contexts of a scalable endpoint. */

@@ -2,21 +2,18 @@
 /* The calls of fi_fabric(3). */
 #include "shm/api/objects.h"
 #include "shm/proto/cm.h"
+#include "util/poll_set.h"
+#include "util/wait_set.h"
 
 #include <stdlib.h>
 
 static int try_one(struct fid *fid)
 {
-	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
-	case FI_CLASS_CQ:
-		return util_cq_trywait(container_of(fid, struct util_cq, fid.fid));
-	case FI_CLASS_CNTR:
-		return util_cntr_trywait(container_of(fid, struct util_cntr, fid.fid));
-	case FI_CLASS_EQ:
-		return util_eq_trywait(container_of(fid, struct util_eq, fid.fid));
-	default:
-		return util_err(FI_EINVAL, FI_LOG_FABRIC, "fi_trywait takes CQs, counters and EQs");
-	}
+	struct util_wait *wait = util_wait_of(fid);
+
+	return wait ? util_wait_try(wait) :
+		      util_err(FI_EINVAL, FI_LOG_FABRIC,
+			       "fi_trywait takes CQs, counters, EQs and wait sets");
 }
 
 static int fabric_trywait(struct fid_fabric *fid, struct fid **fids, int count)
@@ -61,7 +58,7 @@ static struct fi_ops_fabric fabric_ops = {
 	.domain = shm_domain_open,
 	.passive_ep = shm_listener_open,
 	.eq_open = util_eq_open,
-	.wait_open = UTIL_NOT_OFFERED,
+	.wait_open = util_wait_set_open,
 	.trywait = fabric_trywait,
 	.domain2 = fabric_domain2,
 };
@@ -84,7 +81,7 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 		free(fabric);
 		return util_err(-err, FI_LOG_FABRIC,
 				"cannot set up (%s): allow mmap, madvise and getrandom",
-				fi_strerror(-err));
+				util_core.strerror(-err));
 	}
 	fabric->util.fid = (struct fid_fabric){ { FI_CLASS_FABRIC, context, &fid_ops },
 						&fabric_ops,

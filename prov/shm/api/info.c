@@ -43,16 +43,17 @@ static uint64_t offered_caps(enum fi_ep_type type, bool selected)
 	return type == FI_EP_MSG ? caps & ~CAPS_WITHOUT_CONNECTION : caps;
 }
 
-static void make_offer(struct offer *offer, enum fi_ep_type type, bool selected)
+static void make_offer(struct offer *offer, enum fi_ep_type type, bool selected, uint32_t format)
 {
 	static char name[] = "shm";
-	const uint64_t caps = offered_caps(type, selected);
+	const uint64_t caps =
+		offered_caps(type, selected) & ~(format == FI_ADDR_STR ? 0 : FI_SOURCE_ERR);
 	const size_t contexts = caps & FI_NAMED_RX_CTX ? SHM_CONTEXTS_MAX : 1;
 
 	*offer = (struct offer){
 		.info = {
 			.caps = caps,
-			.addr_format = FI_ADDR_STR,
+			.addr_format = format,
 			.tx_attr = &offer->tx,
 			.rx_attr = &offer->rx,
 			.ep_attr = &offer->ep,
@@ -122,7 +123,7 @@ int shm_info_check(const struct fi_info *info)
 		return util_err(FI_EINVAL, FI_LOG_CORE, "endpoint type %d is not offered",
 				(int)info->ep_attr->type);
 	/* Only what decides behaviour: lnx, for one, passes the limits of its other links. */
-	make_offer(&offer, FI_EP_RDM, true);
+	make_offer(&offer, FI_EP_RDM, true, FI_ADDR_STR);
 	return util_info_meets(&offer.info,
 			       &(struct fi_info){ .caps = info->caps & ~FI_REMOTE_COMM }, 0,
 			       FI_LOG_WARN) ?
@@ -139,25 +140,64 @@ static bool is_selected(const struct fi_info *hints)
 	       shm_selection_in(hints->fabric_attr->prov_name) != SHM_NOT_SELECTED;
 }
 
-struct addresses {
-	char source[WIRE_NAME_MAX];
-	char destination[WIRE_NAME_MAX];
+struct address {
+	/* 0 if there is none. */
+	size_t len;
+	union shm_external_address bytes;
 };
+
+struct addresses {
+	struct address source;
+	struct address destination;
+};
+
+/* A node or a service goes before what the hints give. */
+static int resolve_one(struct address *address, uint32_t format, const char *node,
+		       const char *service, const void *given, size_t len)
+{
+	char name[WIRE_NAME_MAX];
+	int err;
+
+	if (!node && !service && !given)
+		return 0;
+	if (format != FI_ADDR_STR && node && strstr(node, "://"))
+		service = NULL;
+	else if (format != FI_ADDR_STR && node && !service)
+		service = "0";
+	err = node || service ? shm_name_of_service(name, node, service) :
+				shm_name_import(format, name, given, len);
+	address->len = err ? 0 : shm_name_export(format, name, &address->bytes);
+	if (!err && !address->len)
+		return util_err(FI_ENODATA, FI_LOG_CORE,
+				"\"%s\" is no port of this node, which shm cannot leave",
+				text_printable(name).chars);
+	return err;
+}
 
 static int resolve(struct addresses *addresses, const char *node, const char *service,
 		   uint64_t flags, const struct fi_info *hints)
 {
-	const bool names_source = flags & FI_SOURCE;
-	int err = shm_name_of_service(addresses->source, NULL, NULL);
+	const struct fi_info *given = hints ? hints : &(struct fi_info){ 0 };
+	const uint32_t format = shm_format_of(hints);
+	const bool own = flags & FI_SOURCE;
+	struct address *source = &addresses->source;
+	int err = resolve_one(source, format, own ? node : NULL, own ? service : NULL,
+			      given->src_addr, given->src_addrlen);
 
-	*addresses->destination = '\0';
-	if (!err && hints && hints->src_addr)
-		err = shm_name_copy(addresses->source, hints->src_addr, hints->src_addrlen);
-	if (!err && hints && hints->dest_addr)
-		err = shm_name_copy(addresses->destination, hints->dest_addr, hints->dest_addrlen);
-	if (!err && (node || service))
-		err = shm_name_of_service(names_source ? addresses->source : addresses->destination,
-					  node, service);
+	if (!err)
+		err = resolve_one(&addresses->destination, format, own ? NULL : node,
+				  own ? NULL : service, given->dest_addr, given->dest_addrlen);
+	if (format != FI_ADDR_STR) {
+		const bool six = addresses->destination.bytes.socket.any.sa_family == AF_INET6;
+
+		return err || source->len ? err :
+					    resolve_one(source, format, six ? "::1" : "localhost",
+							NULL, NULL, 0);
+	}
+	if (!err && !source->len)
+		err = shm_name_of_service(source->bytes.text, NULL, NULL);
+	/* Programs that restart under an old name copy it over this one. */
+	source->len = max_u64(source->len, FI_NAME_MAX);
 	return err;
 }
 
@@ -183,14 +223,20 @@ static struct fi_info *answer(struct offer *offer, struct addresses *addresses,
 	util_info_narrow(&offer->info, hints, version);
 	if (offer->domain.domain)
 		settle_domain(&offer->domain, hints);
-	offer->info.src_addr = addresses->source;
-	/* Programs that restart under an old name copy it over this one. */
-	offer->info.src_addrlen = max_u64(strlen(addresses->source) + 1, FI_NAME_MAX);
-	if (*addresses->destination) {
-		offer->info.dest_addr = addresses->destination;
-		offer->info.dest_addrlen = strlen(addresses->destination) + 1;
-	}
-	return fi_dupinfo(&offer->info);
+	if (offer->info.addr_format == FI_SOCKADDR)
+		offer->info.addr_format = addresses->source.bytes.socket.any.sa_family == AF_INET ?
+						  FI_SOCKADDR_IN :
+						  FI_SOCKADDR_IN6;
+	offer->info.src_addr = &addresses->source.bytes;
+	offer->info.src_addrlen = addresses->source.len;
+	offer->info.dest_addr = addresses->destination.len ? &addresses->destination.bytes : NULL;
+	offer->info.dest_addrlen = addresses->destination.len;
+	struct fi_info *info = util_core.dupinfo(&offer->info);
+
+	if (info && util_core.version() >= FI_VERSION(2, 5))
+		abi_domain_attr_of(info->domain_attr)->max_cntr_value =
+			abi_domain_attr_of(info->domain_attr)->max_err_cntr_value = UINT64_MAX;
+	return info;
 }
 
 int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -218,7 +264,8 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 				  (int)types[i]);
 			continue;
 		}
-		make_offer(&offer, types[i], selected);
+		make_offer(&offer, types[i], selected,
+			   selected ? shm_format_of(hints) : FI_ADDR_STR);
 		/* A program that names no provider tries them all, and most are bound to fail. */
 		if (!util_info_meets(&offer.info, hints, version,
 				     selected && (asked || !i) ? FI_LOG_WARN : FI_LOG_INFO))
@@ -229,7 +276,7 @@ int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 		offer.domain.domain = domain;
 		*last = answer(&offer, &addresses, hints, version);
 		if (!*last) {
-			fi_freeinfo(*info);
+			util_core.freeinfo(*info);
 			*info = NULL;
 			return util_no_memory(FI_LOG_CORE);
 		}

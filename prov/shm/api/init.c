@@ -8,12 +8,14 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
 
 struct fi_provider *fi_prov_ini(void)
 {
-	const char *reason = shm_reason_not_to_register(fi_version());
+	if (!util_core_bind(__builtin_return_address(0)))
+		return NULL;
+	const char *reason = shm_reason_not_to_register(util_core.version());
 
 	util_provider.name = "shm";
 	util_provider.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR);
 	/* The core skips a provider that is older than the API which a program asks for. */
-	util_provider.fi_version = fi_version();
+	util_provider.fi_version = util_core.version();
 	util_provider.getinfo = shm_getinfo;
 	util_provider.fabric = shm_fabric_open;
 	util_provider.cleanup = shm_files_withdraw;

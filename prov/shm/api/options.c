@@ -12,14 +12,22 @@ static struct shm_handle *handle_of(struct fid *fid)
 	return container_of(fid, struct shm_handle, fid.fid);
 }
 
+/* Mercury awaits FI_ECANCELED for what it has cancelled, even if that has failed meanwhile. */
+static bool cancel_failed(struct util_cq *cq, const void *context)
+{
+	return cq && util_cq_cancel_failed(cq, context);
+}
+
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct util_biased_lock *lock = util_lock(&handle_of(fid)->group);
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	/* An operation that is too far along completes as it would have. */
-	if (!shm_recv_cancel(&ep->iface, context) && !shm_request_cancel(&ep->iface, context))
-		shm_trigger_cancel(&ep->iface, context);
+	if (!shm_recv_cancel(&ep->iface, context) && !shm_request_cancel(&ep->iface, context) &&
+	    !shm_trigger_cancel(&ep->iface, context) &&
+	    !cancel_failed(ep->iface.comp.tx_cq, context))
+		cancel_failed(ep->iface.comp.rx_cq, context);
 	util_unlock(lock);
 	return 0;
 }
@@ -40,8 +48,8 @@ static int give_size(size_t size, void *value, size_t *len)
 
 static int refuse_option(int level, int name)
 {
-	util_note(FI_LOG_EP_CTRL, "option %d of level %d is not offered: see fi_shm(7)", name,
-		  level);
+	util_note(FI_LOG_EP_CTRL, "option %d of level %d is not offered: see libfabric-shm(7)",
+		  name, level);
 	return -FI_ENOPROTOOPT;
 }
 

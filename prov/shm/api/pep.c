@@ -55,7 +55,10 @@ static int listener_setname(struct fid *fid, void *addr, size_t len)
 
 static int listener_getname(struct fid *fid, void *addr, size_t *len)
 {
-	return shm_name_report(listener_of(fid)->ep->iface.identity.name, addr, len);
+	struct shm_ep *ep = listener_of(fid)->ep;
+
+	ep->may_change_port = false;
+	return shm_name_report(ep->iface.domain->addr_format, ep->iface.identity.name, addr, len);
 }
 
 static int listener_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -76,7 +79,7 @@ static void destroy(struct shm_listener *listener)
 	shm_unregister(&listener->registration);
 	if (listener->domain)
 		fi_close(&listener->domain->fid);
-	fi_freeinfo(listener->info);
+	util_core.freeinfo(listener->info);
 	free(listener);
 }
 
@@ -143,7 +146,7 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 		return util_no_memory(FI_LOG_EP_CTRL);
 	listener->fid =
 		(struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops }, &shm_plain_ep_ops, &cm_ops };
-	listener->info = fi_dupinfo(info);
+	listener->info = util_core.dupinfo(info);
 	err = listener->info ? open_endpoint(listener, fabric) : util_no_memory(FI_LOG_EP_CTRL);
 	if (err)
 		destroy(listener);

@@ -181,15 +181,19 @@ static int sep_getname(struct fid *fid, void *addr, size_t *len)
 {
 	const int err = publish(scalable_of(fid));
 
-	return err ? err : shm_name_report(shm_ep_of(fid)->iface.identity.name, addr, len);
+	return err ? err :
+		     shm_name_report(shm_ep_of(fid)->iface.domain->addr_format,
+				     shm_ep_of(fid)->iface.identity.name, addr, len);
 }
 
 static int sep_setname(struct fid *fid, void *addr, size_t len)
 {
 	struct shm_scalable *sep = scalable_of(fid);
 	char name[WIRE_NAME_MAX];
-	int err = shm_name_copy(name, addr, len);
+	int err = shm_name_import(sep->front->iface.domain->addr_format, name, addr, len);
 
+	if (!err && shm_name_has_port_zero(name))
+		err = shm_name_pick_port(name);
 	for (size_t i = 0; !err && i < ARRAY_SIZE(sep->contexts); i++)
 		err = sep->contexts[i] ? shm_ep_set_name(sep->contexts[i], name) : 0;
 	return err ? err : shm_ep_set_name(sep->front, name);
@@ -219,7 +223,7 @@ static int sep_close(struct fid *fid)
 		if (sep->contexts[i] && shm_ep_close(sep->contexts[i]))
 			return -FI_EBUSY;
 	shm_ep_close(sep->front);
-	fi_freeinfo(sep->info);
+	util_core.freeinfo(sep->info);
 	pthread_mutex_destroy(&sep->mutex);
 	free(sep);
 	return 0;
@@ -285,7 +289,7 @@ int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	sep->rx_count = max_u64(info->ep_attr->rx_ctx_cnt, 1);
 	sep->tx_count = max_u64(info->ep_attr->tx_ctx_cnt, 1);
 	pthread_mutex_init(&sep->mutex, NULL);
-	sep->info = fi_dupinfo(info);
+	sep->info = util_core.dupinfo(info);
 	err = sep->info ? os_random(&sep->front->iface.identity.family) :
 			  util_no_memory(FI_LOG_EP_CTRL);
 	for (size_t i = 0; !err && i < sep->rx_count; i++)

@@ -59,7 +59,7 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 		return util_err(
 			FI_EINVAL, FI_LOG_EP_CTRL,
 			"fi_srx_context needs attributes, a result, and with FI_PEER a context");
-	if (peer && fi_version() < ABI_PEER_SINCE)
+	if (peer && util_core.version() < ABI_PEER_SINCE)
 		return util_err(
 			FI_ENOSYS, FI_LOG_EP_CTRL,
 			"the peer API needs libfabric 2.3 or later: or set FI_SHM_USE_BUILTIN=1");

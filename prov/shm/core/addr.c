@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "os/process.h"
 #include "shm/core/files.h"
+#include "shm/core/inet.h"
 #include "util/log.h"
 
 #include <ctype.h>
@@ -14,15 +15,18 @@
 
 #define OWN_PREFIX "fi_shm://"
 #define SERVICE_PREFIX "fi_ns://"
-#define HOST_DIGITS 26
+#define HOST_DIGITS 12
+/* Programs may have kept the names of earlier releases. */
+#define OLD_HOST_DIGITS 26
 #define PLACE_DIGITS 8
 #define NONCE_DIGITS 16
-#define PLACE_AT (HOST_DIGITS + 1)
-#define NONCE_AT (PLACE_AT + PLACE_DIGITS + 1)
+/* What follows the host. */
+#define TAIL_DIGITS (1 + PLACE_DIGITS + 1 + NONCE_DIGITS)
 #define PADDING '_'
+#define FIRST_FREE_PORT 32768
+#define PORT_TRIES 1000
 
-static_assert(sizeof(OWN_PREFIX) + NONCE_AT + NONCE_DIGITS < FI_NAME_MAX,
-	      "Open MPI and MPICH keep names in buffers of FI_NAME_MAX");
+static_assert(sizeof(OWN_PREFIX) + HOST_DIGITS + TAIL_DIGITS <= 48, "LCI keeps names in 48 bytes");
 
 static const char *without_prefix(const char *name)
 {
@@ -31,15 +35,18 @@ static const char *without_prefix(const char *name)
 	return separator ? separator + strlen("://") : name;
 }
 
+/* Hosts tend to differ at the end of their first label. */
 static void padded_host(char host[HOST_DIGITS + 1])
 {
 	char full[HOST_NAME_MAX + 1] = "";
-	size_t len = 0;
 
 	gethostname(full, sizeof(full) - 1);
-	for (; len < HOST_DIGITS && full[len]; len++)
-		host[len] = isalnum((unsigned char)full[len]) || full[len] == '.' ? full[len] : '-';
-	memset(host + len, PADDING, HOST_DIGITS - len);
+	const size_t end = strcspn(full, ".");
+	const size_t len = min_u64(end, HOST_DIGITS);
+
+	memset(host, PADDING, HOST_DIGITS);
+	for (size_t i = 0; i < len; i++)
+		host[i] = isalnum((unsigned char)full[end - len + i]) ? full[end - len + i] : '-';
 	host[HOST_DIGITS] = '\0';
 }
 
@@ -61,10 +68,14 @@ bool shm_name_is_made_up(const char *name)
 {
 	static const char hex[] = "0123456789abcdef";
 	const char *body = without_prefix(name);
+	const size_t host_len = strlen(body) - TAIL_DIGITS;
 
-	return strlen(body) == NONCE_AT + NONCE_DIGITS && body[PLACE_AT - 1] == ':' &&
-	       strspn(body + PLACE_AT, hex) == PLACE_DIGITS && body[NONCE_AT - 1] == ':' &&
-	       strspn(body + NONCE_AT, hex) == NONCE_DIGITS;
+	if (host_len != OLD_HOST_DIGITS && host_len != HOST_DIGITS)
+		return false;
+	const char *place = body + host_len + 1;
+
+	return place[-1] == ':' && strspn(place, hex) == PLACE_DIGITS &&
+	       place[PLACE_DIGITS] == ':' && strspn(place + PLACE_DIGITS + 1, hex) == NONCE_DIGITS;
 }
 
 bool shm_name_is_unique(const char *name)
@@ -76,7 +87,7 @@ bool shm_name_is_unique(const char *name)
 uint64_t shm_name_id(const char *name)
 {
 	return hash_text(shm_name_is_made_up(name) ? 0 : shm_files_namespace(),
-			 without_prefix(name)) |
+			 shm_inet_fold(without_prefix(name))) |
 	       UINT64_C(1) << 63;
 }
 
@@ -117,9 +128,59 @@ int shm_name_of_service(char name[WIRE_NAME_MAX], const char *node, const char *
 	return shm_name_copy(name, text, sizeof(text));
 }
 
-int shm_name_report(const char *name, void *buf, size_t *len)
+uint32_t shm_format_of(const struct fi_info *info)
 {
-	const size_t size = strlen(name) + 1;
+	const uint32_t format = info ? info->addr_format : FI_ADDR_STR;
+
+	return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6 ?
+		       format :
+		       FI_ADDR_STR;
+}
+
+static size_t sockaddr_of(uint32_t format, const char *name, union shm_sockaddr *address)
+{
+	const int family = format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
+
+	return shm_inet_parse(without_prefix(name), format == FI_SOCKADDR ? AF_UNSPEC : family,
+			      address);
+}
+
+size_t shm_name_export(uint32_t format, const char *name, union shm_external_address *address)
+{
+	if (format != FI_ADDR_STR)
+		return sockaddr_of(format, name, &address->socket);
+	return (size_t)snprintf(address->text, sizeof(address->text), "%s", name) + 1;
+}
+
+int shm_name_import(uint32_t format, char name[WIRE_NAME_MAX], const void *address, size_t len)
+{
+	const size_t prefix = strlen(SERVICE_PREFIX);
+	union shm_sockaddr parsed;
+
+	if (format == FI_ADDR_STR)
+		return shm_name_copy(name, address, len);
+	strcpy(name, SERVICE_PREFIX);
+	if (!shm_inet_print(name + prefix, WIRE_NAME_MAX - prefix, address, len))
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"the address is not a whole sockaddr_in or sockaddr_in6");
+	if (!sockaddr_of(FI_SOCKADDR, name, &parsed))
+		return util_err(FI_EADDRNOTAVAIL, FI_LOG_AV,
+				"%s is not on this node, which shm cannot leave: use tcp",
+				name + prefix);
+	return 0;
+}
+
+size_t shm_name_export_any(uint32_t format, const char *name, union shm_external_address *address)
+{
+	const size_t size = shm_name_export(format, name, address);
+
+	return size ? size : shm_name_export(format, "localhost:0", address);
+}
+
+int shm_name_report(uint32_t format, const char *name, void *buf, size_t *len)
+{
+	union shm_external_address address;
+	const size_t size = shm_name_export_any(format, name, &address);
 	size_t room;
 
 	if (!len)
@@ -127,8 +188,55 @@ int shm_name_report(const char *name, void *buf, size_t *len)
 	room = buf ? *len : 0;
 	*len = size;
 	if (room)
-		memcpy(buf, name, min_u64(room, size));
+		memcpy(buf, &address, min_u64(room, size));
 	return room < size ? -FI_ETOOSMALL : 0;
+}
+
+static bool is_held(const char *name)
+{
+	return seg_probe(shm_path_of(WIRE_PORT_MAGIC, shm_name_id(name), "").chars, NULL) ==
+	       SEG_ALIVE;
+}
+
+bool shm_name_has_port_zero(const char *name)
+{
+	union shm_sockaddr address;
+
+	return !strncmp(name, SERVICE_PREFIX, strlen(SERVICE_PREFIX)) &&
+	       sockaddr_of(FI_SOCKADDR, name, &address) && !address.in.sin_port;
+}
+
+static char *port_of(char *name)
+{
+	char *body = unconst(without_prefix(name));
+
+	return strchr(body, ':') ? strrchr(body, ':') + 1 : body;
+}
+
+int shm_name_pick_port(char name[WIRE_NAME_MAX])
+{
+	char *port = port_of(name);
+	uint64_t random;
+
+	for (int tries = 0; tries < PORT_TRIES && !os_random(&random); tries++) {
+		snprintf(port, (size_t)(name + WIRE_NAME_MAX - port), "%" PRIu64,
+			 FIRST_FREE_PORT + random / 2 % FIRST_FREE_PORT);
+		if (!is_held(name))
+			return 0;
+	}
+	return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL, "no port is free: close some endpoints");
+}
+
+void shm_name_try_wildcard(char name[WIRE_NAME_MAX])
+{
+	union shm_sockaddr address;
+	char wildcard[sizeof(SERVICE_PREFIX "65535")];
+
+	if (shm_name_is_made_up(name) || !sockaddr_of(FI_SOCKADDR, name, &address) || is_held(name))
+		return;
+	snprintf(wildcard, sizeof(wildcard), SERVICE_PREFIX "%u", ntohs(address.in.sin_port));
+	if (is_held(wildcard))
+		memcpy(name, wildcard, sizeof(wildcard));
 }
 
 int shm_name_check_dir(const char *name, uint32_t dir_id)
@@ -137,7 +245,8 @@ int shm_name_check_dir(const char *name, uint32_t dir_id)
 	char own_host[HOST_DIGITS + 1];
 	char host[HOST_DIGITS + 1];
 
-	if (!shm_name_is_made_up(name) || strtoul(body + PLACE_AT, NULL, 16) == dir_id)
+	if (!shm_name_is_made_up(name) ||
+	    strtoul(strchr(body, 0) - TAIL_DIGITS + 1, NULL, 16) == dir_id)
 		return 0;
 	padded_host(own_host);
 	snprintf(host, sizeof(host), "%.*s", HOST_DIGITS, body);

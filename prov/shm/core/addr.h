@@ -8,7 +8,10 @@
 #define SHM_CORE_ADDR_H
 
 #include "base/text.h"
+#include "shm/core/inet.h"
 #include "wire/header.h"
+
+#include <rdma/fabric.h>
 
 /* In place of a context: the port that lives as long as the scalable endpoint itself. */
 #define SHM_SCALABLE_PORT SIZE_MAX
@@ -28,8 +31,27 @@ uint64_t shm_context_id(uint64_t id, size_t context);
 int shm_name_copy(char name[WIRE_NAME_MAX], const char *text, size_t len);
 int shm_name_of_service(char name[WIRE_NAME_MAX], const char *node, const char *service);
 
+/* An address as a program has it, in FI_ADDR_STR or one of the FI_SOCKADDR formats. */
+union shm_external_address {
+	char text[WIRE_NAME_MAX];
+	union shm_sockaddr socket;
+};
+
+uint32_t shm_format_of(const struct fi_info *info);
+int shm_name_import(uint32_t format, char name[WIRE_NAME_MAX], const void *address, size_t len);
+/* These return the size. For a name that is no port of this node, that is 0; or else it is port 0.
+ */
+size_t shm_name_export(uint32_t format, const char *name, union shm_external_address *address);
+size_t shm_name_export_any(uint32_t format, const char *name, union shm_external_address *address);
 /* Answers fi_getname() and its like. */
-int shm_name_report(const char *name, void *buf, size_t *len);
+int shm_name_report(uint32_t format, const char *name, void *buf, size_t *len);
+
+/* Port 0 of this node asks for any free one. A pick replaces the name's port. */
+bool shm_name_has_port_zero(const char *name);
+int shm_name_pick_port(char name[WIRE_NAME_MAX]);
+/* If nobody has this address of the node, but somebody has its port on all of them, names that one.
+ */
+void shm_name_try_wildcard(char name[WIRE_NAME_MAX]);
 
 /* For an address that has no file here: tells the user and fails, if it was made elsewhere. */
 int shm_name_check_dir(const char *name, uint32_t dir_id);

@@ -49,6 +49,7 @@ struct shm_domain {
 	struct shm_registration registration;
 	/* What it was opened with. */
 	struct fi_domain_attr attr;
+	uint32_t addr_format;
 	struct shm_mr_table mr_table;
 
 	pthread_mutex_t mutex;

@@ -42,8 +42,8 @@ static const char *declare(const char *name, const char *help)
 	char *value = getenv(variable_of(name).chars);
 
 	if (!reporter) {
-		fi_param_define(&util_provider, name, FI_PARAM_STRING, "%s", help);
-		fi_param_get(&util_provider, name, &value);
+		util_core.param_define(&util_provider, name, FI_PARAM_STRING, "%s", help);
+		util_core.param_get(&util_provider, name, &value);
 	}
 	return value && value[strspn(value, " \t")] ? value : NULL;
 }

@@ -79,14 +79,17 @@ static int report_request(struct shm_peer *client, const void *data, size_t len)
 	struct request *request = malloc(sizeof(*request));
 	struct util_event event = { .kind = FI_CONNREQ, .fid = iface->cm.fid, .len = len };
 	struct fi_info info = *iface->cm.listener_info;
+	union shm_external_address own;
+	union shm_external_address far;
 
-	info.src_addr = iface->identity.name;
-	info.src_addrlen = strlen(iface->identity.name) + 1;
-	info.dest_addr = client->name;
-	info.dest_addrlen = strlen(client->name) + 1;
-	event.info = request ? fi_dupinfo(&info) : NULL;
+	info.src_addr = &own;
+	info.src_addrlen =
+		shm_name_export_any(iface->domain->addr_format, iface->identity.name, &own);
+	info.dest_addr = &far;
+	info.dest_addrlen = shm_name_export_any(iface->domain->addr_format, client->name, &far);
+	event.info = request ? util_core.dupinfo(&info) : NULL;
 	if (!event.info || util_eq_post(iface->comp.eq, &event, data)) {
-		fi_freeinfo(event.info);
+		util_core.freeinfo(event.info);
 		free(request);
 		return -EAGAIN;
 	}

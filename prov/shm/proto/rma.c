@@ -30,7 +30,7 @@ static const char *remedy_for(int err)
 int shm_rma_refused(struct shm_peer *peer, int err)
 {
 	util_warn(FI_LOG_EP_DATA, "\"%s\" refuses an access (%s): %s", shm_peer_label(peer),
-		  fi_strerror(err), remedy_for(err));
+		  util_core.strerror(err), remedy_for(err));
 	return err;
 }
 

@@ -106,7 +106,7 @@ void shm_session_release(struct shm_peer *peer, int err, uint64_t linger_until)
 	struct shm_session *session = &peer->session;
 
 	ASSERT(!shm_tx_lane(peer) && !shm_rx_lane(peer) && list_empty(&peer->ops.all));
-	util_trace("\"%s\": the session ends (%s)", shm_peer_label(peer), fi_strerror(err));
+	util_trace("\"%s\": the session ends (%s)", shm_peer_label(peer), util_core.strerror(err));
 	if (peer->session.map)
 		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, peer->session.map);
 	*session = (struct shm_session){ list_empty(&peer->directed) ? SHM_SESSION_CLOSED :

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The poll sets of fi_poll(3). */
+#ifndef UTIL_POLL_SET_H
+#define UTIL_POLL_SET_H
+
+#include "util/wait.h"
+
+int util_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
+
+/* The wait of a CQ, a counter, an EQ or a wait set. NULL for anything else. */
+struct util_wait *util_wait_of(struct fid *fid);
+
+#endif

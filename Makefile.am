@@ -163,19 +163,43 @@ fi_shmincludedir = $(includedir)/fi_shm
 fi_shminclude_HEADERS = include/fi_shm/segment.h include/fi_shm/segment.hpp
 pythondir = $(prefix)/lib/python3/dist-packages
 dist_python_DATA = python/fi_shm.py
-pkgconfig_DATA = prov/segment/fi_shm.pc
+
+# Installed files name each other by relative paths, so that the tree may be moved.
+relative = $(shell realpath -ms --relative-to='$(1)' '$(2)')
+pkgconfig_DATA = packaging/fi_shm.pc
+cmakedir = $(libdir)/cmake/fi_shm
+cmake_DATA = packaging/fi_shm-config.cmake packaging/fi_shm-config-version.cmake
+moduledir = $(datadir)/modulefiles
+module_DATA = packaging/libfabric-shm
+packaging/fi_shm.pc: home = $(pkgconfigdir)
+$(cmake_DATA): home = $(cmakedir)
+packaging/libfabric-shm: home = $(moduledir)
+packaging/%: packaging/%.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) packaging && sed -e 's|[@]VERSION@|$(VERSION)|' \
+		$(foreach dir,prefix bindir libdir includedir mandir pythondir,-e 's|[@]$(dir)@|$(call relative,$(home),$($(dir)))|') \
+		$< >$@
+
+install-data-hook:
+	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.la'
+install-exec-hook:
+	rm -f '$(DESTDIR)$(libdir)/libfi_shm.la'
+uninstall-hook:
+	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.so' '$(DESTDIR)$(libdir)'/libfi_shm.so*
 
 bin_PROGRAMS = util/fi_shm
-util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR='"$(plugindir)"'
+util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(bindir),$(plugindir))"'
+util/fi_shm-find.$(OBJEXT): Makefile
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
 util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c prov/util/log.c prov/shm/core/select.c \
 	prov/shm/core/env.c \
 	util/bench.c util/bench.h \
 	util/command.h \
 	util/doctor.c \
+	util/find.c \
 	util/job.c \
 	util/ls.c \
 	util/main.c \
+	util/network.c \
 	util/pair.c util/pair.h \
 	util/plot.c \
 	util/port.c util/port.h \
@@ -292,7 +316,7 @@ fuzz: prov/libshm-fi.la fabtests/bin/fuzz
 C_DIRS = prov util include fabtests examples
 C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')
 SCRIPTS_TO_CHECK = autogen.sh quickstart.sh .ci/run fabtests/*/*.sh
-TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR='""' -std=gnu11 $(WARNINGS) \
+TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='""' -std=gnu11 $(WARNINGS) \
 	$$(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
 format:
 	clang-format -i $(C_FILES)
@@ -308,8 +332,15 @@ deb: distdir
 	cd $(distdir) && env -u MAKEFLAGS dpkg-buildpackage -b -us -uc
 	rm -rf $(distdir)
 
+rpm: dist
+	env -u MAKEFLAGS rpmbuild -bb $(RPMFLAGS) -D 'release_version $(VERSION)' -D '_topdir $(abs_builddir)/rpmbuild' \
+		-D '_sourcedir $(abs_builddir)' -D '_rpmdir $(abs_builddir)' \
+		-D '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' $(srcdir)/packaging/libfabric-shm.spec
+	rm -rf rpmbuild
+
 dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/libfabric-shm.7
-CLEANFILES = $(EXTRA_PROGRAMS)
+CLEANFILES = $(EXTRA_PROGRAMS) $(pkgconfig_DATA) $(cmake_DATA) $(module_DATA)
 EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
+	$(pkgconfig_DATA:=.in) $(cmake_DATA:=.in) $(module_DATA:=.in) packaging/libfabric-shm.spec \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
-.PHONY: test-programs check-mpi bench fuzz format lint deb
+.PHONY: test-programs check-mpi bench fuzz format lint deb rpm

@@ -50,5 +50,5 @@ dnl clang needs a linker plugin for it, which may not be installed.
 AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto])])
 
-AC_CONFIG_FILES([Makefile prov/segment/fi_shm.pc])
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -10,33 +10,53 @@ if [ $# -gt 1 ] || { [ "${goal,,}" != check ] && [ "$goal" != pingpong ]; }; the
 	exit 2
 fi
 
-missing=()
-for need in cc:gcc c++:g++ make:make autoreconf:autoconf automake:automake libtoolize:libtool \
-	pkg-config:pkg-config python3:python3 fi_pingpong:libfabric-bin; do
-	command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
-done
-[ -e /usr/include/stdio.h ] || missing+=(libc6-dev)
-pkg-config --exists 'libfabric >= 1.17' 2>/dev/null || missing+=(libfabric-dev)
-
-if [ ${#missing[@]} -gt 0 ]; then
-	as_root=()
-	[ "$(id -u)" -eq 0 ] || as_root=(sudo -n)
-	if ! "${as_root[@]}" apt-get --version >/dev/null 2>&1; then
-		echo "Install these packages (Debian's names), then run this again: ${missing[*]}" >&2
+# step TITLE COMMAND...: shows the command's output only if it fails.
+step() {
+	local start=$SECONDS output
+	printf '%s... ' "$1"
+	if ! output=$("${@:2}" 2>&1); then
+		printf 'failed:\n%s\n' "$output"
 		exit 1
 	fi
-	"${as_root[@]}" apt-get update -qq
-	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}"
+	echo "done in $((SECONDS - start)) s"
+}
+
+# Each is a command, with its package under apt and under dnf.
+missing=()
+field=2
+! command -v dnf >/dev/null || command -v apt-get >/dev/null || field=3
+need() {
+	missing+=("$(cut -d: -f$field <<<"$1")")
+}
+for tool in cc:gcc:gcc c++:g++:gcc-c++ make:make:make autoreconf:autoconf:autoconf automake:automake:automake \
+	libtoolize:libtool:libtool pkg-config:pkg-config:pkgconf-pkg-config python3:python3:python3 \
+	fi_pingpong:libfabric-bin:libfabric; do
+	command -v "${tool%%:*}" >/dev/null || need "$tool"
+done
+[ -e /usr/include/stdio.h ] || need :libc6-dev:glibc-devel
+pkg-config --exists 'libfabric >= 1.17' 2>/dev/null || need :libfabric-dev:libfabric-devel
+
+if [ ${#missing[@]} -gt 0 ]; then
+	manager=apt-get
+	[ $field -eq 2 ] || manager=dnf
+	as_root=()
+	[ "$(id -u)" -eq 0 ] || as_root=(sudo -n)
+	if ! "${as_root[@]}" $manager --version >/dev/null 2>&1; then
+		echo "Install these packages (by $manager's names), then run this again: ${missing[*]}" >&2
+		exit 1
+	fi
+	[ $manager = dnf ] || step "Updating the package lists" "${as_root[@]}" apt-get update -qq
+	step "Installing ${missing[*]}" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive $manager install -q -y "${missing[@]}"
 fi
 
-[ -x configure ] || ./autogen.sh
+[ -x configure ] || step "Generating configure" ./autogen.sh
 # A tree that has been configured in place cannot be built from elsewhere.
 if [ ! -e config.status ]; then
 	mkdir -p build
 	cd build
 fi
-[ -e Makefile ] || ../configure -q
-make -s -j"$(nproc)" test-programs
+[ -e Makefile ] || step Configuring ../configure -q
+step "Building the provider and its tests" make -s -j"$(nproc)" test-programs
 if [ "${goal,,}" = check ]; then
 	exec make -s check
 fi

@@ -6,6 +6,8 @@
 #include "base/compiler.h"
 #include "base/text.h"
 
+#include <limits.h>
+
 enum exit_code { EXIT_FINE, EXIT_TROUBLE, EXIT_USAGE };
 
 struct options {
@@ -17,6 +19,7 @@ struct options {
 	const char *dir;
 	const char *csv;
 	const char *svg;
+	const char *network;
 	size_t max_size;
 	/* What follows the options, up to a NULL. */
 	char **words;
@@ -40,8 +43,22 @@ void json_text(const char *key, const char *text);
 void json_next(size_t *count);
 void json_end(size_t count);
 
+/* Has the job say if it uses the provider, and returns the descriptor for that. */
+int job_listen(void);
 /* Runs a command, removes what it leaves in the directory, and ends as the command did. */
-int job_run(char **words, const char *dir);
+int job_run(char **words, const char *dir, int listener);
+
+/* The value of FI_LNX_PROV_LINKS for --network. False, with a message, if the job could not use it.
+ */
+bool network_links(const struct options *options, char *links, size_t size);
+
+bool file_holds(const char *path, const char *text);
+/* As a shell would. */
+bool find_program(const char *word, char path[PATH_MAX]);
+/* What exists at a path that is relative to the directory in which a program really is. */
+bool find_beside(const char *program, const char *relative, char path[PATH_MAX]);
+/* Of the tree that this command is installed in. */
+const char *plugin_dir(void);
 
 /* Sets the variables that make libfabric use our plugin. False, with a message, without one. */
 bool select_plugin(void);

@@ -98,7 +98,11 @@ static void check_provider(struct checkup *checkup)
 	const char *reason = shm_reason_not_to_register(fi_version());
 	const int provider = ask_child(which_shm, NULL);
 	Dl_info core = { .dli_fname = "an unknown place" };
+	char remedy[sizeof(struct text) + 64];
 
+	snprintf(remedy, sizeof(remedy),
+		 "set FI_PROVIDER=shm and FI_PROVIDER_PATH=%s, or use fi_shm run",
+		 text_printable(plugin_dir()).chars);
 	dladdr(dlsym(RTLD_NEXT, "fi_version"), &core);
 	note(checkup, OK, "libfabric", "", "%u.%u, from %s", FI_MAJOR(fi_version()),
 	     FI_MINOR(fi_version()), core.dli_fname);
@@ -112,9 +116,7 @@ static void check_provider(struct checkup *checkup)
 		     "set FI_PROVIDER=shm and unset FI_SHM_USE_BUILTIN, or use fi_shm run",
 		     "a program gets the built-in shm, as the plugin stands aside: %s", reason);
 	else
-		note(checkup, FAIL, "provider",
-		     "set FI_PROVIDER=shm and FI_PROVIDER_PATH=" PLUGIN_DIR ", or use fi_shm run",
-		     "a program gets %s",
+		note(checkup, FAIL, "provider", remedy, "a program gets %s",
 		     provider == BUILTIN ? "the built-in shm, as the plugin is not found" :
 					   "no shm provider");
 }

@@ -4,12 +4,17 @@
 
 #include "base/text.h"
 #include "os/clock.h"
+#include "os/process.h"
+#include "os/wake.h"
 #include "segment/segment.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -107,7 +112,29 @@ static int end_like(int status)
 	return 128 + WTERMSIG(status);
 }
 
-int job_run(char **words, const char *dir)
+int job_listen(void)
+{
+	char name[64];
+	uint64_t id = 0;
+
+	os_random(&id);
+	snprintf(name, sizeof(name), "fi_shm.run.%" PRIx64, id);
+	setenv("FI_SHM_REPORT_TO", strrchr(name, '.') + 1, 1);
+	return os_listen_for_calls(name);
+}
+
+/* Slurm's tasks run on other nodes, from which we hear nothing. */
+static void tell_if_unused(const char *command, int listener)
+{
+	const char *name = basename(command);
+
+	if (listener >= 0 && strcmp(name, "srun") != 0 && strcmp(name, "sbatch") != 0 &&
+	    read(listener, &(char){ 0 }, 1) < 0)
+		complain(EXIT_FINE, "no traffic on this node went through the provider; if it "
+				    "should have, see fi_shm doctor and FI_LOG_LEVEL=info");
+}
+
+int job_run(char **words, const char *dir, int listener)
 {
 	const pid_t self = getpid();
 	sigset_t signals;
@@ -135,6 +162,8 @@ int job_run(char **words, const char *dir)
 		wait_for_stragglers();
 	seg_sweep(dir, SEG_THIS_USER, NULL, NULL);
 	signal(SIGPIPE, SIG_IGN);
+	if (!status)
+		tell_if_unused(*words, listener);
 	(void)!write(done_fd, "", 1);
 	return end_like(status);
 }

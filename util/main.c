@@ -21,7 +21,8 @@ static const char usage[] =
 	"  rm NAME...                               remove segments, kept or in use\n"
 	"  stat [--json] [--dir DIR]                show what running endpoints do\n"
 	"  doctor [--json]                          check this node, and name the remedies\n"
-	"  run [--all] [--dry-run] [--] COMMAND...  run a program, or mpirun, over the provider\n"
+	"  run [--all] [--network NAME] [--dry-run] [--] COMMAND...\n"
+	"                                           run a program, or mpirun, over the provider\n"
 	"  bench [--max-size SIZE] [--csv FILE] [--svg FILE]\n"
 	"                                           race the provider against the built-in one\n"
 	"  --help, --version\n"
@@ -36,20 +37,16 @@ static const struct command {
 } commands[] = {
 	{ "ls", command_ls, "jd" },	   { "clean", command_clean, "jdn" },
 	{ "stat", command_stat, "jd" },	   { "doctor", command_doctor, "j" },
-	{ "bench", command_bench, "csm" }, { "run", command_run, "an" },
+	{ "bench", command_bench, "csm" }, { "run", command_run, "anw" },
 	{ "rm", command_rm, "" },
 };
 
 static const struct option long_options[] = {
-	{ "json", no_argument, NULL, 'j' },
-	{ "dry-run", no_argument, NULL, 'n' },
-	{ "dir", required_argument, NULL, 'd' },
-	{ "csv", required_argument, NULL, 'c' },
-	{ "svg", required_argument, NULL, 's' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "max-size", required_argument, NULL, 'm' },
-	{ "all", no_argument, NULL, 'a' },
-	{ 0 },
+	{ "json", no_argument, NULL, 'j' },	      { "dry-run", no_argument, NULL, 'n' },
+	{ "dir", required_argument, NULL, 'd' },      { "csv", required_argument, NULL, 'c' },
+	{ "svg", required_argument, NULL, 's' },      { "help", no_argument, NULL, 'h' },
+	{ "max-size", required_argument, NULL, 'm' }, { "all", no_argument, NULL, 'a' },
+	{ "network", required_argument, NULL, 'w' },  { 0 },
 };
 
 int complain(int code, const char *format, ...)
@@ -132,6 +129,7 @@ static int run(const struct command *command, int argc, char **argv)
 		options.dir = letter == 'd' ? optarg : options.dir;
 		options.csv = letter == 'c' ? optarg : options.csv;
 		options.svg = letter == 's' ? optarg : options.svg;
+		options.network = letter == 'w' ? optarg : options.network;
 		if (letter == 'm' && (!text_to_size(optarg, &options.max_size) ||
 				      options.max_size < 8 || options.max_size > GIB))
 			return complain(EXIT_USAGE,

@@ -2,81 +2,45 @@
 /* fi_shm run: a command in the environment that makes it use the provider. */
 #include "command.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* The user's own settings win over these. */
-static const char *const mpi_settings[][2] = {
+struct setting {
+	const char *name;
+	const char *value;
+};
+
+/* The user's own settings win over those of these tables. */
+static const struct setting always[] = {
 	{ "FI_SHM_PASSIVE_PROGRESS", "yes" },
-	/* Open MPI: messages through the ofi MTL, and windows that are not shared through the ofi
-	   BTL or the MTL. */
 	{ "OMPI_MCA_pml", "cm" },
 	{ "OMPI_MCA_mtl", "ofi" },
-	{ "OMPI_MCA_mtl_ofi_provider_include", "shm" },
-	{ "OMPI_MCA_btl", "self,ofi" },
-	{ "OMPI_MCA_btl_ofi_provider_include", "shm" },
 	{ "OMPI_MCA_osc", "^ucx" },
-	/* MPICH: libfabric, on this node too. */
+	/* Open MPI 5 passes only these to the ranks that it starts on other hosts. */
+	{ "PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_*" },
+	{ 0 },
+};
+
+static const struct setting on_one_node[] = {
+	{ "OMPI_MCA_mtl_ofi_provider_include", "shm" },
+	{ "OMPI_MCA_btl_ofi_provider_include", "shm" },
 	{ "MPIR_CVAR_CH4_NETMOD", "ofi" },
-	{ "MPIR_CVAR_NOLOCAL", "1" },
-	/* Intel MPI: the same, and without its long spins between polls of libfabric. */
+	/* Intel MPI spins long between polls of libfabric unless told. */
 	{ "I_MPI_FABRICS", "ofi" },
 	{ "I_MPI_SHM_SPIN_RATIO", "1" },
 	{ "I_MPI_SPIN_COUNT", "1" },
+	{ 0 },
 };
 
-/* Intel MPI ships the built-in provider as a file of our name. */
-static bool is_our_plugin(const char *path)
-{
-	FILE *file = fopen(path, "re");
-	size_t capacity = 0;
-	char *text = NULL;
-	bool ours = false;
-
-	if (!file)
-		return false;
-	while (!ours && getdelim(&text, &capacity, '\0', file) > 0)
-		ours = strstr(text, "FI_SHM_USE_BUILTIN");
-	free(text);
-	fclose(file);
-	return ours;
-}
-
-static bool holds_plugin(const char *dirs)
-{
-	for (const char *at = dirs; at && *at; at += strcspn(at, ":"), at += *at == ':') {
-		char path[PATH_MAX];
-
-		snprintf(path, sizeof(path), "%.*s/libshm-fi.so", (int)strcspn(at, ":"), at);
-		if (is_our_plugin(path))
-			return true;
-	}
-	return false;
-}
-
-bool select_plugin(void)
-{
-	const char *given = getenv("FI_PROVIDER_PATH");
-	char *path;
-
-	setenv("FI_PROVIDER", "shm", 1);
-	unsetenv("FI_SHM_USE_BUILTIN");
-	if (holds_plugin(given))
-		return true;
-	if (!holds_plugin(PLUGIN_DIR))
-		return !complain(EXIT_TROUBLE,
-				 "libshm-fi.so is not in " PLUGIN_DIR
-				 ": run make install, or set FI_PROVIDER_PATH to its directory");
-	if (asprintf(&path, "%s%s%s", PLUGIN_DIR, given && *given ? ":" : "", given ? given : "") <
-	    0)
-		return !complain(EXIT_TROUBLE, "out of memory");
-	setenv("FI_PROVIDER_PATH", path, 1);
-	free(path);
-	return true;
-}
+static const struct setting on_many_nodes[] = {
+	{ "FI_SHM_USE_BUILTIN", "no" },
+	{ "OMPI_MCA_mtl_ofi_provider_include", "lnx" },
+	{ "OMPI_MCA_mtl_ofi_av", "table" },
+	{ "OMPI_MCA_btl", "^ofi" },
+	{ 0 },
+};
 
 static void print_export(const char *name)
 {
@@ -93,33 +57,103 @@ static void set(const struct options *options, const char *name, const char *val
 		print_export(name);
 }
 
-static void warn_of_bypass(const char *name, const char *needed)
+static void set_all(const struct options *options, const struct setting *settings)
+{
+	for (; settings->name; settings++)
+		set(options, settings->name, settings->value);
+}
+
+static bool bypasses_us(const char *name, const char *needed)
 {
 	const char *list = getenv(name);
 
-	if (list && *list && !strstr(list, needed) != (*list == '^'))
-		complain(EXIT_FINE, "%s is \"%s\", so Open MPI will not use the provider: unset it",
-			 name, text_printable(list).chars);
+	return list && *list && !strstr(list, needed) != (*list == '^') &&
+	       complain(EXIT_TROUBLE,
+			"%s is \"%s\", so Open MPI will not use the provider: unset it", name,
+			text_printable(list).chars);
+}
+
+/* MPICH either uses its own shared memory, or takes each rank to be alone on its node. */
+static bool needs_to_know_its_node(char **words)
+{
+	static const char *const calls[] = { "MPI_Win_allocate_shared", "MPI_Comm_split_type",
+					     "mpi_win_allocate_shared", "mpi_comm_split_type" };
+	char path[PATH_MAX];
+
+	for (; *words; words++) {
+		if (!find_program(*words, path) ||
+		    !(file_holds(path, "libmpi.so.12") || file_holds(path, "libmpich.so")))
+			continue;
+		for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+			if (file_holds(path, calls[i]))
+				return complain(
+					EXIT_TROUBLE,
+					"%s calls %s, so MPICH keeps its own shared memory: --all "
+					"overrides that, and puts each rank alone on its node",
+					text_printable(*words).chars, calls[i]);
+	}
+	return false;
+}
+
+static void set_up_one_node(const struct options *options, bool bypassed)
+{
+	set_all(options, on_one_node);
+	/* This is for windows. Another PML needs the other BTLs. */
+	if (!bypassed)
+		set(options, "OMPI_MCA_btl", "self,ofi");
+	if (options->all || getenv("MPIR_CVAR_NOLOCAL") || !needs_to_know_its_node(options->words))
+		set(options, "MPIR_CVAR_NOLOCAL", "1");
+}
+
+/* Open MPI 4 takes names and no patterns. Unlike mca_base_env_list, this list goes together with
+ * -x. */
+static void forward_variables(const struct options *options)
+{
+	char names[4096] = "";
+	size_t used = 0;
+
+	for (char **at = environ; *at; at++) {
+		const int len = (int)strcspn(*at, "=;");
+
+		if (!strncmp(*at, "FI_", strlen("FI_")) && used + (size_t)len + 1 < sizeof(names))
+			used += (size_t)sprintf(names + used, "%s%.*s", used ? ";" : "", len, *at);
+	}
+	set(options, "OMPI_MCA_mca_base_env_list_internal", names);
 }
 
 int command_run(const struct options *options)
 {
+	char links[256];
+
 	if (!*options->words && !options->dry_run)
 		return complain(EXIT_USAGE,
 				"run needs a command, as in: fi_shm run -- mpirun -n 2 ./app");
 	if (!select_plugin())
 		return EXIT_TROUBLE;
+	if (options->network &&
+	    (unsetenv("FI_PROVIDER") || !network_links(options, links, sizeof(links))))
+		return EXIT_TROUBLE;
 	if (options->dry_run) {
-		puts("unset FI_SHM_USE_BUILTIN");
-		print_export("FI_PROVIDER");
+		puts(options->network ? "unset FI_PROVIDER" : "unset FI_SHM_USE_BUILTIN");
+		if (!options->network)
+			print_export("FI_PROVIDER");
 		print_export("FI_PROVIDER_PATH");
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(mpi_settings); i++)
-		set(options, mpi_settings[i][0], mpi_settings[i][1]);
+	set_all(options, always);
+	const bool bypassed =
+		bypasses_us("OMPI_MCA_pml", "cm") || bypasses_us("OMPI_MCA_mtl", "ofi");
+
+	if (options->network) {
+		set(options, "FI_LNX_PROV_LINKS", links);
+		set_all(options, on_many_nodes);
+	} else {
+		set_up_one_node(options, bypassed);
+	}
 	/* Open MPI's own shared windows are plain loads and stores. */
 	if (options->all)
 		set(options, "OMPI_MCA_osc_sm_priority", "0");
-	warn_of_bypass("OMPI_MCA_pml", "cm");
-	warn_of_bypass("OMPI_MCA_mtl", "ofi");
-	return options->dry_run ? EXIT_FINE : job_run(options->words, options->dir);
+	const int listener = options->dry_run ? -1 : job_listen();
+
+	forward_variables(options);
+	return options->dry_run ? EXIT_FINE : job_run(options->words, options->dir, listener);
 }

@@ -4,6 +4,7 @@
  *
  *	job		messages, collectives and windows
  *	job messages	no windows
+ *	job passive	one-sided operations on a rank that computes
  *	job die		the last rank kills itself while the others wait for it
  */
 #include <mpi.h>
@@ -117,6 +118,30 @@ static void windows(void)
 	MPI_Win_free(&window);
 }
 
+/* Rank 1 does not call MPI until the last put has landed. */
+static void passive_target(void)
+{
+	const volatile int *last = &in[COUNT - 1];
+	MPI_Win window;
+	int found;
+
+	memset(in, 0, sizeof(in));
+	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+	MPI_Barrier(MPI_COMM_WORLD);
+	for (int count = 2; !rank && count <= COUNT; count *= 500) {
+		MPI_Put(out, count, MPI_INT, 1, 0, count, MPI_INT, window);
+		MPI_Win_flush(1, window);
+		MPI_Get(&found, 1, MPI_INT, 1, count - 2, 1, MPI_INT, window);
+		MPI_Win_flush(1, window);
+		CHECK(found == count - 2);
+	}
+	while (rank == 1 && !*last)
+		continue;
+	MPI_Win_unlock_all(window);
+	MPI_Win_free(&window);
+}
+
 static void run(void (*part)(void))
 {
 	const uint64_t before = traffic();
@@ -138,6 +163,8 @@ int main(int argc, char **argv)
 	run(collectives);
 	if (argc == 1)
 		run(windows);
+	if (argc > 1 && !strcmp(argv[1], "passive"))
+		run(passive_target);
 	if (!rank)
 		printf("%d ranks agree\n", ranks);
 	return MPI_Finalize();

@@ -22,7 +22,8 @@ done
 unset PRTE_MCA_rmaps_default_mapping_policy OMPI_MCA_rmaps_base_oversubscribe
 
 # Stands in for ssh.
-printf '#!/bin/sh\nshift\nexec nsenter -t %d -m -n -u sh -c "$*"\n' $other >agent
+# shellcheck disable=SC2016
+printf '#!/bin/sh\nshift\nexec env -i HOME=/ PATH="$PATH" nsenter -t %d -m -n -u sh -c "$*"\n' $other >agent
 chmod +x agent
 export PRTE_MCA_plm_ssh_agent=$PWD/agent
 
@@ -32,10 +33,11 @@ timeout -s KILL 20 fi_shm run -- mpirun --host node1:2,node2:2 ./app 2>errors &&
 grep 'processes exited with non-zero status' errors
 grep 'another host, "node[12]".*lnx' errors
 
+fails 1 fi_shm run --network tcp -- mpirun --host node1:2,node2:2 ./app 2>&1 | grep 'on whose lnx no MPI starts'
+
 # The manual's command line runs the job's messages and collectives, over the other core.
-unset FI_PROVIDER
 mv app job
 # shellcheck disable=SC2016
 printf '#!/bin/sh\nLD_PRELOAD=%s/lib/libfabric.so.1 exec "$(dirname "$0")/job" messages\n' "$LNX_CORE" >app
 chmod +x app
-run_manual 'sh lnx' | grep '4 ranks agree'
+LD_PRELOAD=$LNX_CORE/lib/libfabric.so.1 run_manual 'sh lnx' | grep '4 ranks agree'

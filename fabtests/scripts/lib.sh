@@ -15,13 +15,13 @@ skip() {
 
 # run_case SCRIPT NAME: runs a script's function test_NAME in a new directory, under a time limit.
 run_case() {
-	local dir status=0
+	local dir status=0 start=$SECONDS
 	dir=$(mktemp -d)
 	# shellcheck disable=SC2016
 	(cd "$dir" && timeout -k 5 "${CASE_SECONDS:-240}" bash -c 'set -euo pipefail; . "$0"; . "$1"; set -x; "test_$2"' \
 		"$SRCDIR/fabtests/scripts/lib.sh" "$1" "$2") </dev/null >"$dir.log" 2>&1 || status=$?
 	case $status in
-	0) echo "PASS $2" ;;
+	0) echo "PASS $2 ($((SECONDS - start)) s)" ;;
 	77) grep '^skipped' "$dir.log"; echo "SKIP $2" ;;
 	*) tail -n 40 "$dir.log"; echo "FAIL $2" ;;
 	esac

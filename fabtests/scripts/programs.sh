@@ -75,7 +75,29 @@ test_run_shows_its_settings() {
 	for pml in ucx ^cm; do
 		OMPI_MCA_pml=$pml fi_shm run -- true 2>&1 | grep 'will not use the provider'
 	done
-	[ -z "$(OMPI_MCA_pml=^ucx fi_shm run -- true 2>&1)" ]
+	[[ $(OMPI_MCA_pml=^ucx fi_shm run -- true 2>&1) != *'will not use'* ]]
+	fails 1 fi_shm run --network ' ' -- true 2>&1 | grep 'give a provider'
+}
+
+test_run_tells_of_a_job_that_does_not_use_the_provider() {
+	fi_shm run -- true 2>&1 | grep 'no traffic'
+	"$pingpong" -S 8 -I 1 -B $$ &
+	[[ $(fi_shm run -- "$pingpong" -S 8 -I 1 -P $$ 127.0.0.1 2>&1) != *'no traffic'* ]]
+	wait $!
+}
+
+# A wheel has its own copy of libfabric, under another name.
+test_a_private_core_gets_the_plugin() {
+	need_plain_build
+	sed 's/libfabric\.so\.1/libwheels.so.1/' "$(ldd "$BUILDDIR/util/fi_shm" | awk '/libfabric\.so/ { print $3 }')" >libwheels.so.1
+	python3 - <<-'END'
+		import ctypes
+		core, info = ctypes.CDLL("./libwheels.so.1", ctypes.RTLD_LOCAL), ctypes.c_void_p()
+		assert core.fi_getinfo(0x10011, None, None, ctypes.c_uint64(0), None, ctypes.byref(info)) == 0
+		core.fi_tostr.restype = ctypes.c_char_p
+		assert b"prov_version: 100" in core.fi_tostr(info, 0)
+		assert "/libfabric.so" not in open("/proc/self/maps").read()
+	END
 }
 
 # private_dev_shm FUNCTION: runs it where /dev/shm is its own.
@@ -252,9 +274,12 @@ check_python_module() {
 
 test_an_installed_copy_serves_c_cxx_and_python() {
 	need_plain_build
-	make -s -C "$BUILDDIR" install DESTDIR="$PWD/root"
+	make -s -C "$BUILDDIR" install DESTDIR="$PWD/first"
+	mv first root
+	[ -z "$(find root -name '*.la' -o -name fi_shm.7)" ]
+	env -u FI_PROVIDER_PATH "$(find root -type f -name fi_shm)" run --dry-run | grep "PATH='$PWD/root/.*libfabric'"
 	PKG_CONFIG_PATH=$(dirname "$(find "$PWD/root" -name fi_shm.pc)")
-	export PKG_CONFIG_PATH PKG_CONFIG_SYSROOT_DIR=$PWD/root LD_LIBRARY_PATH=$PKG_CONFIG_PATH/..${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	export PKG_CONFIG_PATH
 	read -ra flags < <(pkg-config --cflags --libs fi_shm)
 	cc "$SRCDIR/examples/visits.c" -o visits "${flags[@]}"
 	c++ -x c++ "$SRCDIR/examples/visits.c" -o visits++ "${flags[@]}"
@@ -272,7 +297,37 @@ test_an_installed_copy_serves_c_cxx_and_python() {
 		theirs.unlink()
 	END
 	check_cxx_wrapper "${flags[@]}"
+	export LD_LIBRARY_PATH=$PKG_CONFIG_PATH/..${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 	PYTHONPATH=$(dirname "$(find "$PWD/root" -name fi_shm.py)") check_python_module
+}
+
+test_the_epoll_server_runs_over_shm_as_over_tcp() {
+	need_plain_build
+	read -ra flags < <(pkg-config --cflags --libs libfabric)
+	cc -Wall -Werror "$SRCDIR/examples/epoll_server.c" -o epoll_server "${flags[@]}"
+	for provider in tcp shm; do
+		FI_PROVIDER=$provider ./epoll_server localhost >served &
+		until port=$(awk '/^listening/ { print $NF; found = 1 } END { exit !found }' served); do
+			kill -0 $!
+			sleep 0.05
+		done
+		seq 8 | FI_PROVIDER=$provider xargs -P 8 -n 1 ./epoll_server 127.0.0.1 "$port" | sort | xargs | grep -x '1 2 3 4 5 6 7 8'
+		[ $provider = tcp ] || grep '^listening.* shm 100[0-9]' served
+		kill -9 $!
+		wait $! || true
+	done
+	fi_shm clean
+}
+
+test_quickstart_knows_dnf() {
+	mkdir bin
+	ln -s "$(command -v bash)" "$(command -v dirname)" "$(command -v cut)" "$(command -v env)" bin
+	printf '#!%s\necho 0\n' "$BASH" >bin/id
+	# shellcheck disable=SC2016
+	printf '#!%s\necho "$@"\n[ "$1" = --version ]\n' "$BASH" >bin/dnf
+	chmod +x bin/id bin/dnf
+	PATH=$PWD/bin fails 1 "$SRCDIR/quickstart.sh" >output
+	grep '^install .* gcc-c++ .* libfabric-devel' output
 }
 
 test_the_manuals_commands() {

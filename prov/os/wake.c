@@ -8,8 +8,11 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 /* futex_waitv(2) came with Linux 5.16, after the oldest headers that we build with. */
@@ -112,4 +115,29 @@ void os_drain(int fd)
 
 	while (read(fd, bytes, sizeof(bytes)) == sizeof(bytes))
 		continue;
+}
+
+static int use_socket(const char *name, bool listens)
+{
+	const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address = { AF_UNIX };
+	const struct sockaddr *any = (const void *)&address;
+
+	memcpy(address.sun_path + 1, name, strnlen(name, sizeof(address.sun_path) - 1));
+	if (fd < 0 || (listens && !bind(fd, any, sizeof(address))))
+		return fd;
+	if (!listens)
+		sendto(fd, "", 1, MSG_NOSIGNAL, any, sizeof(address));
+	close(fd);
+	return -1;
+}
+
+int os_listen_for_calls(const char *name)
+{
+	return use_socket(name, true);
+}
+
+void os_call(const char *name)
+{
+	use_socket(name, false);
 }

@@ -32,4 +32,9 @@ void os_fifo_ring(const char *path);
 /* Empties a FIFO or an eventfd. */
 void os_drain(int fd);
 
+/* A socket without a file, at which a launcher hears from its job. A call says nothing but "here".
+ */
+int os_listen_for_calls(const char *name);
+void os_call(const char *name);
+
 #endif

@@ -259,8 +259,7 @@ int shm_name_check_dir(const char *name, uint32_t dir_id)
 		*strchrnul(host, PADDING) = '\0';
 		util_alert(
 			"a peer is on another host, \"%s\", and shm cannot leave a node. Link it "
-			"with a network: unset FI_PROVIDER, set "
-			"FI_LNX_PROV_LINKS='shm+tcp;ofi_rxm:IFACE' and select the lnx provider. If "
+			"with a network through lnx: fi_shm run --network tcp. If "
 			"that is a container on this host, give both the same FI_SHM_DIR",
 			text_printable(host).chars);
 	}

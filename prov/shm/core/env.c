@@ -125,6 +125,15 @@ static void read_windows(void)
 		ignore("direct_windows", text, "yes or no");
 }
 
+static void read_report_to(void)
+{
+	const char *text = declare("report_to",
+				   "Set by fi_shm run, to hear whether its job uses the provider");
+
+	if (text)
+		snprintf(shm_env.report_to, sizeof(shm_env.report_to), "fi_shm.run.%.32s", text);
+}
+
 static void read_dir(void)
 {
 	const char *text =
@@ -198,6 +207,7 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 		read_flag("passive_progress", false,
 			  "Have a thread serve peers' one-sided operations while the program does "
 			  "not poll (default: no; fi_shm run sets it)");
+	read_report_to();
 	read_windows();
 	read_group();
 	read_flag("use_builtin", false,

@@ -23,6 +23,8 @@ struct shm_env {
 	bool disable_cma;
 	bool remote_comm;
 	bool passive_progress;
+	/* Where `fi_shm run` hears that its job uses us, or empty. */
+	char report_to[64];
 	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */
 	bool windows_if_promised;
 	bool windows_unpromised;

@@ -24,6 +24,7 @@ prov_libbase_la_SOURCES = \
 	prov/base/text.c prov/base/text.h \
 	prov/os/cache.h \
 	prov/os/clock.h \
+	prov/os/small_file.h \
 	prov/os/fence.c prov/os/fence.h \
 	prov/os/file_ref.c prov/os/file_ref.h \
 	prov/os/memory.c prov/os/memory.h \
@@ -40,6 +41,7 @@ prov_libbase_la_SOURCES = \
 	prov/segment/open.c \
 	prov/segment/change.c \
 	prov/wire/header.h \
+	prov/wire/device.h \
 	prov/wire/record.h \
 	prov/wire/ticket.h \
 	prov/wire/chunks.h \
@@ -53,6 +55,12 @@ prov_libutil_la_SOURCES = \
 	prov/util/abi.h \
 	prov/util/core.c prov/util/core.h \
 	prov/util/log.c prov/util/log.h \
+	prov/hmem/device.h \
+	prov/hmem/override.c \
+	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
+	prov/hmem/cuda.c \
+	prov/hmem/hmem.c prov/hmem/hmem.h \
+	prov/hmem/iov.c prov/hmem/iov.h \
 	prov/util/array.c prov/util/array.h \
 	prov/util/pool.c prov/util/pool.h \
 	prov/util/table.c prov/util/table.h \
@@ -109,6 +117,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/transport/active.c prov/shm/transport/active.h \
 	prov/shm/transport/session.c prov/shm/transport/session.h \
 	prov/shm/transport/mr_cache.c prov/shm/transport/mr_cache.h \
+	prov/shm/transport/ipc_cache.c prov/shm/transport/ipc_cache.h \
 	prov/shm/transport/cma.c prov/shm/transport/cma.h \
 	prov/shm/transport/standby.c prov/shm/transport/standby.h \
 	prov/shm/proto/ack.c prov/shm/proto/ack.h \
@@ -191,8 +200,9 @@ util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(
 util/fi_shm-find.$(OBJEXT): Makefile
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
 util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c prov/util/log.c prov/shm/core/select.c \
-	prov/shm/core/env.c \
+	prov/shm/core/env.c prov/hmem/cuda_driver.c \
 	util/bench.c util/bench.h \
+	util/buffer.c util/buffer.h \
 	util/command.h \
 	util/doctor.c \
 	util/find.c \
@@ -219,7 +229,7 @@ fabtests_libcommon_la_SOURCES = \
 
 check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
 	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake \
-	fabtests/bin/old_kernel
+	fabtests/bin/old_kernel fabtests/bin/hmem
 fabtests_bin_old_kernel_SOURCES = fabtests/common/old_kernel.c
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
@@ -278,6 +288,15 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/shortage.c \
 	fabtests/fault/windows.c \
 	fabtests/fault/worker.c
+check_LTLIBRARIES += fabtests/hmem/libcuda.la
+fabtests_hmem_libcuda_la_SOURCES = fabtests/hmem/stand_in.c
+fabtests_hmem_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere
+fabtests_bin_hmem_CPPFLAGS = $(TEST_CPPFLAGS) -DSTAND_IN_PATH='"$(abs_builddir)/fabtests/hmem/.libs/libcuda.so.1"'
+fabtests_bin_hmem_LDADD = $(TEST_LIBS)
+fabtests_bin_hmem_SOURCES = $(RUNNER) prov/hmem/cuda_driver.c \
+	fabtests/hmem/faults.c \
+	fabtests/hmem/memory.c fabtests/hmem/memory.h \
+	fabtests/hmem/transfers.c
 fabtests_bin_pingpong_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_pingpong_LDADD = $(TEST_LIBS)
 fabtests_bin_pingpong_SOURCES = fabtests/benchmarks/pingpong.c
@@ -287,7 +306,7 @@ fabtests_bin_scale_SOURCES = $(RUNNER) fabtests/benchmarks/scale.c
 fabtests_bin_segment_wake_LDADD = prov/libfi_shm.la
 fabtests_bin_segment_wake_SOURCES = fabtests/benchmarks/segment_wake.c
 
-test-programs: all $(check_PROGRAMS)
+test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 # SUITES and TESTS narrow a run: see fabtests/scripts/runfabtests.sh.
 RUN_TESTS = SRCDIR=$(srcdir) $(srcdir)/fabtests/scripts/runfabtests.sh
@@ -316,7 +335,7 @@ fuzz: prov/libshm-fi.la fabtests/bin/fuzz
 C_DIRS = prov util include fabtests examples
 C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')
 SCRIPTS_TO_CHECK = autogen.sh quickstart.sh .ci/run fabtests/*/*.sh
-TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='""' -std=gnu11 $(WARNINGS) \
+TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='""' -DSTAND_IN_PATH='""' -std=gnu11 $(WARNINGS) \
 	$$(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
 format:
 	clang-format -i $(C_FILES)
@@ -325,7 +344,7 @@ lint:
 	@cd $(srcdir) && python3 prov/check-layers.py
 	@cd $(srcdir) && shellcheck -x $(SCRIPTS_TO_CHECK)
 	@cd $(srcdir) && ! groff -t -man -ww -z $(dist_man_MANS) 2>&1 | grep .
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	@printf '%s\n' $(filter-out %/check_header.c,$(filter %.c,$(C_FILES))) | \
 		xargs -P "$$(nproc)" -I FILE clang-tidy --quiet FILE -- -fno-caret-diagnostics $(TIDY_FLAGS)
 
 deb: distdir
@@ -342,5 +361,6 @@ dist_man_MANS = man/fi_shm.1 man/fi_shm_seg.3 man/libfabric-shm.7
 CLEANFILES = $(EXTRA_PROGRAMS) $(pkgconfig_DATA) $(cmake_DATA) $(module_DATA)
 EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
 	$(pkgconfig_DATA:=.in) $(cmake_DATA:=.in) $(module_DATA:=.in) packaging/libfabric-shm.spec \
-	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/models fabtests/mpi fabtests/scripts
+	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/hmem/check_header.c fabtests/models \
+	fabtests/mpi fabtests/scripts
 .PHONY: test-programs check-mpi bench fuzz format lint deb rpm

@@ -39,17 +39,22 @@ static bool measure(struct results *results)
 
 		fprintf(stderr, "round %zu of %d: %-8s%c", turn / CONTENDERS + 1, ROUNDS,
 			names[who], isatty(STDERR_FILENO) ? '\r' : '\n');
-		*run = (struct pair_run){ .builtin = who == BUILT_IN, .count = 2 * results->count };
+		*run = (struct pair_run){ .builtin = who == BUILT_IN,
+					  .on_device = results->on_device,
+					  .count = PATTERNS * results->count };
 		for (size_t i = 0; i < run->count; i++)
-			run->trials[i] = (struct trial){ i % 2 ? WINDOWS : PING_PONG,
-							 results->rows[i / 2].size, 0 };
+			run->trials[i] = (struct trial){ (enum pattern)(i % PATTERNS),
+							 results->rows[i / PATTERNS].size, 0 };
 		if (!pair_measure(run))
-			return !complain(EXIT_TROUBLE, "the %s failed (%s): run fi_shm doctor",
-					 names[who], run->failure);
+			return !complain(
+				EXIT_TROUBLE, "the %s failed (%s): %s", names[who], run->failure,
+				results->on_device ?
+					"it needs a GPU, and a libfabric that is built with CUDA" :
+					"run fi_shm doctor");
 	}
 	for (size_t who = 0; who < CONTENDERS; who++) {
-		for (size_t i = 0; i < 2 * results->count; i++)
-			results->rows[i / 2].ns[i % 2][who] = median(runs[who], i);
+		for (size_t i = 0; i < PATTERNS * results->count; i++)
+			results->rows[i / PATTERNS].ns[i % PATTERNS][who] = median(runs[who], i);
 		results->setup_ns[who] = median(runs[who], SIZE_MAX);
 	}
 	return true;
@@ -74,15 +79,30 @@ static void print_table(FILE *out, const struct results *results)
 		results->setup_ns[PLUGIN] / 1e3, results->setup_ns[BUILT_IN] / 1e3);
 }
 
+static void print_one_sided(FILE *out, const struct results *results)
+{
+	fprintf(out, "\n%9s | %-27s | %-27s | %s\n", "", "put, ns", "get, ns", "a local copy");
+	fprintf(out, "%9s | %9s %9s %7s | %9s %9s %7s | %9s\n", "size", names[0], names[1], "lead",
+		names[0], names[1], "lead", "ns");
+	for (const struct row *row = results->rows; row < results->rows + results->count; row++) {
+		fprintf(out, "%9s", text_of_size(row->size).chars);
+		for (enum pattern pattern = PUT; pattern <= GET; pattern++)
+			fprintf(out, " | %9.0f %9.0f %7.2f", row->ns[pattern][0],
+				row->ns[pattern][1], row->ns[pattern][1] / row->ns[pattern][0]);
+		fprintf(out, " | %9.0f\n", row->ns[COPY][PLUGIN]);
+	}
+}
+
 static void write_csv(FILE *csv, const struct results *results)
 {
-	fputs("provider,bytes,latency_ns,messages_per_s,bytes_per_s\n", csv);
+	fputs("provider,bytes,latency_ns,messages_per_s,bytes_per_s,put_ns,get_ns,copy_ns\n", csv);
 	for (size_t who = 0; who < CONTENDERS; who++)
 		for (const struct row *row = results->rows; row < results->rows + results->count;
 		     row++)
-			fprintf(csv, "%s,%zu,%.1f,%.0f,%.0f\n", names[who], row->size,
-				row->ns[PING_PONG][who], 1e9 / row->ns[WINDOWS][who],
-				1e9 * (double)row->size / row->ns[WINDOWS][who]);
+			fprintf(csv, "%s,%zu,%.1f,%.0f,%.0f,%.1f,%.1f,%.1f\n", names[who],
+				row->size, row->ns[PING_PONG][who], 1e9 / row->ns[WINDOWS][who],
+				1e9 * (double)row->size / row->ns[WINDOWS][who], row->ns[PUT][who],
+				row->ns[GET][who], row->ns[COPY][who]);
 }
 
 static bool is_stdout(const char *path)
@@ -107,14 +127,16 @@ static bool save(const char *path, void (*writer)(FILE *, const struct results *
 
 int command_bench(const struct options *options)
 {
-	struct results results = { 0 };
+	struct results results = { options->on_device };
+	FILE *out = is_stdout(options->csv) || is_stdout(options->svg) ? stderr : stdout;
 
 	for (size_t size = 8; size <= options->max_size; size *= size == 8 ? 8 : 4)
 		results.rows[results.count++].size = size;
 	if (!select_plugin() || !save(options->csv, NULL, NULL) ||
 	    !save(options->svg, NULL, NULL) || !measure(&results))
 		return EXIT_TROUBLE;
-	print_table(is_stdout(options->csv) || is_stdout(options->svg) ? stderr : stdout, &results);
+	print_table(out, &results);
+	print_one_sided(out, &results);
 	return save(options->csv, write_csv, &results) &&
 			       save(options->svg, plot_results, &results) ?
 		       EXIT_FINE :

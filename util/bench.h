@@ -11,11 +11,12 @@ enum contender { PLUGIN, BUILT_IN, CONTENDERS };
 
 /* Nanoseconds for a message, as the median of the rounds. */
 struct results {
+	bool on_device;
 	size_t count;
 	struct row {
 		size_t size;
-		double ns[2][CONTENDERS]; /* by pattern */
-	} rows[32];
+		double ns[PATTERNS][CONTENDERS];
+	} rows[16];
 	double setup_ns[CONTENDERS];
 };
 

@@ -14,6 +14,7 @@ struct options {
 	bool json;
 	bool dry_run;
 	bool all;
+	bool on_device;
 	/* The library's directory, where dir is FI_SHM_DIR and another; else NULL. */
 	const char *other_dir;
 	const char *dir;

@@ -5,6 +5,7 @@
 
 #include "os/memory.h"
 #include "os/process.h"
+#include "os/small_file.h"
 #include "os/support.h"
 #include "segment/segment.h"
 #include "shm/core/env.h"
@@ -174,13 +175,9 @@ static size_t limit_on(__rlimit_resource_t resource)
 
 static size_t most_mappings(void)
 {
-	FILE *file = fopen("/proc/sys/vm/max_map_count", "re");
-	char text[32] = "";
+	char text[32];
 
-	if (file) {
-		(void)!fgets(text, sizeof(text), file);
-		fclose(file);
-	}
+	os_read_small_file("/proc/sys/vm/max_map_count", text, sizeof(text));
 	return *text ? strtoull(text, NULL, 10) : SIZE_MAX;
 }
 

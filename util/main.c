@@ -23,7 +23,7 @@ static const char usage[] =
 	"  doctor [--json]                          check this node, and name the remedies\n"
 	"  run [--all] [--network NAME] [--dry-run] [--] COMMAND...\n"
 	"                                           run a program, or mpirun, over the provider\n"
-	"  bench [--max-size SIZE] [--csv FILE] [--svg FILE]\n"
+	"  bench [--device cuda] [--max-size SIZE] [--csv FILE] [--svg FILE]\n"
 	"                                           race the provider against the built-in one\n"
 	"  --help, --version\n"
 	"\n"
@@ -35,18 +35,24 @@ static const struct command {
 	/* The letters of the long options that it takes. */
 	const char *takes;
 } commands[] = {
-	{ "ls", command_ls, "jd" },	   { "clean", command_clean, "jdn" },
-	{ "stat", command_stat, "jd" },	   { "doctor", command_doctor, "j" },
-	{ "bench", command_bench, "csm" }, { "run", command_run, "anw" },
+	{ "ls", command_ls, "jd" },	    { "clean", command_clean, "jdn" },
+	{ "stat", command_stat, "jd" },	    { "doctor", command_doctor, "j" },
+	{ "bench", command_bench, "csmv" }, { "run", command_run, "anw" },
 	{ "rm", command_rm, "" },
 };
 
 static const struct option long_options[] = {
-	{ "json", no_argument, NULL, 'j' },	      { "dry-run", no_argument, NULL, 'n' },
-	{ "dir", required_argument, NULL, 'd' },      { "csv", required_argument, NULL, 'c' },
-	{ "svg", required_argument, NULL, 's' },      { "help", no_argument, NULL, 'h' },
-	{ "max-size", required_argument, NULL, 'm' }, { "all", no_argument, NULL, 'a' },
-	{ "network", required_argument, NULL, 'w' },  { 0 },
+	{ "json", no_argument, NULL, 'j' },
+	{ "dry-run", no_argument, NULL, 'n' },
+	{ "dir", required_argument, NULL, 'd' },
+	{ "csv", required_argument, NULL, 'c' },
+	{ "svg", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "max-size", required_argument, NULL, 'm' },
+	{ "all", no_argument, NULL, 'a' },
+	{ "device", required_argument, NULL, 'v' },
+	{ "network", required_argument, NULL, 'w' },
+	{ 0 },
 };
 
 int complain(int code, const char *format, ...)
@@ -104,6 +110,13 @@ static bool is_same_dir(const char *a, const char *b)
 	return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
+static bool is_word(const char *text, const char *word)
+{
+	const size_t len = text_trim(&text, strlen(text));
+
+	return len == strlen(word) && !strncasecmp(text, word, len);
+}
+
 static int run(const struct command *command, int argc, char **argv)
 {
 	struct options options = { .dir = default_dir(), .max_size = 4 * MIB };
@@ -130,6 +143,10 @@ static int run(const struct command *command, int argc, char **argv)
 		options.csv = letter == 'c' ? optarg : options.csv;
 		options.svg = letter == 's' ? optarg : options.svg;
 		options.network = letter == 'w' ? optarg : options.network;
+		options.on_device |= letter == 'v';
+		if (letter == 'v' && !is_word(optarg, "cuda"))
+			return complain(EXIT_USAGE, "--device is \"%s\": give cuda",
+					text_printable(optarg).chars);
 		if (letter == 'm' && (!text_to_size(optarg, &options.max_size) ||
 				      options.max_size < 8 || options.max_size > GIB))
 			return complain(EXIT_USAGE,

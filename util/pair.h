@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Two new processes that exchange tagged messages over the shm that the environment selects. */
+/* Two new processes that exchange tagged messages, and access each other, over the shm that the
+ * environment selects. */
 #ifndef CMD_PAIR_H
 #define CMD_PAIR_H
 
 #include "base/compiler.h"
 
-enum pattern { PING_PONG, WINDOWS };
+/* COPY is one process's own, for comparison. */
+enum pattern { PING_PONG, WINDOWS, PUT, GET, COPY, PATTERNS };
 
 struct trial {
 	enum pattern pattern;
@@ -16,8 +18,9 @@ struct trial {
 
 struct pair_run {
 	bool builtin;
+	bool on_device;
 	size_t count;
-	struct trial trials[64];
+	struct trial trials[16 * PATTERNS];
 
 	/* Out: nanoseconds from opening the fabric to the first reply; or what went wrong. */
 	double setup_ns;

@@ -215,13 +215,21 @@ test_the_plugin_stands_aside_for_accelerators() {
 	unshare -m true || skip "no privilege to mount"
 	unshare -m sh -ec 'mount -t tmpfs tmpfs /dev; mkdir /dev/shm; touch /dev/null /dev/kfd
 		fi_shm doctor | grep "gets the plugin"
-		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"'
+		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"
+		fi_info -p shm -c FI_HMEM && exit 1
+		mv /dev/kfd /dev/nvidiactl
+		env -u FI_PROVIDER fi_shm doctor | grep "gets the plugin"
+		fi_info -p shm -c FI_HMEM | grep "version: 100[0-9]"'
 }
 
 test_bench() {
 	need_plain_build
 	fi_shm bench --max-size ' 64 B' --csv - --svg b.svg 2>&1 >b.csv | grep 'first message'
 	[ "$(grep -c '^plugin,\|^built-in,' b.csv)" -eq 4 ]
+	awk -F, 'NR > 1 && !($6 > 0 && $7 > 0) { exit 1 }' b.csv
+	fails 2 fi_shm bench --device abacus
+	LD_PRELOAD=$BUILDDIR/fabtests/hmem/.libs/libcuda.so.1 FI_SHM_HMEM=yes fi_shm bench --device ' CUDA' --max-size 8 >output 2>&1 || true
+	grep 'round 1 of 5: built-in' output
 	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 4'
 }
 

@@ -3,14 +3,14 @@
 #
 #	runfabtests.sh [-t SUITE,...] [TEST]...
 #
-# The suites are wire, internal, unit, functional, fault and programs, which all run by default,
+# The suites are wire, internal, unit, functional, fault, hmem and programs, which all run by default,
 # and mpi, mpi-long and package.
 # TEST_SEED=N picks other random numbers, and TEST_LONG=1 makes soaks long.
 set -uo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
-suites=${SUITES:-wire,internal,unit,functional,fault,programs}
+suites=${SUITES:-wire,internal,unit,functional,fault,hmem,programs}
 if [ "${1:-}" = -t ]; then
 	suites=${2:?-t needs a list of suites}
 	shift 2
@@ -20,7 +20,7 @@ run_suite() {
 	local suite=$1
 	shift
 	case $suite in
-	wire | internal | unit | functional | fault)
+	wire | internal | unit | functional | fault | hmem)
 		"$BUILDDIR/fabtests/bin/$suite" "$@" 2>&1
 		[ $? -le 1 ] || echo "FAIL $suite: the program did not run"
 		;;

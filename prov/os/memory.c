@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "os/memory.h"
 
+#include "os/small_file.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <linux/futex.h>
@@ -113,15 +115,10 @@ struct os_room os_room_in(const char *dir)
 static size_t limit_of(const char *root, const char *group, int len, const char *file)
 {
 	char path[PATH_MAX / 4];
-	char text[32] = "";
-	FILE *stream;
+	char text[32];
 
 	snprintf(path, sizeof(path), "%s%.*s/%s", root, len, group, file);
-	stream = fopen(path, "re");
-	if (stream) {
-		(void)!fgets(text, sizeof(text), stream);
-		fclose(stream);
-	}
+	os_read_small_file(path, text, sizeof(text));
 	return isdigit((unsigned char)*text) ? strtoull(text, NULL, 10) : SIZE_MAX;
 }
 

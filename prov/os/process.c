@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "os/clock.h"
+#include "os/small_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -143,16 +144,6 @@ bool os_under_valgrind(void)
 	return preload && strstr(preload, "/vgpreload_");
 }
 
-static void read_small_file(const char *path, char *text, size_t size)
-{
-	const int fd = open(path, O_RDONLY | O_CLOEXEC);
-	const ssize_t len = fd < 0 ? 0 : read(fd, text, size - 1);
-
-	text[len < 0 ? 0 : len] = '\0';
-	if (fd >= 0)
-		close(fd);
-}
-
 uint32_t os_directory_id(const char *dir)
 {
 	struct stat status;
@@ -160,7 +151,7 @@ uint32_t os_directory_id(const char *dir)
 
 	if (stat(dir, &status))
 		return 0;
-	read_small_file("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
+	os_read_small_file("/proc/sys/kernel/random/boot_id", boot, sizeof(boot));
 	return (uint32_t)hash_text(hash_mix(status.st_dev, status.st_ino), boot);
 }
 

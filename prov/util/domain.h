@@ -3,6 +3,7 @@
 #ifndef UTIL_DOMAIN_H
 #define UTIL_DOMAIN_H
 
+#include "hmem/hmem.h"
 #include "util/abi.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -36,6 +37,9 @@ struct util_domain {
 	/* Whether threads may race, so that objects need locks. */
 	bool locked;
 	int mr_mode;
+	/* Whether it has FI_HMEM. */
+	bool has_hmem;
+	struct hmem_domain hmem;
 
 	const struct util_mr_hooks *mr_hooks;
 	/* Nothing else is locked under this. */

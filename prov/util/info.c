@@ -14,7 +14,7 @@
 /* Granted unasked, as they cost nothing and change nothing. */
 #define FREE_CAPS (FI_LOCAL_COMM | FI_MULTI_RECV | FI_FENCE | FI_RMA_EVENT)
 /* Never granted unasked, even without hints: they change what a program sees, or where it runs. */
-#define CAPS_ON_REQUEST (FI_SOURCE_ERR | FI_REMOTE_COMM | FI_AV_USER_ID)
+#define CAPS_ON_REQUEST (FI_SOURCE_ERR | FI_REMOTE_COMM | FI_AV_USER_ID | FI_HMEM)
 
 struct result {
 	uint32_t api_version;
@@ -36,7 +36,7 @@ static void check_bits(struct result *result, const char *field, uint64_t asked,
 		object(result, "%s asks for what is not offered: %s (%#" PRIx64 ")%s", field,
 		       util_core.tostr_r(names, sizeof(names), &missing, type), missing,
 		       type == FI_TYPE_CAPS && (missing & FI_HMEM) ?
-			       "; for device memory set FI_SHM_USE_BUILTIN=1" :
+			       "; for device memory set FI_SHM_HMEM=yes, or FI_SHM_USE_BUILTIN=1" :
 			       "; see libfabric-shm(7)");
 }
 
@@ -118,6 +118,8 @@ static void check_domain(struct result *result, const struct fi_info *offer,
 {
 	const struct fi_domain_attr *asked = hints->domain_attr;
 
+	if ((hints->caps & FI_HMEM) && !(asked->mr_mode & FI_MR_HMEM))
+		object(result, "FI_HMEM needs FI_MR_HMEM in domain_attr->mr_mode");
 	check_name(result, "domain_attr->name", asked->name, offer->domain_attr->name);
 	check_most(result, "domain_attr->threading", asked->threading, FI_THREAD_ENDPOINT);
 	check_most(result, "domain_attr->control_progress", asked->control_progress,
@@ -264,5 +266,6 @@ void util_info_narrow(struct fi_info *info, const struct fi_info *hints, uint32_
 	PREFER(domain->control_progress, want.domain.control_progress);
 	PREFER(domain->threading, want.domain.threading);
 	PREFER(domain->av_type, want.domain.av_type);
-	domain->mr_mode = choose_mr_mode(want.domain.mr_mode, api_version);
+	domain->mr_mode = choose_mr_mode(want.domain.mr_mode, api_version) |
+			  (info->caps & FI_HMEM ? FI_MR_HMEM : 0);
 }

@@ -10,10 +10,11 @@
 
 #define UTIL_TX_CAPS                                                                         \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | \
-	 FI_TRIGGER | FI_NAMED_RX_CTX)
+	 FI_TRIGGER | FI_NAMED_RX_CTX | FI_HMEM)
 #define UTIL_RX_CAPS                                                                            \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
-	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT |          \
+	 FI_TRIGGER | FI_HMEM)
 #define UTIL_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_PEER | FI_AV_USER_ID)
 
 /* Whether an offer meets the hints. If not, a log line at the level given says which one failed. */

@@ -41,6 +41,8 @@ int util_mr_reserve(struct util_mr *mr, const struct iovec *part, bool writes)
 {
 	struct os_pages *pages = load_acquire(&mr->pages);
 
+	if (hmem_is_device(part->iov_base))
+		return 0;
 	if (unlikely(!pages)) {
 		struct os_pages *own = os_pages_new(mr->len);
 
@@ -131,15 +133,13 @@ static int mr_control(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(mr_close, mr_bind, mr_control);
 
-static int check_attr(const struct util_domain *domain, const struct fi_mr_attr *attr,
-		      uint64_t flags)
+static int check_attr(const struct fi_mr_attr *attr, uint64_t flags)
 {
-	const bool has_iface = domain->fabric->fid.api_version >= FI_VERSION(1, 10);
 	size_t len = 0;
 
-	if ((flags & ABI_MR_DMABUF) || (has_iface && attr->iface != FI_HMEM_SYSTEM))
+	if (flags & ABI_MR_DMABUF)
 		return util_err(FI_ENOSYS, FI_LOG_MR,
-				"device memory is not offered: set FI_SHM_USE_BUILTIN=1");
+				"FI_MR_DMABUF is not offered: register the memory by its address");
 	if (!attr->mr_iov || !attr->iov_count || attr->iov_count > UTIL_IOV_MAX)
 		return util_err(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
 				UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
@@ -149,6 +149,41 @@ static int check_attr(const struct util_domain *domain, const struct fi_mr_attr 
 		    __builtin_add_overflow(len, attr->mr_iov[i].iov_len, &len))
 			return util_err(FI_EINVAL, FI_LOG_MR,
 					"the region goes past the end of memory: check its length");
+	return 0;
+}
+
+/* A region's buffers are all host memory, or all of one device. */
+static int take_buffers(struct util_mr *mr, const struct fi_mr_attr *attr)
+{
+	const struct util_domain *domain = mr->domain;
+	const enum fi_hmem_iface iface =
+		domain->fabric->fid.api_version >= FI_VERSION(1, 10) ? attr->iface : FI_HMEM_SYSTEM;
+	struct hmem_device *first = NULL;
+
+	if (iface != FI_HMEM_SYSTEM && !domain->has_hmem)
+		return util_err(
+			FI_ENOSYS, FI_LOG_MR,
+			"device memory needs a domain with FI_HMEM: ask for it, with FI_MR_HMEM");
+	for (size_t i = 0; i < attr->iov_count; i++) {
+		struct hmem_device *device;
+		const int err =
+			hmem_identify(&domain->hmem, iface,
+				      iface == FI_HMEM_SYSTEM ? 0 : (unsigned int)attr->device.cuda,
+				      &attr->mr_iov[i], &device);
+
+		if (err)
+			return err;
+		if (i && device != first)
+			return util_err(
+				FI_EINVAL, FI_LOG_MR,
+				"a region's buffers are on different devices: register each apart");
+		first = device;
+		mr->iov[i] = (struct iovec){ hmem_mark(attr->mr_iov[i].iov_base, device),
+					     attr->mr_iov[i].iov_len };
+		mr->len += mr->iov[i].iov_len;
+	}
+	if (first)
+		mr->fid.mem_desc = first;
 	return 0;
 }
 
@@ -180,7 +215,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	if (!attr || !result || util_inherited(domain->fabric))
 		return util_err(FI_EINVAL, FI_LOG_MR,
 				"a region needs attributes, a result and a domain of this process");
-	err = check_attr(domain, attr, flags);
+	err = check_attr(attr, flags);
 	if (err)
 		return err;
 	mr = malloc(sizeof(*mr));
@@ -195,11 +230,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		.iov_count = attr->iov_count,
 	};
 	list_init(&mr->node.link);
-	for (size_t i = 0; i < attr->iov_count; i++) {
-		mr->iov[i] = attr->mr_iov[i];
-		mr->len += mr->iov[i].iov_len;
-	}
-	err = assign_key(mr, attr->requested_key);
+	err = take_buffers(mr, attr);
+	if (!err)
+		err = assign_key(mr, attr->requested_key);
 	if (err) {
 		free(mr);
 		return err;

@@ -17,6 +17,7 @@ struct util_mr {
 	uint64_t base;
 	size_t len;
 	size_t iov_count;
+	/* Marked, if they are device memory. */
 	struct iovec iov[UTIL_IOV_MAX];
 	struct util_cntr *_Atomic cntr;
 	struct os_pages *_Atomic pages;

@@ -12,6 +12,7 @@
 
 #include "base/hash.h"
 #include "os/backing.h"
+#include "wire/device.h"
 #include "wire/header.h"
 
 #define WIRE_MR_LEVELS 5
@@ -27,6 +28,8 @@ enum wire_mr_access {
 	WIRE_MAPPABLE = 1 << 3,
 	/* The owner has found that file, for those who cannot see its mappings. */
 	WIRE_HAS_BACKING = 1 << 4,
+	/* It is device memory, which only its handle reaches, if it has one. */
+	WIRE_DEVICE = 1 << 5,
 };
 
 /* Written by the owner while the generation is even; it is odd while the region is open. */
@@ -42,7 +45,10 @@ struct wire_mr {
 	/* Anybody's to write: a generation whose region has turned out to lie in no file. */
 	_Atomic uint32_t without_backing;
 	/* Read only under a reference. */
-	struct os_backing backing;
+	union {
+		struct os_backing backing;
+		struct wire_device_handle handle;
+	};
 };
 
 /* Whether the domain has a thread that serves accesses while its program computes. */

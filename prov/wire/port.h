@@ -51,6 +51,8 @@ enum wire_feature {
 	WIRE_LISTENS = 1 << 3,
 	/* It has closed, as opposed to died. */
 	WIRE_CLOSED = 1 << 4,
+	/* It hands out handles of device memory, and opens those of others. */
+	WIRE_IPC = 1 << 5,
 };
 
 enum wire_sleep {

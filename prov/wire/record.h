@@ -3,6 +3,7 @@
 #ifndef WIRE_RECORD_H
 #define WIRE_RECORD_H
 
+#include "wire/device.h"
 #include "wire/header.h"
 
 /* A body of up to this many bytes shares the record's first line. A longer one follows it. */
@@ -19,9 +20,9 @@
  * JUMP    extent + 1, or 0 for the lane's own ring
  * EAGER   tag              CQ data       to answer    the message
  * SAR     tag              CQ data       to answer    wire_msg_header; DATA with op 0 follows
- * RTS     tag              CQ data       to answer    wire_rts
+ * RTS     tag              CQ data       to answer    wire_rts, or wire_device_rts
  * CTS     reader's op      bytes wanted  the RTS's    -
- * DATA    -                -             reader's op  the next bytes
+ * DATA    errno or 0       -             reader's op  the next bytes
  * ACK     errno or 0       -             request's    what a short read or an atomic found
  * WRITE   wire_rma_header  CQ data       to answer    ranges, then the data; or DATA follows
  * READ    wire_rma_header  -             to answer    ranges
@@ -138,6 +139,12 @@ struct wire_rts {
 	struct wire_buffer buffer;
 	/* Where the message lies in a region that can be mapped; else its length is 0. */
 	struct wire_rma_iov window;
+};
+
+/* The body of an RTS whose one buffer is device memory that can be mapped. */
+struct wire_device_rts {
+	struct wire_rts rts;
+	struct wire_device_handle handle;
 };
 
 /* Asks the reader to take chunks of a CMA copy from the chunk queue. */

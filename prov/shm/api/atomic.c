@@ -4,20 +4,24 @@
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 
+struct elements {
+	const struct fi_ioc *list;
+	void **descs;
+	size_t count;
+};
+
 /* What tells the three families of verbs apart. */
 struct family {
 	/* 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC. */
 	uint64_t kind;
-	const struct fi_ioc *results;
-	size_t result_count;
-	const struct fi_ioc *comparands;
-	size_t comparand_count;
+	struct elements results;
+	struct elements comparands;
 };
 
 #define PLAIN (&(struct family){ 0 })
-#define FETCH(results, count) (&(struct family){ FI_FETCH_ATOMIC, results, count, NULL, 0 })
+#define FETCH(...) (&(struct family){ FI_FETCH_ATOMIC, __VA_ARGS__ })
 #define COMPARE(...) (&(struct family){ FI_COMPARE_ATOMIC, __VA_ARGS__ })
-#define ONE(buf, count) (&(struct fi_ioc){ unconst(buf), count })
+#define ONE(buf, count, descs) &(struct fi_ioc){ unconst(buf), count }, descs, 1
 
 /* The size of an element, or 0 if the verbs of this kind cannot do the operation. */
 static size_t element_size(unsigned int datatype, unsigned int op, uint64_t kind)
@@ -57,32 +61,35 @@ static size_t bytes_of(size_t count, size_t size)
 	return min_u64(count, WIRE_EAGER_MAX + 1) * size;
 }
 
-static int take_list(struct shm_buffer *buffer, const struct fi_ioc *list, size_t count,
+static int take_list(struct fid_ep *fid, struct shm_buffer *buffer, const struct elements *elements,
 		     size_t size, size_t *len)
 {
+	const struct fi_ioc *list = elements->list;
 	struct iovec iov[WIRE_IOV_MAX];
 
-	for (size_t i = 0; list && i < min_u64(count, WIRE_IOV_MAX); i++)
+	for (size_t i = 0; list && i < min_u64(elements->count, WIRE_IOV_MAX); i++)
 		iov[i] = (struct iovec){ list[i].addr, bytes_of(list[i].count, size) };
-	return shm_buffer_take(buffer, list ? iov : NULL, count, len);
+	return shm_buffer_take(buffer, list ? iov : NULL,
+			       shm_device_descs(fid, elements->descs, elements->count),
+			       elements->count, len);
 }
 
 /* A read has no operands, so its results say how long it is. */
-static int take_buffers(struct shm_request *request, const struct fi_msg_atomic *msg,
-			const struct family *family, size_t size)
+static int take_buffers(struct fid_ep *fid, struct shm_request *request,
+			const struct fi_msg_atomic *msg, const struct family *family, size_t size)
 {
 	const bool is_read = msg->op == FI_ATOMIC_READ;
 	size_t results;
 	size_t comparands;
-	int err = take_list(&request->buffer, msg->msg_iov, is_read ? 0 : msg->iov_count, size,
-			    &request->len);
+	int err = take_list(
+		fid, &request->buffer,
+		&(struct elements){ msg->msg_iov, msg->desc, is_read ? 0 : msg->iov_count }, size,
+		&request->len);
 
 	if (!err)
-		err = take_list(&request->results, family->results, family->result_count, size,
-				&results);
+		err = take_list(fid, &request->results, &family->results, size, &results);
 	if (!err)
-		err = take_list(&request->comparands, family->comparands, family->comparand_count,
-				size, &comparands);
+		err = take_list(fid, &request->comparands, &family->comparands, size, &comparands);
 	if (err)
 		return err;
 	if (is_read)
@@ -98,19 +105,25 @@ static int take_buffers(struct shm_request *request, const struct fi_msg_atomic 
 	return 0;
 }
 
-static void *only_element(const struct fi_ioc *list, size_t count)
+static void *only_element(struct fid_ep *fid, const struct elements *elements)
 {
-	return count == 1 && list && list->count == 1 ? list->addr : NULL;
+	const struct fi_ioc *list = elements->list;
+
+	return elements->count == 1 && list && list->count == 1 &&
+			       !shm_device_descs(fid, elements->descs, 1) ?
+		       list->addr :
+		       NULL;
 }
 
 static bool done_fast(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		      const struct family *family, uint64_t flags, size_t size)
 {
 	const struct fi_rma_ioc *range = msg->rma_iov;
-	struct util_atomic atomic = { msg->datatype, msg->op,
-				      only_element(msg->msg_iov, msg->iov_count),
-				      only_element(family->comparands, family->comparand_count),
-				      only_element(family->results, family->result_count) };
+	struct util_atomic atomic = {
+		msg->datatype, msg->op,
+		only_element(fid, &(struct elements){ msg->msg_iov, msg->desc, msg->iov_count }),
+		only_element(fid, &family->comparands), only_element(fid, &family->results)
+	};
 
 	return msg->rma_iov_count == 1 && range && range->count &&
 	       (atomic.operands || msg->op == FI_ATOMIC_READ) &&
@@ -145,7 +158,7 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		return 0;
 	shm_request_init(&request, flags, msg->addr, msg->context,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
-	err = take_buffers(&request, msg, family, size);
+	err = take_buffers(fid, &request, msg, family, size);
 	if (err)
 		return err;
 	request.rma.datatype = (uint8_t)msg->datatype;
@@ -165,8 +178,8 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 }
 
 /* The descriptor of a verb that names one remote range, which is as long as the buffers. */
-#define MSG(iov, count)                                                                           \
-	(&(struct fi_msg_atomic){ iov, NULL, count, addr,                                         \
+#define MSG(...)                                                                                  \
+	(&(struct fi_msg_atomic){ __VA_ARGS__, addr,                                              \
 				  &(struct fi_rma_ioc){ offset, SIZE_MAX, key }, 1, datatype, op, \
 				  context, 0 })
 
@@ -174,14 +187,14 @@ static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void 
 			     size_t count, fi_addr_t addr, uint64_t offset, uint64_t key,
 			     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(iov, count), PLAIN, TX(fid));
+	return submit(fid, MSG(iov, desc, count), PLAIN, TX(fid));
 }
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
 			    fi_addr_t addr, uint64_t offset, uint64_t key,
 			    enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(ONE(buf, count), 1), PLAIN, TX(fid));
+	return submit(fid, MSG(ONE(buf, count, &desc)), PLAIN, TX(fid));
 }
 
 static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
@@ -195,14 +208,15 @@ static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, 
 {
 	void *const context = NULL;
 
-	return submit(fid, MSG(ONE(buf, count), 1), PLAIN, shm_inject_flags(fid));
+	return submit(fid, MSG(ONE(buf, count, NULL)), PLAIN, shm_inject_flags(fid));
 }
 
 static ssize_t atomic_fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
 			    void *result, void *result_desc, fi_addr_t addr, uint64_t offset,
 			    uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(ONE(buf, count), 1), FETCH(ONE(result, count), 1), TX(fid));
+	return submit(fid, MSG(ONE(buf, count, &desc)), FETCH({ ONE(result, count, &result_desc) }),
+		      TX(fid));
 }
 
 static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
@@ -210,14 +224,16 @@ static ssize_t atomic_fetchv(struct fid_ep *fid, const struct fi_ioc *iov, void 
 			     size_t result_count, fi_addr_t addr, uint64_t offset, uint64_t key,
 			     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(iov, count), FETCH(results, result_count), TX(fid));
+	return submit(fid, MSG(iov, desc, count), FETCH({ results, result_desc, result_count }),
+		      TX(fid));
 }
 
 static ssize_t atomic_fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			       struct fi_ioc *results, void **result_desc, size_t result_count,
 			       uint64_t flags)
 {
-	return submit(fid, msg, FETCH(results, result_count), shm_given_tx_flags(flags));
+	return submit(fid, msg, FETCH({ results, result_desc, result_count }),
+		      shm_given_tx_flags(flags));
 }
 
 static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -225,8 +241,10 @@ static ssize_t atomic_compare(struct fid_ep *fid, const void *buf, size_t count,
 			      void *result_desc, fi_addr_t addr, uint64_t offset, uint64_t key,
 			      enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(ONE(buf, count), 1),
-		      COMPARE(ONE(result, count), 1, ONE(comparand, count), 1), TX(fid));
+	return submit(fid, MSG(ONE(buf, count, &desc)),
+		      COMPARE({ ONE(result, count, &result_desc) },
+			      { ONE(comparand, count, &comparand_desc) }),
+		      TX(fid));
 }
 
 static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
@@ -235,8 +253,10 @@ static ssize_t atomic_comparev(struct fid_ep *fid, const struct fi_ioc *iov, voi
 			       size_t result_count, fi_addr_t addr, uint64_t offset, uint64_t key,
 			       enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit(fid, MSG(iov, count),
-		      COMPARE(results, result_count, comparands, comparand_count), TX(fid));
+	return submit(fid, MSG(iov, desc, count),
+		      COMPARE({ results, result_desc, result_count },
+			      { comparands, comparand_desc, comparand_count }),
+		      TX(fid));
 }
 
 static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -244,7 +264,9 @@ static ssize_t atomic_comparemsg(struct fid_ep *fid, const struct fi_msg_atomic 
 				 size_t comparand_count, struct fi_ioc *results, void **result_desc,
 				 size_t result_count, uint64_t flags)
 {
-	return submit(fid, msg, COMPARE(results, result_count, comparands, comparand_count),
+	return submit(fid, msg,
+		      COMPARE({ results, result_desc, result_count },
+			      { comparands, comparand_desc, comparand_count }),
 		      shm_given_tx_flags(flags));
 }
 

@@ -20,6 +20,7 @@ static int domain_close(struct fid *fid)
 	if (domain->progress)
 		shm_progress_thread_stop(domain->progress);
 	shm_mr_table_destroy(&domain->mr_table);
+	hmem_domain_destroy(&domain->util.hmem);
 	util_table_clear(&domain->util.mrs);
 	pthread_mutex_destroy(&domain->util.mr_mutex);
 	pthread_mutex_destroy(&domain->mutex);
@@ -60,7 +61,20 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 	return shm_endpoint_open(fid, info, ep, context);
 }
 
-static struct fi_ops fid_ops = UTIL_FID_OPS(domain_close, domain_bind, domain_control);
+static int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, void *ops,
+			  void *context)
+{
+	if (!name || strcmp(name, FI_SET_OPS_HMEM_OVERRIDE) != 0)
+		return (int)util_not_offered();
+	return hmem_set_override(&container_of(fid, struct util_domain, fid.fid)->hmem, ops);
+}
+
+static struct fi_ops fid_ops = { .size = sizeof(struct fi_ops),
+				 .close = domain_close,
+				 .bind = domain_bind,
+				 .control = domain_control,
+				 .ops_open = UTIL_NOT_OFFERED,
+				 .ops_set = domain_set_ops };
 
 static struct fi_ops_domain domain_ops = {
 	.size = ABI_OPS_SIZE(fi_ops_domain, endpoint2),
@@ -103,6 +117,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
 				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
 				   attr->mr_mode,
+		.has_hmem = info->caps & FI_HMEM,
 		.mr_hooks = &shm_mr_hooks,
 		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};

@@ -41,7 +41,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 
 	if (!ep)
 		return util_no_memory(FI_LOG_EP_CTRL);
-	*ep = (struct shm_ep){ .handle.ep = ep,
+	*ep = (struct shm_ep){ .handle = { .ep = ep, .has_hmem = domain->util.has_hmem },
 			       .iface = { .live = &not_live,
 					  .domain = domain,
 					  .identity.process = domain->fabric->self } };
@@ -174,6 +174,8 @@ int shm_ep_enable(struct shm_ep *ep)
 		err = shm_ep_add_waits(ep);
 	if (err)
 		return err;
+	if (shm_iface_shares_devices(&ep->iface))
+		atomic_fetch_or(&ep->iface.port->features, WIRE_IPC);
 
 	pthread_mutex_lock(&domain->mutex);
 	for (size_t i = 0; !err && i < domain->waits.count; i++)

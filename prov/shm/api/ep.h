@@ -27,6 +27,8 @@ struct shm_handle {
 	/* For the verbs that take no flags. */
 	uint64_t tx_flags;
 	uint64_t rx_flags;
+	/* Without this, descriptors mean nothing. */
+	bool has_hmem;
 };
 
 /* The counts of users that an endpoint has raised: counters, two CQs, AV, EQ, shared contexts. */

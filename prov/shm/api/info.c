@@ -38,6 +38,8 @@ static uint64_t offered_caps(enum fi_ep_type type, bool selected)
 
 	if (!shm_env.remote_comm)
 		caps &= ~FI_REMOTE_COMM;
+	if (!shm_env.hmem)
+		caps &= ~FI_HMEM;
 	if (!selected)
 		caps &= ~CAPS_WHEN_SELECTED;
 	return type == FI_EP_MSG ? caps & ~CAPS_WITHOUT_CONNECTION : caps;
@@ -208,7 +210,7 @@ static void settle_domain(struct fi_domain_attr *attr, const struct fi_info *hin
 		&container_of(attr->domain, struct shm_domain, util.fid)->attr;
 
 	if (hints && hints->domain_attr && hints->domain_attr->domain) {
-		attr->mr_mode = open->mr_mode;
+		attr->mr_mode = open->mr_mode | (attr->mr_mode & FI_MR_HMEM);
 		attr->threading = open->threading;
 		attr->data_progress = open->data_progress;
 	} else if (attr->mr_mode != open->mr_mode || attr->threading != open->threading ||

@@ -13,9 +13,9 @@
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
 /* Here and below, data holds for a receive the bits of the tag to ignore. */
-static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size_t count,
-			       fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
-			       void *context)
+static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, void **descs,
+			       size_t count, fi_addr_t addr, uint64_t tag, uint64_t data,
+			       uint64_t flags, void *context)
 {
 	struct shm_request request;
 	int err;
@@ -31,8 +31,8 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, size
 		count = 0;
 	shm_request_init(&request, flags, addr, context, data);
 	request.tag = tag;
-	err = shm_buffer_take(&request.buffer, iov, flags & (FI_PEEK | FI_DISCARD) ? 0 : count,
-			      &request.len);
+	err = shm_buffer_take(&request.buffer, iov, descs,
+			      flags & (FI_PEEK | FI_DISCARD) ? 0 : count, &request.len);
 	return err ? err : shm_submit(fid, &request);
 }
 
@@ -43,7 +43,7 @@ static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_
 {
 	struct shm_handle *handle = shm_handle_of(fid);
 
-	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len)) {
+	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len) && !hmem_is_device(buf)) {
 		struct util_biased_lock *lock = util_lock(&handle->group);
 		const struct shm_transfer send = {
 			unconst(buf), len,	addr,
@@ -56,19 +56,22 @@ static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_
 		if (sent)
 			return 0;
 	}
-	return submit(fid, &(struct iovec){ unconst(buf), len }, 1, addr, tag, data, flags,
+	return submit(fid, &(struct iovec){ unconst(buf), len }, NULL, 1, addr, tag, data, flags,
 		      context);
 }
 
 /* What needs more than a few stores is left to a last call, so this has few registers to save. */
 static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_t len,
-				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t kind,
-				      uint64_t flags, void *context)
+				      const void *desc, fi_addr_t addr, uint64_t tag, uint64_t data,
+				      uint64_t kind, uint64_t flags, void *context)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
 	struct util_biased_lock *lock;
 
 	flags = kind | (flags & ~SHM_KIND_FLAGS);
+	if (unlikely(hmem_describes_device(desc)))
+		return transfer_slow(fid, hmem_mark(buf, desc), len, addr, tag, data, flags,
+				     context);
 	if (likely(((kind & FI_RECV) || len <= SHM_SHORT_MAX) && (buf || !len) &&
 		   util_trylock_fast(&handle->group, &lock))) {
 		struct shm_iface *iface = &handle->ep->iface;
@@ -86,72 +89,74 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 	return transfer_slow(fid, buf, len, addr, tag, data, flags, context);
 }
 
-static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, size_t count,
-			     fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t kind,
-			     uint64_t flags, void *context)
+static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, void **descs,
+			     size_t count, fi_addr_t addr, uint64_t tag, uint64_t data,
+			     uint64_t kind, uint64_t flags, void *context)
 {
-	if (count == 1 && iov && !(flags & PROBE_FLAGS))
-		return transfer(fid, iov->iov_base, iov->iov_len, addr, tag, data, kind, flags,
-				context);
-	return submit(fid, iov, count, addr, tag, data, kind | flags, context);
+	descs = shm_device_descs(fid, descs, count);
+	if (count == 1 && iov && !descs && !(flags & PROBE_FLAGS))
+		return transfer(fid, iov->iov_base, iov->iov_len, NULL, addr, tag, data, kind,
+				flags, context);
+	return submit(fid, iov, descs, count, addr, tag, data, kind | flags, context);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
-	return transfer(fid, buf, len, addr, 0, 0, RECV, RX(fid), context);
+	return transfer(fid, buf, len, desc, addr, 0, 0, RECV, RX(fid), context);
 }
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t addr, void *context)
 {
-	return transfer_list(fid, iov, count, addr, 0, 0, RECV, RX(fid), context);
+	return transfer_list(fid, iov, desc, count, addr, 0, 0, RECV, RX(fid), context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	if (!msg)
 		return shm_refuse_null_message();
-	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, 0, 0, RECV,
+	return transfer_list(fid, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, 0, 0, RECV,
 			     flags & SHM_RX_OP_FLAGS, msg->context);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t addr,
 			void *context)
 {
-	return transfer(fid, buf, len, addr, 0, 0, SEND, TX(fid), context);
+	return transfer(fid, buf, len, desc, addr, 0, 0, SEND, TX(fid), context);
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t addr, void *context)
 {
-	return transfer_list(fid, iov, count, addr, 0, 0, SEND, TX(fid), context);
+	return transfer_list(fid, iov, desc, count, addr, 0, 0, SEND, TX(fid), context);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	if (!msg)
 		return shm_refuse_null_message();
-	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, 0,
+	return transfer_list(fid, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, 0,
 			     flags & FI_REMOTE_CQ_DATA ? msg->data : 0, SEND,
 			     shm_given_tx_flags(flags), msg->context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr)
 {
-	return transfer(fid, buf, len, addr, 0, 0, SEND, shm_inject_flags(fid), NULL);
+	return transfer(fid, buf, len, NULL, addr, 0, 0, SEND, shm_inject_flags(fid), NULL);
 }
 
 static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			    uint64_t data, fi_addr_t addr, void *context)
 {
-	return transfer(fid, buf, len, addr, 0, data, SEND, TX(fid) | FI_REMOTE_CQ_DATA, context);
+	return transfer(fid, buf, len, desc, addr, 0, data, SEND, TX(fid) | FI_REMOTE_CQ_DATA,
+			context);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t addr)
 {
-	return transfer(fid, buf, len, addr, 0, data, SEND,
+	return transfer(fid, buf, len, NULL, addr, 0, data, SEND,
 			shm_inject_flags(fid) | FI_REMOTE_CQ_DATA, NULL);
 }
 
@@ -171,42 +176,43 @@ struct fi_ops_msg shm_msg_ops = {
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
 			   uint64_t tag, uint64_t ignore, void *context)
 {
-	return transfer(fid, buf, len, addr, tag, ignore, TRECV, RX(fid) & ~FI_MULTI_RECV, context);
+	return transfer(fid, buf, len, desc, addr, tag, ignore, TRECV, RX(fid) & ~FI_MULTI_RECV,
+			context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t addr, uint64_t tag, uint64_t ignore, void *context)
 {
-	return transfer_list(fid, iov, count, addr, tag, ignore, TRECV, RX(fid) & ~FI_MULTI_RECV,
-			     context);
+	return transfer_list(fid, iov, desc, count, addr, tag, ignore, TRECV,
+			     RX(fid) & ~FI_MULTI_RECV, context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	if (!msg)
 		return shm_refuse_null_message();
-	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, msg->tag, msg->ignore,
-			     TRECV, flags & (SHM_RX_OP_FLAGS | PROBE_FLAGS) & ~FI_MULTI_RECV,
-			     msg->context);
+	return transfer_list(
+		fid, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, msg->tag, msg->ignore,
+		TRECV, flags & (SHM_RX_OP_FLAGS | PROBE_FLAGS) & ~FI_MULTI_RECV, msg->context);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			   fi_addr_t addr, uint64_t tag, void *context)
 {
-	return transfer(fid, buf, len, addr, tag, 0, TSEND, TX(fid), context);
+	return transfer(fid, buf, len, desc, addr, tag, 0, TSEND, TX(fid), context);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t addr, uint64_t tag, void *context)
 {
-	return transfer_list(fid, iov, count, addr, tag, 0, TSEND, TX(fid), context);
+	return transfer_list(fid, iov, desc, count, addr, tag, 0, TSEND, TX(fid), context);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	if (!msg)
 		return shm_refuse_null_message();
-	return transfer_list(fid, msg->msg_iov, msg->iov_count, msg->addr, msg->tag,
+	return transfer_list(fid, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, msg->tag,
 			     flags & FI_REMOTE_CQ_DATA ? msg->data : 0, TSEND,
 			     shm_given_tx_flags(flags), msg->context);
 }
@@ -214,20 +220,20 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
 			     uint64_t tag)
 {
-	return transfer(fid, buf, len, addr, tag, 0, TSEND, shm_inject_flags(fid), NULL);
+	return transfer(fid, buf, len, NULL, addr, tag, 0, TSEND, shm_inject_flags(fid), NULL);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t addr, uint64_t tag, void *context)
 {
-	return transfer(fid, buf, len, addr, tag, data, TSEND, TX(fid) | FI_REMOTE_CQ_DATA,
+	return transfer(fid, buf, len, desc, addr, tag, data, TSEND, TX(fid) | FI_REMOTE_CQ_DATA,
 			context);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t addr, uint64_t tag)
 {
-	return transfer(fid, buf, len, addr, tag, data, TSEND,
+	return transfer(fid, buf, len, NULL, addr, tag, data, TSEND,
 			shm_inject_flags(fid) | FI_REMOTE_CQ_DATA, NULL);
 }
 

@@ -32,18 +32,23 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	return 0;
 }
 
-static int give_size(size_t size, void *value, size_t *len)
+static int give(const void *answer, size_t size, void *value, size_t *len)
 {
 	size_t room;
 
 	if (!value || !len)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL, "the option's value has nowhere to go");
 	room = *len;
-	*len = sizeof(size);
-	if (room < sizeof(size))
-		return util_err(FI_ETOOSMALL, FI_LOG_EP_CTRL, "this option is a size_t");
-	memcpy(value, &size, sizeof(size));
+	*len = size;
+	if (room < size)
+		return util_err(FI_ETOOSMALL, FI_LOG_EP_CTRL, "this option has %zu bytes", size);
+	memcpy(value, answer, size);
 	return 0;
+}
+
+static int give_size(size_t size, void *value, size_t *len)
+{
+	return give(&size, sizeof(size), value, len);
 }
 
 static int refuse_option(int level, int name)
@@ -77,7 +82,26 @@ static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *
 {
 	if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV)
 		return give_size(shm_ep_of(fid)->iface.match.queues->min_multi_recv, value, len);
+	if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P)
+		return give(&shm_ep_of(fid)->iface.p2p, sizeof(int), value, len);
 	return shm_get_constant_option(fid, level, name, value, len);
+}
+
+static int set_p2p(struct shm_iface *iface, const int *value, size_t len)
+{
+	if (!value || len != sizeof(*value) || *value < FI_HMEM_P2P_ENABLED ||
+	    *value > FI_HMEM_P2P_DISABLED)
+		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
+				"this option is an int, one of FI_HMEM_P2P_*");
+	if (*value == FI_HMEM_P2P_REQUIRED)
+		return util_err(
+			FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+			"some transfers pass through host memory: use FI_HMEM_P2P_PREFERRED");
+	if (shm_iface_is_live(iface))
+		return util_err(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				"set FI_OPT_FI_HMEM_P2P before fi_enable");
+	iface->p2p = *value;
+	return 0;
 }
 
 static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t len)
@@ -85,7 +109,10 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	const bool is_switch =
 		name == ABI_OPT_CUDA_API_PERMITTED || name == ABI_OPT_SHARED_MEMORY_PERMITTED;
 	struct util_biased_lock *lock;
+	const struct util_domain *domain = &shm_ep_of(fid)->iface.domain->util;
 
+	if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P)
+		return set_p2p(&shm_ep_of(fid)->iface, value, len);
 	if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !is_switch))
 		return refuse_option(level, name);
 	if (!value || len != (is_switch ? sizeof(bool) : sizeof(size_t)))
@@ -94,7 +121,10 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	if (name == ABI_OPT_SHARED_MEMORY_PERMITTED && !*(const unsigned char *)value)
 		return util_err(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
 				"without shared memory, use another provider");
-	/* We never call CUDA, so either answer is kept. */
+	if (name == ABI_OPT_CUDA_API_PERMITTED && !*(const unsigned char *)value &&
+	    domain->has_hmem && !domain->hmem.override.size)
+		return util_err(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				"FI_HMEM calls CUDA: do without it, or set hmem_override_ops");
 	if (is_switch)
 		return 0;
 	lock = util_lock(&handle_of(fid)->group);
@@ -166,7 +196,8 @@ static int open_alias(struct shm_handle *original, const struct fi_alias *reques
 	*alias = (struct shm_handle){ .fid = original->fid,
 				      .ep = ep,
 				      .tx_flags = original->tx_flags,
-				      .rx_flags = original->rx_flags };
+				      .rx_flags = original->rx_flags,
+				      .has_hmem = original->has_hmem };
 	alias->fid.fid.ops = &alias_ops;
 	err = default_flags(alias, &flags, true);
 	if (!err)

@@ -31,11 +31,13 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 
 	if (!msg)
 		return shm_refuse_null_message();
-	if (done_fast(fid, msg, flags))
+	void **descs = shm_device_descs(fid, msg->desc, msg->iov_count);
+
+	if (!descs && done_fast(fid, msg, flags))
 		return 0;
 	shm_request_init(&request, flags, msg->addr, msg->context,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
-	err = shm_buffer_take(&request.buffer, msg->msg_iov, msg->iov_count, &request.len);
+	err = shm_buffer_take(&request.buffer, msg->msg_iov, descs, msg->iov_count, &request.len);
 	if (err)
 		return err;
 	if (msg->rma_iov_count > WIRE_IOV_MAX || (msg->rma_iov_count && !msg->rma_iov))
@@ -52,28 +54,29 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 	return shm_submit(fid, &request);
 }
 
-static ssize_t submit_list(struct fid_ep *fid, const struct iovec *iov, size_t count,
+static ssize_t submit_list(struct fid_ep *fid, const struct iovec *iov, void **descs, size_t count,
 			   fi_addr_t addr, uint64_t offset, uint64_t key, uint64_t data,
 			   uint64_t flags, void *context)
 {
 	const struct fi_rma_iov range = { offset, SIZE_MAX, key };
 
-	return submit(fid, &(struct fi_msg_rma){ iov, NULL, count, addr, &range, 1, context, data },
+	return submit(fid,
+		      &(struct fi_msg_rma){ iov, descs, count, addr, &range, 1, context, data },
 		      flags);
 }
 
-#define ONE(buf, len) &(struct iovec){ unconst(buf), len }, 1
+#define ONE(buf, len, descs) &(struct iovec){ unconst(buf), len }, descs, 1
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t addr,
 			uint64_t offset, uint64_t key, void *context)
 {
-	return submit_list(fid, ONE(buf, len), addr, offset, key, 0, READ(TX(fid)), context);
+	return submit_list(fid, ONE(buf, len, &desc), addr, offset, key, 0, READ(TX(fid)), context);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t addr, uint64_t offset, uint64_t key, void *context)
 {
-	return submit_list(fid, iov, count, addr, offset, key, 0, READ(TX(fid)), context);
+	return submit_list(fid, iov, desc, count, addr, offset, key, 0, READ(TX(fid)), context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -84,13 +87,14 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			 fi_addr_t addr, uint64_t offset, uint64_t key, void *context)
 {
-	return submit_list(fid, ONE(buf, len), addr, offset, key, 0, WRITE(TX(fid)), context);
+	return submit_list(fid, ONE(buf, len, &desc), addr, offset, key, 0, WRITE(TX(fid)),
+			   context);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t addr, uint64_t offset, uint64_t key, void *context)
 {
-	return submit_list(fid, iov, count, addr, offset, key, 0, WRITE(TX(fid)), context);
+	return submit_list(fid, iov, desc, count, addr, offset, key, 0, WRITE(TX(fid)), context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -101,22 +105,22 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr,
 			  uint64_t offset, uint64_t key)
 {
-	return submit_list(fid, ONE(buf, len), addr, offset, key, 0, WRITE(shm_inject_flags(fid)),
-			   NULL);
+	return submit_list(fid, ONE(buf, len, NULL), addr, offset, key, 0,
+			   WRITE(shm_inject_flags(fid)), NULL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			     uint64_t data, fi_addr_t addr, uint64_t offset, uint64_t key,
 			     void *context)
 {
-	return submit_list(fid, ONE(buf, len), addr, offset, key, data,
+	return submit_list(fid, ONE(buf, len, &desc), addr, offset, key, data,
 			   WRITE(TX(fid) | FI_REMOTE_CQ_DATA), context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t addr, uint64_t offset, uint64_t key)
 {
-	return submit_list(fid, ONE(buf, len), addr, offset, key, data,
+	return submit_list(fid, ONE(buf, len, NULL), addr, offset, key, data,
 			   WRITE(shm_inject_flags(fid) | FI_REMOTE_CQ_DATA), NULL);
 }
 

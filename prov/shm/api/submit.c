@@ -35,7 +35,8 @@ static ssize_t submit_triggered(struct shm_ep *ep, const struct shm_request *req
 	return err;
 }
 
-int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len)
+int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, void **descs, size_t count,
+		    size_t *len)
 {
 	if (count > WIRE_IOV_MAX || (count && !iov))
 		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
@@ -44,7 +45,8 @@ int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t c
 	*len = 0;
 	buffer->count = count;
 	for (size_t i = 0; i < count; i++) {
-		buffer->iov[i].iov_base = iov[i].iov_base;
+		buffer->iov[i].iov_base =
+			descs ? hmem_mark(iov[i].iov_base, descs[i]) : iov[i].iov_base;
 		buffer->iov[i].iov_len = iov[i].iov_len;
 		if ((iov[i].iov_len && !iov[i].iov_base) ||
 		    __builtin_add_overflow(*len, iov[i].iov_len, len))
@@ -107,6 +109,8 @@ ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
 	ssize_t result = check(handle, request);
 
 	request->flags = shm_with_implied(&ep->iface, request->flags);
+	if (hmem_is_among(request->buffer.iov, request->buffer.count))
+		request->flags |= SHM_DEVICE;
 	if (!result && !(request->flags & FI_TRIGGER))
 		result = post(&ep->iface, request);
 	util_unlock(lock);

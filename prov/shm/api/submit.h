@@ -33,8 +33,19 @@ static inline uint64_t shm_given_tx_flags(uint64_t flags)
 	return flags & (SHM_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE);
 }
 
-/* Checks and copies a scatter list, and adds up its length. */
-int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, size_t count, size_t *len);
+/* A list's descriptors if any is of device memory, and else NULL. */
+static ALWAYS_INLINE void **shm_device_descs(struct fid_ep *fid, void **descs, size_t count)
+{
+	for (size_t i = 0;
+	     descs && shm_handle_of(fid)->has_hmem && i < min_u64(count, WIRE_IOV_MAX); i++)
+		if (unlikely(hmem_describes_device(descs[i])))
+			return descs;
+	return NULL;
+}
+
+/* Checks and copies a scatter list, marks it by those, and adds up its length. */
+int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, void **descs, size_t count,
+		    size_t *len);
 
 int shm_refuse_null_message(void);
 

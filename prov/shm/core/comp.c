@@ -56,6 +56,8 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 
 	*entry = shm_rx_entry(recv, message, len);
+	if (unlikely(hmem_is_device(entry->buf)))
+		entry->buf = hmem_unmark(entry->buf);
 	entry->flags |= util_match_release(iface->match.queues, recv);
 	if (place)
 		return;

@@ -164,7 +164,8 @@ static bool find_group(const char *name, gid_t *gid)
 	return entry || (isdigit((unsigned char)*name) && !*end && number < (gid_t)-1);
 }
 
-/* A member could forge a record that names any process and address, so there is no CMA. */
+/* A member could forge a record that names any process and address, so there is no CMA. A handle
+ * would give it a whole allocation of a device. */
 static void read_group(void)
 {
 	const char *text = declare("group", "A Unix group whose members' endpoints may talk to "
@@ -179,7 +180,7 @@ static void read_group(void)
 	const int len = (int)text_trim(&text, strlen(text));
 
 	snprintf(name, sizeof(name), "%.*s", len, text);
-	shm_env.disable_cma = true;
+	shm_env.disable_cma = shm_env.disable_p2p = true;
 	if (!find_group(name, &shm_env.group))
 		shm_env.group_fault = "there is no such group: give a name or a number";
 	else if ((size_t)snprintf(shm_env.dir + dir_len, sizeof(shm_env.dir) - dir_len,
@@ -208,9 +209,16 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 			  "Have a thread serve peers' one-sided operations while the program does "
 			  "not poll (default: no; fi_shm run sets it)");
 	read_report_to();
+	shm_env.hmem =
+		read_flag("hmem", !shm_node_has_other_accelerator(),
+			  "Offer FI_HMEM (default: unless the node has an accelerator that is not "
+			  "NVIDIA's, whose memory only the program's own copy functions can move)");
+	text_to_bool(getenv("FI_HMEM_DISABLE_P2P") ? getenv("FI_HMEM_DISABLE_P2P") : "",
+		     &shm_env.disable_p2p);
 	read_windows();
 	read_group();
 	read_flag("use_builtin", false,
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
-		  "not name shm, and the node has an accelerator or a peer API from before 2.3)");
+		  "not name shm, and the node has an accelerator that is not NVIDIA's, or a peer "
+		  "API from before 2.3)");
 }

@@ -22,6 +22,8 @@ struct shm_env {
 	size_t connect_timeout_ms;
 	bool disable_cma;
 	bool remote_comm;
+	bool hmem;
+	bool disable_p2p;
 	bool passive_progress;
 	/* Where `fi_shm run` hears that its job uses us, or empty. */
 	char report_to[64];

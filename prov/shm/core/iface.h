@@ -51,6 +51,8 @@ struct shm_iface {
 	struct wire_port *port; /* api/ep */
 	uint64_t caps; /* api */
 	uint64_t order; /* api */
+	/* FI_OPT_FI_HMEM_P2P. */
+	int p2p; /* api/options */
 	struct shm_comp comp; /* api */
 	struct {
 		/* By AV index, as far as they have been used. A connection's peer is at 0. */
@@ -176,6 +178,13 @@ static ALWAYS_INLINE uint64_t shm_with_implied(const struct shm_iface *iface, ui
 	if (flags & SHM_SILENT)
 		return flags;
 	return flags | (flags & FI_RECV ? iface->comp.rx_implied : iface->comp.tx_implied);
+}
+
+/* Whether it hands out handles of device memory, and opens those of others. */
+static inline bool shm_iface_shares_devices(const struct shm_iface *iface)
+{
+	return (iface->caps & FI_HMEM) && iface->p2p != FI_HMEM_P2P_DISABLED &&
+	       !shm_env.disable_p2p;
 }
 
 #endif

@@ -60,8 +60,9 @@ static uint64_t key_of(const struct util_mr *mr)
 /* A peer's mapping does not follow ours, so the program must have promised that the pages stay. */
 static bool may_be_window(const struct util_mr *mr)
 {
-	return mr->len && (mr->domain->mr_mode & FI_MR_ALLOCATED ? shm_env.windows_if_promised :
-								   shm_env.windows_unpromised);
+	return mr->len && !hmem_is_device(mr->iov->iov_base) &&
+	       (mr->domain->mr_mode & FI_MR_ALLOCATED ? shm_env.windows_if_promised :
+							shm_env.windows_unpromised);
 }
 
 static void fill_slot(struct wire_mr *slot, const struct util_mr *mr)
@@ -71,11 +72,17 @@ static void fill_slot(struct wire_mr *slot, const struct util_mr *mr)
 	access |= mr->access & FI_REMOTE_WRITE ? WIRE_MAY_WRITE : 0;
 	access |= mr->cntr ? WIRE_COUNTED : 0;
 	access |= may_be_window(mr) ? WIRE_MAPPABLE : 0;
+	if (hmem_is_device(mr->iov->iov_base)) {
+		access |= WIRE_DEVICE;
+		slot->handle.id = 0;
+		if (!shm_env.disable_p2p)
+			hmem_export(mr->iov->iov_base, mr->len, &slot->handle);
+	}
 	/* Releases, so that whoever reads a new field also sees that the old generation ended. */
 	store_release(&slot->access, access);
 	store_release(&slot->key, key_of(mr));
 	store_release(&slot->base, mr->base);
-	store_release(&slot->address, (uintptr_t)mr->iov->iov_base);
+	store_release(&slot->address, (uintptr_t)hmem_unmark(mr->iov->iov_base));
 	store_release(&slot->len, mr->len);
 	store_release(&slot->generation, load_relaxed(&slot->generation) + 1);
 }

@@ -43,6 +43,7 @@ struct shm_inbound {
 	bool answer_at_match;
 	struct iovec bounce;
 	struct wire_rts rts;
+	struct wire_device_handle handle;
 };
 
 struct shm_op {

@@ -21,6 +21,9 @@ struct shm_copy {
 	enum os_direction direction;
 	/* The far side: the peer's addresses, or with a window ours. */
 	struct shm_buffer far;
+	/* Or else a place in a mapping of its device memory. */
+	const struct hmem_mapping *mapping;
+	size_t offset;
 	size_t size;
 	size_t chunk;
 	uint32_t chunks;
@@ -168,6 +171,8 @@ struct shm_peer {
 		struct util_table by_key;
 		unsigned int newly_mapped;
 	} mr_cache; /* transport/mr_cache */
+	/* Our mappings of its device memory, from the one that has gone unused for longest. */
+	struct list ipc_cache; /* transport/ipc_cache */
 	struct shm_modes modes; /* core/copy_mode */
 
 	/* What completions report as the source, as of an epoch of the AV. */

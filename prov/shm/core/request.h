@@ -4,6 +4,7 @@
 #define SHM_CORE_REQUEST_H
 
 #include "base/bytes.h"
+#include "hmem/iov.h"
 #include "util/mr.h"
 #include "wire/record.h"
 
@@ -73,6 +74,8 @@ struct shm_request {
 
 /* Not one of libfabric's flags: the verb has no completion, even where that is not selective. */
 #define SHM_SILENT (UINT64_C(1) << 63)
+/* No call takes this one. It says that the buffer has device memory in it. */
+#define SHM_DEVICE FI_HMEM
 
 void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
 

@@ -3,13 +3,18 @@
 
 #include "base/compiler.h"
 #include "base/text.h"
+#include "os/small_file.h"
 #include "os/support.h"
 #include "util/abi.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
+
+#define FIRST_RENDER_NODE 128
+#define RENDER_NODES 16
 
 enum shm_selection shm_selection_in(const char *providers)
 {
@@ -34,16 +39,30 @@ enum shm_selection shm_selection_in(const char *providers)
 	return others ? SHM_SELECTED : SHM_SELECTED_ALONE;
 }
 
-static bool node_has_accelerator(void)
+static bool is_nvidias(const char *render_node)
 {
-	static const char *const devices[] = {
-		"/dev/nvidiactl", "/dev/nvidia0",	 "/dev/kfd", "/dev/neuron0", "/dev/accel",
-		"/dev/hl0",	  "/dev/dri/renderD128",
-	};
+	char path[64];
+	char vendor[16];
+
+	snprintf(path, sizeof(path), "/sys/class/drm/%s/device/vendor", basename(render_node));
+	os_read_small_file(path, vendor, sizeof(vendor));
+	return !strcmp(vendor, "0x10de\n");
+}
+
+bool shm_node_has_other_accelerator(void)
+{
+	static const char *const devices[] = { "/dev/kfd", "/dev/neuron0", "/dev/accel",
+					       "/dev/hl0" };
+	char render_node[32];
 
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
 		if (!access(devices[i], F_OK))
 			return true;
+	for (int minor = FIRST_RENDER_NODE; minor < FIRST_RENDER_NODE + RENDER_NODES; minor++) {
+		snprintf(render_node, sizeof(render_node), "/dev/dri/renderD%d", minor);
+		if (!access(render_node, F_OK) && !is_nvidias(render_node))
+			return true;
+	}
 	return false;
 }
 
@@ -66,8 +85,8 @@ const char *shm_reason_not_to_register(uint32_t core_version)
 		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
 	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
 		return NULL;
-	if (node_has_accelerator())
-		return "FI_PROVIDER does not name shm, and this node has an accelerator, whose "
+	if (shm_node_has_other_accelerator())
+		return "FI_PROVIDER does not name shm, and this node has an accelerator whose "
 		       "memory only the built-in can move";
 	if (core_has_older_peer_api(core_version))
 		return "FI_PROVIDER does not name shm, and this libfabric's lnx or efa uses a peer "

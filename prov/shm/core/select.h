@@ -6,6 +6,7 @@
 #ifndef SHM_CORE_SELECT_H
 #define SHM_CORE_SELECT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Of two providers with one name the higher version wins. The built-in's are in the hundreds. */
@@ -18,5 +19,8 @@ enum shm_selection shm_selection_in(const char *providers);
 
 /* Why the plugin does not register under a core of this version, or NULL if it does. */
 const char *shm_reason_not_to_register(uint32_t core_version);
+
+/* One that is not NVIDIA's. */
+bool shm_node_has_other_accelerator(void);
 
 #endif

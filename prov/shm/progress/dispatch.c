@@ -34,7 +34,7 @@ static ALWAYS_INLINE bool suits_run(const struct util_recv *recv,
 {
 	return util_pattern_accepts(&recv->pattern, message->tag, message->source) &&
 	       message->size <= recv->iov[0].iov_len &&
-	       (recv->flags & (FI_COMPLETION | FI_MULTI_RECV)) == FI_COMPLETION;
+	       (recv->flags & (FI_COMPLETION | FI_MULTI_RECV | SHM_DEVICE)) == FI_COMPLETION;
 }
 
 /*
@@ -108,7 +108,8 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 		     (fields->op && !shm_op_ready(iface))))
 		return false;
 	recv = util_posted_find(posted, message.tag, message.source);
-	if (unlikely(!recv || recv->iov[0].iov_len < fields->len || (recv->flags & FI_MULTI_RECV)))
+	if (unlikely(!recv || recv->iov[0].iov_len < fields->len ||
+		     (recv->flags & (FI_MULTI_RECV | SHM_DEVICE))))
 		return false;
 	entry = shm_place_rx(iface, recv);
 	if (unlikely(!entry))

@@ -12,6 +12,7 @@
 #include "shm/proto/rx.h"
 #include "shm/transport/active.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
 
@@ -165,6 +166,7 @@ static void release(struct shm_peer *peer, int err, uint64_t linger_until)
 				      shm_lane_writer_lives(peer->iface, peer->rx.cursor.index));
 	shm_active_reset(peer);
 	shm_mr_cache_reset(peer);
+	shm_ipc_cache_reset(peer);
 	shm_cma_reset(peer);
 	shm_rma_reset(peer);
 	shm_session_release(peer, err, linger_until);

@@ -10,6 +10,7 @@
 #include "shm/proto/rx.h"
 #include "shm/proto/tx.h"
 #include "shm/transport/active.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
 #include "shm/transport/standby.h"
@@ -110,6 +111,7 @@ static void scan_peer(struct shm_peer *peer, uint64_t now)
 		return;
 	}
 	shm_mr_cache_prune(peer);
+	shm_ipc_cache_prune(peer);
 	if (shm_rx_lane(peer))
 		shm_rndv_drop_cancelled(peer);
 	if (shm_tx_lane(peer))

@@ -18,6 +18,8 @@ struct util_recv *shm_peer_srx_recv(struct shm_unexp *unexp, struct abi_rx_entry
 	};
 	for (size_t i = 0; i < recv->iov_count; i++) {
 		recv->iov[i] = entry->iov[i];
+		if (unexp->peer->iface->domain->util.has_hmem && entry->desc)
+			recv->iov[i].iov_base = hmem_mark(entry->iov[i].iov_base, entry->desc[i]);
 		recv->len += entry->iov[i].iov_len;
 	}
 	return recv;

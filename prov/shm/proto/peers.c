@@ -6,6 +6,7 @@
 #include "shm/core/comp.h"
 #include "shm/proto/rma.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
@@ -34,6 +35,7 @@ struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t sou
 	list_init(&peer->pending_link);
 	list_init(&peer->active.link);
 	list_init(&peer->standby.link);
+	list_init(&peer->ipc_cache);
 	list_init(&peer->unexp.msgs);
 	shm_peer_ops_init(peer);
 	shm_mr_cache_init(peer);
@@ -146,6 +148,7 @@ void shm_peer_let_go(struct shm_peer *peer)
 		return;
 	shm_tx_lane_close(peer, WIRE_LANE_RELEASED);
 	shm_mr_cache_reset(peer);
+	shm_ipc_cache_reset(peer);
 	shm_cma_reset(peer);
 	shm_rma_reset(peer);
 	shm_session_detach(peer);

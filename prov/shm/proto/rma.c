@@ -6,9 +6,9 @@
  */
 #include "shm/proto/rma.h"
 
-#include "base/iov.h"
 #include "shm/core/comp.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/standby.h"
@@ -22,6 +22,9 @@ static const char *remedy_for(int err)
 {
 	if (err == FI_ENOKEY)
 		return "check the key, and that the region is still open";
+	if (err == FI_EIO)
+		return "a copy with device memory has failed: see the log of the process that has "
+		       "it";
 	if (err == FI_ENOSPC)
 		return "the region's file system is full: enlarge it";
 	return "check the address, the length and the region's access rights";
@@ -82,7 +85,7 @@ static size_t operands_size(const struct shm_op *op)
 	return has_none || is_streamed(op) ? 0 : op->size;
 }
 
-/* False if there is no room. */
+/* False if there is no room. If a device fails, it sets op->err and writes nothing. */
 static bool write_record(struct shm_op *op, bool answered)
 {
 	const struct shm_request *request = &op->request;
@@ -99,9 +102,15 @@ static bool write_record(struct shm_op *op, bool answered)
 	body = wire_record_body(record, fields.len);
 	copy_bytes(body, request->rma_iovs, rma_iovs_size(request));
 	body += rma_iovs_size(request);
-	shm_lane_fill(peer, body, WIRE_MODE_CACHE, request->buffer.iov, request->buffer.count, 0,
-		      len);
-	iov_gather(body + len, request->comparands.iov, request->comparands.count, 0, len);
+	if (unlikely(shm_lane_fill(peer, body, WIRE_MODE_CACHE, request->buffer.iov,
+				   request->buffer.count, 0, len) ||
+		     (request->comparands.count &&
+		      hmem_gather(body + len, request->comparands.iov, request->comparands.count, 0,
+				  len)))) {
+		memset(wire_record_body(record, fields.len), 0, fields.len);
+		op->err = FI_EIO;
+		return true;
+	}
 	if (answered) {
 		fields.op = op->id;
 		fields.ticket = shm_op_issue(op);
@@ -112,12 +121,12 @@ static bool write_record(struct shm_op *op, bool answered)
 	return true;
 }
 
-static bool write_request(struct shm_op *op, bool is_allowed)
+static bool write_request(struct shm_op *op, bool cannot_fail)
 {
 	const struct shm_request *request = &op->request;
 	struct shm_peer *peer = op->peer;
 	const bool is_large = op->size > WIRE_EAGER_MAX;
-	const bool answered = !is_allowed || is_large || (request->flags & FI_READ) ||
+	const bool answered = !cannot_fail || is_large || (request->flags & FI_READ) ||
 			      shm_awaits_delivery(peer->iface, request->flags);
 	const bool ordered = !is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
 
@@ -127,6 +136,10 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 		op->mode = WIRE_MODE_CACHE;
 	if (!write_record(op, answered))
 		return false;
+	if (unlikely(op->err)) {
+		shm_op_finish(op, op->err);
+		return true;
+	}
 	wire_count(&peer->iface->port->stats.modes[op->mode], op->size);
 	if (op->routed || (is_large && ordered && is_read(request)))
 		shm_op_set_barrier(op);
@@ -144,7 +157,8 @@ static bool write_request(struct shm_op *op, bool is_allowed)
 		return false;
 	} else {
 		shm_op_await(op);
-		if (op->routed || (!ordered && is_allowed && !op->overdue && !is_large && op->size))
+		if (op->routed ||
+		    (!ordered && cannot_fail && !op->overdue && !is_large && op->size))
 			shm_op_start_timeout(op);
 	}
 	return true;
@@ -161,8 +175,7 @@ static bool is_lock_free(const struct shm_request *request, const struct shm_rem
 }
 
 /* A few elements at a time, so that their copies take little of the stack. */
-static NOINLINE void apply_atomic(const struct shm_request *request,
-				  const struct shm_buffer *mapped)
+static NOINLINE int apply_atomic(const struct shm_request *request, const struct shm_buffer *mapped)
 {
 	char operands[ATOMIC_BATCH];
 	char comparands[ATOMIC_BATCH];
@@ -175,41 +188,46 @@ static NOINLINE void apply_atomic(const struct shm_request *request,
 		struct iovec parts[WIRE_IOV_MAX];
 		const size_t count = iov_slice(parts, mapped->iov, mapped->count, done, len);
 
-		iov_gather(operands, request->buffer.iov, request->buffer.count, done, len);
-		iov_gather(comparands, request->comparands.iov, request->comparands.count, done,
-			   len);
+		if (hmem_gather(operands, request->buffer.iov, request->buffer.count, done, len) ||
+		    hmem_gather(comparands, request->comparands.iov, request->comparands.count,
+				done, len))
+			return FI_EIO;
 		for (size_t i = 0; i < count; i++)
 			util_atomic_apply(&atomic, parts[i].iov_base, parts[i].iov_len);
-		iov_scatter(request->results.iov, request->results.count, done, results, len);
+		if (hmem_scatter(request->results.iov, request->results.count, done, results, len))
+			return FI_EIO;
 	}
+	return 0;
 }
 
-/* Gives what shm_window_acquire() does. */
+/* Gives what shm_window_acquire() does, or -FI_EIO from a device. */
 static int rma_in_window(struct shm_peer *peer, const struct shm_request *request,
 			 struct shm_remote_iov *remote)
 {
 	const struct shm_buffer *own = &request->buffer;
 	const bool atomic = request->flags & FI_ATOMIC;
 	const bool writes = rights_for(request->flags, request->rma.op) & WIRE_MAY_WRITE;
-	const int err = atomic && !is_lock_free(request, remote) ?
-				-FI_ENOENT :
-				shm_window_acquire(peer, remote, writes);
+	int err = atomic && !is_lock_free(request, remote) ?
+			  -FI_ENOENT :
+			  shm_window_acquire(peer, remote, writes);
 
 	if (err)
 		return err;
 	if (atomic)
-		apply_atomic(request, &remote->mapped);
-	for (size_t i = 0, offset = 0; !atomic && i < remote->mapped.count; i++) {
+		err = apply_atomic(request, &remote->mapped);
+	for (size_t i = 0, offset = 0; !atomic && !err && i < remote->mapped.count; i++) {
 		const struct iovec *part = &remote->mapped.iov[i];
 
 		if (is_read(request))
-			iov_scatter(own->iov, own->count, offset, part->iov_base, part->iov_len);
+			err = hmem_scatter(own->iov, own->count, offset, part->iov_base,
+					   part->iov_len);
 		else
-			iov_gather(part->iov_base, own->iov, own->count, offset, part->iov_len);
+			err = hmem_gather(part->iov_base, own->iov, own->count, offset,
+					  part->iov_len);
 		offset += part->iov_len;
 	}
 	shm_mr_release(peer);
-	return 0;
+	return -err;
 }
 
 static bool may_bypass_lane(struct shm_peer *peer)
@@ -254,7 +272,7 @@ static ALWAYS_INLINE bool in_window_fast(struct shm_peer *peer, const struct shm
 static bool suits_cma(const struct shm_op *op)
 {
 	return (op->size > WIRE_EAGER_MAX || op->overdue) && !op->cma_failed &&
-	       shm_cma_may_work(op->peer);
+	       !(op->request.flags & SHM_DEVICE) && shm_cma_may_work(op->peer);
 }
 
 void shm_rma_end_route(struct shm_op *op)
@@ -309,40 +327,73 @@ static bool start_copy(struct shm_op *op, const struct shm_remote_iov *remote)
 }
 
 /* Leaves the step as it is if the operation has to wait. */
+static bool suits_device_copy(const struct shm_op *op, const struct shm_remote_iov *remote)
+{
+	return op->size && remote->far.count == 1 &&
+	       !(op->request.flags & (FI_ATOMIC | FI_INJECT)) && !op->cma_failed &&
+	       shm_ipc_may_work(op->peer);
+}
+
+/* False if it has to go through the lane. */
+static NOINLINE bool start_device_copy(struct shm_op *op, const struct shm_remote_iov *remote)
+{
+	if (!shm_mr_acquire(op->peer, remote))
+		return false;
+	const struct wire_device_handle handle = remote->snapshot->region->handle;
+
+	if (!shm_copy_start_on_device(op, is_read(&op->request) ? OS_PULL : OS_PUSH, &handle,
+				      (uintptr_t)remote->far.iov->iov_base, remote->bits)) {
+		shm_mr_release(op->peer);
+		return false;
+	}
+	op->step = SHM_COPYING;
+	return true;
+}
+
+/* Gives 0 if it is under way, or has to wait; FI_ENOENT if it needs the lane; or its failure. */
+static int start_direct(struct shm_op *op, struct shm_remote_iov *remote)
+{
+	struct shm_peer *peer = op->peer;
+
+	op->must_notify = must_notify_target(peer, &op->request, remote);
+	/* An inject is all or nothing. */
+	if (op->must_notify && !shm_lane_reserve(peer, rma_iovs_size(&op->request)))
+		return 0;
+	if (remote->device)
+		return peer->cma.copy.op || start_device_copy(op, remote) ? 0 : FI_ENOENT;
+	const int err = -rma_in_window(peer, &op->request, remote);
+
+	if (!err) {
+		op->mode = WIRE_MODE_WINDOW;
+		op->step = SHM_NOTIFYING;
+	}
+	if (!err || err == FI_ENOSPC || err == FI_EIO)
+		return err;
+	op->request.rma.wants_backing = err == FI_EACCES;
+	return suits_cma(op) && (peer->cma.copy.op || start_copy(op, remote)) ? 0 : FI_ENOENT;
+}
+
+/* Leaves the step as it is if the operation has to wait. */
 static bool start(struct shm_op *op)
 {
 	const struct shm_request *request = &op->request;
 	struct shm_peer *peer = op->peer;
 	struct shm_remote_iov remote;
-	const int err = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
-				       rights_for(request->flags, request->rma.op), &remote);
+	const int unknown = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
+					   rights_for(request->flags, request->rma.op), &remote);
+	int err = unknown == -FI_EACCES ? FI_EACCES : FI_ENOENT;
 
 	op->routed = false;
-	if (err == -FI_EACCES) {
-		shm_op_finish(op, shm_rma_refused(peer, FI_EACCES));
-		return true;
-	}
-	if (!err && (remote.mappable || suits_cma(op)) && may_bypass_lane(peer)) {
-		op->must_notify = must_notify_target(peer, request, &remote);
-		/* An inject is all or nothing. */
-		if (op->must_notify && !shm_lane_reserve(peer, rma_iovs_size(request)))
-			return false;
-		const int window_err = rma_in_window(peer, request, &remote);
-
-		if (window_err == -FI_ENOSPC) {
-			shm_op_finish(op, shm_rma_refused(peer, FI_ENOSPC));
-			return true;
-		}
-		if (!window_err) {
-			op->mode = WIRE_MODE_WINDOW;
-			op->step = SHM_NOTIFYING;
-			return false;
-		}
-		op->request.rma.wants_backing = window_err == -FI_EACCES;
-		if (suits_cma(op) && (peer->cma.copy.op || start_copy(op, &remote)))
-			return false;
-	}
-	return peer->ops.unanswered[SHM_RMA] < shm_env.tx_size && write_request(op, !err);
+	if (!unknown &&
+	    (remote.device ? suits_device_copy(op, &remote) : remote.mappable || suits_cma(op)) &&
+	    may_bypass_lane(peer))
+		err = start_direct(op, &remote);
+	if (err == FI_ENOENT)
+		return peer->ops.unanswered[SHM_RMA] < shm_env.tx_size &&
+		       write_request(op, !unknown && !remote.device);
+	if (err)
+		shm_op_finish(op, err == FI_EIO ? err : shm_rma_refused(peer, err));
+	return err;
 }
 
 static bool notify(struct shm_op *op)

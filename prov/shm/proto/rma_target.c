@@ -9,6 +9,7 @@
 #include "util/atomic.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 /* Gives 0, or a positive code. A target without its pages is left empty. */
@@ -90,46 +91,72 @@ static void start_sar(struct shm_peer *peer, const struct wire_fields *fields,
 		shm_op_start_filling(op);
 }
 
-/* Does a short access. Its results, if it has any, go where told. */
-static void perform(const struct wire_fields *fields, const struct shm_rma_target *target,
-		    const char *payload, char *results)
+/* A device's memory changes in a copy, which every atomic on it in this process locks. */
+static NOINLINE int apply_on_device(struct util_atomic *atomic, const struct iovec *part)
+{
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	static alignas(CACHE_LINE) char copy[WIRE_EAGER_MAX];
+	int err;
+
+	pthread_mutex_lock(&mutex);
+	err = hmem_gather(copy, part, 1, 0, part->iov_len);
+	util_atomic_apply(atomic, copy, part->iov_len);
+	if (!err && atomic->op != FI_ATOMIC_READ)
+		err = hmem_scatter(part, 1, 0, copy, part->iov_len);
+	pthread_mutex_unlock(&mutex);
+	return err;
+}
+
+/* Does a short access. Its results, if it has any, go where told. Gives 0, or a device's positive
+ * code. */
+static int perform(const struct wire_fields *fields, const struct shm_rma_target *target,
+		   const char *payload, char *results)
 {
 	const union wire_rma_header rma = { .tag = fields->tag };
 	struct util_atomic atomic = { rma.datatype, rma.op, payload,
 				      util_atomic_compares(rma.op) ? payload + target->len : NULL,
 				      results };
+	bool failed = false;
 
 	if (fields->kind == WIRE_WRITE)
-		iov_scatter(target->iov, target->iov_count, 0, payload, target->len);
-	else if (fields->kind == WIRE_READ)
-		iov_gather(results, target->iov, target->iov_count, 0, target->len);
-	for (size_t i = 0; fields->kind == WIRE_ATOMIC && i < target->iov_count; i++)
-		util_atomic_apply(&atomic, target->iov[i].iov_base, target->iov[i].iov_len);
+		return hmem_scatter(target->iov, target->iov_count, 0, payload, target->len);
+	if (fields->kind == WIRE_READ)
+		return hmem_gather(results, target->iov, target->iov_count, 0, target->len);
+	for (size_t i = 0; i < target->iov_count; i++) {
+		if (hmem_is_device(target->iov[i].iov_base))
+			failed |= apply_on_device(&atomic, &target->iov[i]) != 0;
+		else
+			util_atomic_apply(&atomic, target->iov[i].iov_base, target->iov[i].iov_len);
+	}
+	return failed ? FI_EIO : 0;
 }
 
-/* An atomic cannot be repeated, so a place for its results is found first. */
+/* An atomic cannot be repeated, so a place for its results is found first. Gives FI_EAGAIN if there
+ * is none, or what perform() does. */
 static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *fields,
 			      const struct shm_rma_target *target, const char *payload)
 {
-	const struct wire_fields answer = { WIRE_ACK, .len = (uint16_t)target->len,
-					    .op = fields->op };
+	struct wire_fields answer = { WIRE_ACK, .len = (uint16_t)target->len, .op = fields->op };
 	struct wire_record *record = shm_lane_reserve(peer, target->len);
 	char *results = record ? wire_record_body(record, target->len) : malloc(target->len + 1);
 	struct shm_op *op;
 
 	if (!results)
-		return -EAGAIN;
-	perform(fields, target, payload, results);
+		return FI_EAGAIN;
+	const int err = perform(fields, target, payload, results);
+
+	answer.tag = (uint64_t)err;
 	if (record) {
 		shm_lane_publish(peer, &answer);
-		return 0;
+		return err;
 	}
 	op = shm_op_new(peer, SHM_REPLY);
 	op->remote = fields->op;
 	op->bytes = results;
 	op->size = target->len;
+	op->err = err;
 	shm_op_queue_reply(op, SHM_NEW);
-	return 0;
+	return err;
 }
 
 static bool has_right_payload(const struct wire_fields *fields, size_t len, size_t payload)
@@ -213,11 +240,12 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 		return 0;
 	}
 	if (!err && (target.flags & FI_REMOTE_READ)) {
-		if (perform_and_answer(peer, fields, &target, (const char *)body + rma_iovs_size))
+		err = perform_and_answer(peer, fields, &target, (const char *)body + rma_iovs_size);
+		if (err == FI_EAGAIN)
 			return -EAGAIN;
 	} else {
 		if (!err)
-			perform(fields, &target, (const char *)body + rma_iovs_size, NULL);
+			err = perform(fields, &target, (const char *)body + rma_iovs_size, NULL);
 		shm_ack(peer, fields->op, err);
 	}
 	if (!err)

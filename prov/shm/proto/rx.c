@@ -29,10 +29,10 @@ static void learn(struct shm_peer *peer, size_t size, enum wire_copy_mode mode, 
 		store_relaxed(&shm_rx_lane(peer)->mode_hints, peer->modes.mode_hints);
 }
 
-static void complete(struct shm_op *op, int err)
+static void complete(struct shm_op *op)
 {
 	if (op->in.recv)
-		shm_complete_rx(op->peer, op->in.recv, &op->in.message, err);
+		shm_complete_rx(op->peer, op->in.recv, &op->in.message, op->err);
 	shm_ack_and_free(op, 0);
 }
 
@@ -48,9 +48,11 @@ static void on_filled(struct shm_op *op)
 		op->step = SHM_BUFFERED;
 		return;
 	}
-	if (unexp)
+	if (unexp) {
 		unexp->op = NULL;
-	complete(op, 0);
+		unexp->err = op->err;
+	}
+	complete(op);
 }
 
 static void target_unexp_buffer(struct shm_op *op)
@@ -76,7 +78,7 @@ static void match(struct shm_op *op, struct util_recv *recv)
 	op->iov = recv ? recv->iov : NULL;
 	op->iov_count = recv ? recv->iov_count : 0;
 	if (op->step == SHM_BUFFERED) {
-		complete(op, 0);
+		complete(op);
 	} else if (op->step == SHM_AWAITING_MATCH) {
 		op->size = min_u64(op->size, recv ? recv->len : 0);
 		shm_op_queue_copy(op);
@@ -88,12 +90,14 @@ void shm_unexp_deliver(struct shm_unexp *unexp, struct util_recv *recv)
 	const struct util_message message = unexp->base.message;
 	struct shm_peer *peer = unexp->peer;
 	struct shm_op *op = unexp->op;
-	const int err = unexp->err;
+	int err = unexp->err;
 
 	if (recv && !err)
-		iov_scatter(recv->iov, recv->iov_count, 0, unexp->bytes,
-			    op ? op->done : message.size);
+		err = hmem_scatter(recv->iov, recv->iov_count, 0, unexp->bytes,
+				   op ? op->done : message.size);
 	shm_unexp_free(unexp);
+	if (op && err)
+		op->err = err;
 	if (op && op->step == SHM_AWAITING_MATCH)
 		op->in.rts.header.sent_at = os_now();
 	if (op)
@@ -152,7 +156,7 @@ void shm_receive_abort(struct shm_op *op, int err)
 		shm_complete_rx(op->peer, op->in.recv, &op->in.message, err);
 	if (op->in.unexp) {
 		op->in.unexp->op = NULL;
-		op->in.unexp->err = op->step == SHM_BUFFERED ? 0 : err;
+		op->in.unexp->err = op->step == SHM_BUFFERED ? op->err : err;
 	}
 }
 
@@ -163,9 +167,13 @@ static bool start_copy(struct shm_op *op)
 				shm_hinted_mode(peer->modes.mode_hints, op->size) == WIRE_MODE_CMA;
 	struct shm_buffer far;
 
+	if (op->in.handle.id)
+		return shm_copy_start_on_device(op, OS_PULL, &op->in.handle,
+						op->in.rts.buffer.parts[0].address, 0);
 	if (op->in.rts.window.len && shm_copy_start_from_window(op, &op->in.rts.window))
 		return true;
-	if (!cma_hinted || !shm_cma_works(peer) || !shm_buffer_read(&far, &op->in.rts.buffer))
+	if (!cma_hinted || !op->in.rts.buffer.count || hmem_is_among(op->iov, op->iov_count) ||
+	    !shm_cma_works(peer) || !shm_buffer_read(&far, &op->in.rts.buffer))
 		return false;
 	shm_cma_start(op, OS_PULL, &far, 0, true);
 	return true;
@@ -187,6 +195,11 @@ bool shm_rndv_progress(struct shm_peer *peer)
 	return state != SHM_COPY_WAITING;
 }
 
+static bool has_handle(const struct wire_fields *fields)
+{
+	return fields->kind == WIRE_RTS && fields->len == sizeof(struct wire_device_rts);
+}
+
 /* Reads what a record says of its message into a wire_rts, whichever kind it is. */
 static bool read_notice(struct wire_rts *rts, const struct wire_fields *fields, const void *body)
 {
@@ -197,9 +210,11 @@ static bool read_notice(struct wire_rts *rts, const struct wire_fields *fields, 
 		rts->header.sent_at = timed ? ((const struct wire_record *)body - 1)->sent_at : 0;
 		return true;
 	}
-	if (fields->len != (fields->kind == WIRE_RTS ? sizeof(*rts) : sizeof(rts->header)))
+	const size_t len = fields->kind == WIRE_RTS ? sizeof(*rts) : sizeof(rts->header);
+
+	if (fields->len != len && !has_handle(fields))
 		return false;
-	memcpy(rts, body, fields->len);
+	memcpy(rts, body, len);
 	if (fields->kind == WIRE_SAR)
 		return rts->header.size && rts->header.size <= WIRE_SAR_MAX;
 	return rts->header.size && rts->header.size < LARGEST_MESSAGE && fields->op;
@@ -248,9 +263,9 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 	if (!shm_op_ready(peer->iface))
 		return -EAGAIN;
 	struct shm_match found = { 0 };
-	const int err = peer->iface->match.matcher->match(
-		peer, &message, fields->kind == WIRE_RTS ? 0 : message.size, fields->ticket,
-		&found);
+	int err = peer->iface->match.matcher->match(peer, &message,
+						    fields->kind == WIRE_RTS ? 0 : message.size,
+						    fields->ticket, &found);
 	struct shm_unexp *unexp = found.unexp;
 	struct util_recv *recv = found.recv;
 
@@ -260,12 +275,13 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 		if (unexp)
 			copy_bytes(unexp->bytes, body, message.size);
 		else
-			shm_lane_scatter(peer, recv->iov, recv->iov_count, 0, body, message.size);
+			err = shm_lane_scatter(peer, recv->iov, recv->iov_count, 0, body,
+					       message.size);
 		learn(peer, message.size, shm_mode_of_flags(fields->flags), rts.header.sent_at);
 		if (!unexp || !(fields->flags & WIRE_AT_MATCH)) {
 			shm_ack(peer, fields->op, 0);
 			if (!unexp)
-				shm_complete_rx(peer, recv, &message, 0);
+				shm_complete_rx(peer, recv, &message, err);
 			return 0;
 		}
 	}
@@ -273,6 +289,9 @@ int shm_handle_msg(struct shm_peer *peer, const struct wire_fields *fields, cons
 	op->in.message = message;
 	op->in.unexp = unexp;
 	op->in.rts = rts;
+	op->in.handle.id = 0;
+	if (has_handle(fields))
+		op->in.handle = ((const struct wire_device_rts *)body)->handle;
 	start_op(op, fields, recv);
 	return 0;
 }
@@ -288,7 +307,10 @@ int shm_handle_data(struct shm_peer *peer, const struct wire_fields *fields, con
 		  (op->request.flags & FI_READ);
 	if ((op->step != SHM_FILLING && !is_read) || fields->len > op->size - op->done)
 		return -EPROTO;
-	shm_lane_scatter(peer, op->iov, op->iov_count, op->done, body, fields->len);
+	if ((fields->tag ||
+	     shm_lane_scatter(peer, op->iov, op->iov_count, op->done, body, fields->len)) &&
+	    !op->err)
+		op->err = FI_EIO;
 	op->done += fields->len;
 	if (op->done == op->size && op->role == SHM_RECEIVE)
 		on_filled(op);

@@ -6,6 +6,7 @@
 #include "shm/proto/peers.h"
 #include "shm/proto/rma.h"
 #include "shm/transport/cma.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/session.h"
 #include "shm/transport/standby.h"
@@ -35,7 +36,7 @@ static bool on_written(struct shm_op *op)
 	if (shm_awaits_delivery(op->peer->iface, op->request.flags))
 		shm_op_await(op);
 	else
-		shm_op_finish(op, 0);
+		shm_op_finish(op, op->err);
 	return true;
 }
 
@@ -53,9 +54,10 @@ static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
 	return shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints), size);
 }
 
-/* Writes an EAGER record by the hinted copy mode. False if it has to wait. */
-static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
-			  const struct iovec *iov, size_t count, struct shm_op *awaiting)
+/* Writes an EAGER record by the hinted copy mode. Gives 0, FI_EAGAIN if it has to wait, or a
+ * device's positive code. */
+static int write_message(struct shm_peer *peer, struct wire_fields *fields, const struct iovec *iov,
+			 size_t count, struct shm_op *awaiting)
 {
 	const size_t len = fields->len;
 	const enum wire_copy_mode mode = mode_for(peer, len);
@@ -64,11 +66,12 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 	uint64_t sent_at;
 
 	if (!record)
-		return false;
+		return FI_EAGAIN;
+	sent_at = time_for(peer, len);
+	if (unlikely(shm_lane_fill(peer, wire_record_body(record, len), mode, iov, count, 0, len)))
+		return FI_EIO;
 	if (awaiting)
 		fields->ticket = shm_op_issue(awaiting);
-	sent_at = time_for(peer, len);
-	shm_lane_fill(peer, wire_record_body(record, len), mode, iov, count, 0, len);
 	fields->flags |= shm_mode_flag(mode) | (gap ? WIRE_SPACED : 0);
 	if (sent_at) {
 		record->sent_at = sent_at;
@@ -79,7 +82,7 @@ static bool write_message(struct shm_peer *peer, struct wire_fields *fields,
 		lane_run_ahead(&peer->tx.writer);
 	else
 		shm_lane_expect_again(peer, len, gap);
-	return true;
+	return 0;
 }
 
 /* The record goes first, and the operation is filled in while it travels. */
@@ -92,7 +95,7 @@ static bool send_awaited(struct shm_peer *peer, struct wire_fields *fields,
 		return false;
 	fields->op = op->id;
 	fields->flags |= send->flags & FI_MATCH_COMPLETE ? WIRE_AT_MATCH : 0;
-	if (!write_message(peer, fields, &(struct iovec){ send->buf, send->len }, 1, op)) {
+	if (write_message(peer, fields, &(struct iovec){ send->buf, send->len }, 1, op)) {
 		shm_op_free(op);
 		return false;
 	}
@@ -113,7 +116,8 @@ bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send)
 	if (shm_awaits_delivery(iface, send->flags)) {
 		if (!send_awaited(peer, &fields, send))
 			return false;
-	} else if (write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1, NULL)) {
+	} else if (!write_message(peer, &fields, &(struct iovec){ send->buf, send->len }, 1,
+				  NULL)) {
 		shm_succeed_tx(iface, send->flags, send->context);
 	} else {
 		return false;
@@ -133,12 +137,17 @@ static bool write_first(struct shm_op *op, enum wire_kind kind, const void *body
 	return shm_lane_write(op->peer, &fields, body);
 }
 
-static bool write_rts(struct shm_op *op, const struct wire_rma_iov *window)
+/* Its handle and its window are filled in. */
+static bool write_rts(struct shm_op *op, struct wire_device_rts *body)
 {
-	struct wire_rts rts = { .header = { op->size, os_now() }, .window = *window };
-
-	shm_buffer_describe(&rts.buffer, op->iov, op->iov_count);
-	if (!write_first(op, WIRE_RTS, &rts, sizeof(rts)))
+	body->rts.header = (struct wire_msg_header){ op->size, os_now() };
+	/* The kernel cannot copy device memory, so only a handle has a use for its address. */
+	if (body->handle.id)
+		shm_buffer_describe(&body->rts.buffer,
+				    &(struct iovec){ hmem_unmark(op->iov->iov_base), op->size }, 1);
+	else if (!(op->request.flags & SHM_DEVICE))
+		shm_buffer_describe(&body->rts.buffer, op->iov, op->iov_count);
+	if (!write_first(op, WIRE_RTS, body, body->handle.id ? sizeof(*body) : sizeof(body->rts)))
 		return false;
 	op->mode = WIRE_MODE_CMA;
 	shm_op_await(op);
@@ -164,33 +173,52 @@ static bool may_send_rts(const struct shm_peer *peer, size_t size)
 	return left > shm_env.buffer_threshold || size > WIRE_SAR_MAX;
 }
 
+static bool issue_eager(struct shm_op *op)
+{
+	struct wire_fields fields = fields_of(op, WIRE_EAGER, op->size);
+	const int err =
+		write_message(op->peer, &fields, op->iov, op->iov_count, fields.op ? op : NULL);
+
+	if (!err)
+		return on_written(op);
+	if (err != FI_EAGAIN)
+		shm_op_finish(op, err);
+	return err != FI_EAGAIN;
+}
+
+static bool prefers_rts(const struct shm_op *op, struct wire_device_rts *body)
+{
+	if (op->request.flags & SHM_DEVICE)
+		return (op->iov_count == 1 && shm_ipc_may_work(op->peer) &&
+			hmem_export(op->iov->iov_base, op->size, &body->handle)) ||
+		       op->size > SHM_RNDV_ABOVE;
+	return (op->iov_count == 1 &&
+		shm_mr_find_window(op->peer->iface->domain, op->iov, &body->rts.window)) ||
+	       op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA;
+}
+
 static bool issue_send(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
-	struct wire_rma_iov window = { 0 };
 
 	if (op->step == SHM_STREAMING)
 		return shm_lane_write_data(op) && on_written(op);
 	if (shm_peer_has_xoff(peer))
 		return false;
-	if (op->size <= WIRE_EAGER_MAX) {
-		struct wire_fields fields = fields_of(op, WIRE_EAGER, op->size);
+	if (op->size <= WIRE_EAGER_MAX)
+		return issue_eager(op);
+	struct wire_device_rts body = { 0 };
 
-		return write_message(peer, &fields, op->iov, op->iov_count,
-				     fields.op ? op : NULL) &&
-		       on_written(op);
-	}
 	op->mode = mode_for(peer, op->size);
-	if (may_send_rts(peer, op->size) &&
-	    ((op->iov_count == 1 && shm_mr_find_window(peer->iface->domain, op->iov, &window)) ||
-	     op->size > SHM_RNDV_ABOVE || op->mode == WIRE_MODE_CMA))
-		return write_rts(op, &window);
+	if (may_send_rts(peer, op->size) && prefers_rts(op, &body))
+		return write_rts(op, &body);
 	/* A lane's own ring would take many turns. But without room, the peer might not get a lane
 	 * to answer by. */
 	if (op->size > 2 * WIRE_RING_SIZE && may_send_rts(peer, op->size) &&
-	    shm_cma_may_work(peer) && !shm_lane_prepare_for(peer, op->size) &&
+	    shm_cma_may_work(peer) && !(op->request.flags & SHM_DEVICE) &&
+	    !shm_lane_prepare_for(peer, op->size) &&
 	    (shm_rx_lane(peer) || !peer->tx.may_not_grow[false])) {
-		if (!write_rts(op, &window))
+		if (!write_rts(op, &body))
 			return false;
 		shm_lane_count_bypass(peer, op->size);
 		return true;
@@ -334,7 +362,7 @@ bool shm_request_cancel(struct shm_iface *iface, const void *context)
 static bool is_peers_error(uint64_t code)
 {
 	return code == FI_ENOKEY || code == FI_EACCES || code == FI_EINVAL || code == FI_ENOSPC ||
-	       code == FI_EFAULT;
+	       code == FI_EFAULT || code == FI_EIO;
 }
 
 void shm_requests_fail_dropped(struct shm_peer *peer)
@@ -396,10 +424,13 @@ int shm_handle_ack(struct shm_peer *peer, const struct wire_fields *fields, cons
 	if (!err && (op->request.flags & FI_READ)) {
 		if (fields->len != op->size - op->done)
 			return -EPROTO;
-		iov_scatter(op->iov, op->iov_count, op->done, body, fields->len);
+		if (hmem_scatter(op->iov, op->iov_count, op->done, body, fields->len))
+			op->err = FI_EIO;
 	}
 	if (op->routed && !err)
 		shm_rma_end_route(op);
-	shm_op_finish(op, err && op->role == SHM_RMA ? shm_rma_refused(peer, err) : err);
+	if (err && op->role == SHM_RMA)
+		shm_rma_refused(peer, err);
+	shm_op_finish(op, err ? err : op->err);
 	return 0;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/transport/cma.h"
 
-#include "base/iov.h"
 #include "shm/core/mr_table.h"
+#include "shm/transport/ipc_cache.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/session.h"
@@ -42,7 +42,7 @@ static int copy_range(struct shm_peer *peer, enum os_direction direction, const 
 	const size_t there_count = iov_slice(there, far->iov, far->count, offset, len);
 	int err;
 
-	if (!shm_cma_works(peer))
+	if (!shm_cma_works(peer) || hmem_is_among(here, here_count))
 		return -EPERM;
 	err = os_cma_copy(&peer->session.process, &peer->cma.proven_at, direction, here, here_count,
 			  there, there_count, len);
@@ -122,6 +122,50 @@ bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *wi
 	return true;
 }
 
+static bool is_all_device(const struct shm_op *op)
+{
+	for (size_t i = 0; i < op->iov_count; i++)
+		if (op->iov[i].iov_len && !hmem_is_device(op->iov[i].iov_base))
+			return false;
+	return true;
+}
+
+bool shm_copy_start_on_device(struct shm_op *op, enum os_direction direction,
+			      const struct wire_device_handle *handle, uint64_t address,
+			      uint64_t mr_refs)
+{
+	struct shm_copy *copy = &op->peer->cma.copy;
+	const struct hmem_mapping *mapping =
+		range_fits(address - handle->base, op->size, handle->len) ?
+			shm_ipc_map(op->peer, handle, op->iov->iov_base) :
+			NULL;
+
+	if (!mapping)
+		return false;
+	begin(op, WIRE_MODE_WINDOW, &(struct shm_buffer){ 0 }, mr_refs, false);
+	copy->direction = direction;
+	copy->mapping = mapping;
+	copy->offset = address - handle->base;
+	/* Only a copy with host memory takes the poll's time. */
+	if (is_all_device(op)) {
+		copy->chunk = op->size;
+		copy->chunks = 1;
+	}
+	return true;
+}
+
+static int start_on_device(const struct shm_copy *copy, size_t offset, size_t len)
+{
+	struct iovec parts[WIRE_IOV_MAX];
+	const size_t count = iov_slice(parts, copy->op->iov, copy->op->iov_count, offset, len);
+	int err = 0;
+
+	for (size_t i = 0; i < count && !err; offset += parts[i++].iov_len)
+		err = hmem_start_copy(copy->mapping, copy->offset + offset, parts[i].iov_base,
+				      parts[i].iov_len, copy->direction == OS_PULL);
+	return err;
+}
+
 static int copy_chunk(struct shm_peer *peer, uint32_t chunk)
 {
 	const struct shm_copy *copy = &peer->cma.copy;
@@ -132,9 +176,10 @@ static int copy_chunk(struct shm_peer *peer, uint32_t chunk)
 	if (op->mode == WIRE_MODE_CMA)
 		return copy_range(peer, copy->direction, op->iov, op->iov_count, &copy->far, offset,
 				  len);
-	iov_scatter(op->iov, op->iov_count, offset, (const char *)copy->far.iov->iov_base + offset,
-		    len);
-	return 0;
+	if (copy->mapping)
+		return start_on_device(copy, offset, len);
+	return -hmem_scatter(op->iov, op->iov_count, offset,
+			     (const char *)copy->far.iov->iov_base + offset, len);
 }
 
 static bool take_chunk(struct shm_peer *peer, uint32_t *chunk)
@@ -147,12 +192,21 @@ static bool take_chunk(struct shm_peer *peer, uint32_t *chunk)
 	return *chunk < copy->chunks;
 }
 
+static bool device_is_busy(struct shm_copy *copy)
+{
+	const int err = copy->mapping ? hmem_poll(copy->mapping) : 0;
+
+	if (err && err != -FI_EAGAIN)
+		copy->err = err;
+	return err == -FI_EAGAIN;
+}
+
 static bool is_settled(struct shm_peer *peer)
 {
-	const struct shm_copy *copy = &peer->cma.copy;
+	struct shm_copy *copy = &peer->cma.copy;
 
 	if (!copy->shared)
-		return copy->err || copy->next >= copy->chunks;
+		return (copy->err || copy->next >= copy->chunks) && !device_is_busy(copy);
 	if (copy->err)
 		chunks_withdraw(&shm_tx_lane(peer)->chunk_queue);
 	return chunks_settled(&shm_tx_lane(peer)->chunk_queue);
@@ -192,7 +246,7 @@ enum shm_copy_state shm_copy_step(struct shm_peer *peer)
 	if (moved)
 		copy->err = copy_chunk(peer, chunk);
 	else
-		copy->next = 1;
+		copy->next = copy->shared ? 1 : copy->chunks;
 	if (!is_settled(peer))
 		return moved ? SHM_COPY_MOVED : SHM_COPY_WAITING;
 	end(peer);
@@ -204,7 +258,8 @@ bool shm_copy_cancel(struct shm_peer *peer)
 	if (!peer->cma.copy.op)
 		return true;
 	peer->cma.copy.err = -ECANCELED;
-	if (!is_settled(peer) && peer->session.rx_err != EPROTO && shm_session_is_alive(peer, 0))
+	if (!is_settled(peer) && (peer->cma.copy.mapping || (peer->session.rx_err != EPROTO &&
+							     shm_session_is_alive(peer, 0))))
 		return false;
 	end(peer);
 	return true;

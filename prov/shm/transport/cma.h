@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* One copy straight between two processes' buffers, which both may work on. */
+/* One copy straight between two processes' buffers, by the kernel, through a window or by a device.
+ */
 #ifndef SHM_TRANSPORT_CMA_H
 #define SHM_TRANSPORT_CMA_H
 
@@ -20,11 +21,16 @@ bool shm_cma_works(struct shm_peer *peer);
 void shm_cma_start(struct shm_op *op, enum os_direction direction, const struct shm_buffer *far,
 		   uint64_t mr_refs, bool assisted);
 bool shm_copy_start_from_window(struct shm_op *op, const struct wire_rma_iov *window);
+/* The far side is device memory at this address of the peer. False if we cannot map it. */
+bool shm_copy_start_on_device(struct shm_op *op, enum os_direction direction,
+			      const struct wire_device_handle *handle, uint64_t address,
+			      uint64_t mr_refs);
 
 /* Copies a chunk. After a failure the bytes can still go through the lane. */
 enum shm_copy_state shm_copy_step(struct shm_peer *peer);
 
-/* Ends the current copy. False while a living peer that assists is in the middle of a chunk. */
+/* Ends the current copy. False while a device, or a living peer that assists, is in the middle of a
+ * chunk. */
 bool shm_copy_cancel(struct shm_peer *peer);
 
 int shm_handle_assist(struct shm_peer *peer, const struct wire_fields *fields, const void *body);

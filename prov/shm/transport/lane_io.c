@@ -114,21 +114,25 @@ bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, con
 	return true;
 }
 
-void shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
-		   const struct iovec *iov, size_t count, size_t offset, size_t len)
+int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
+		  const struct iovec *iov, size_t count, size_t offset, size_t len)
 {
-	if (count != 1 || len <= WIRE_INLINE_MAX)
-		iov_gather(body, iov, count, offset, len);
-	else if (mode == WIRE_MODE_MEMORY)
+	if (count != 1 || len <= WIRE_INLINE_MAX || hmem_is_device(iov->iov_base))
+		return hmem_gather(body, iov, count, offset, len);
+	if (mode == WIRE_MODE_MEMORY)
 		os_copy_non_temporal(body, (const char *)iov->iov_base + offset, len);
 	else
 		shm_copy_body(&peer->tx.copy_loop, body, (const char *)iov->iov_base + offset, len);
+	return 0;
 }
 
 static size_t chunk_for(const struct shm_op *op)
 {
 	const uint64_t share = (op->size + shm_lane_sent_since_reply(op->peer)) / CHUNKS_PER_STREAM;
 
+	/* Each copy with a device takes microseconds to start. */
+	if (hmem_is_among(op->iov, op->iov_count))
+		return LARGEST_CHUNK;
 	return clamp_u64(share - share % KIB, SMALLEST_CHUNK, LARGEST_CHUNK);
 }
 
@@ -146,16 +150,18 @@ bool shm_lane_write_data(struct shm_op *op)
 		const size_t len = min_u64(chunk, op->size - op->done);
 		const size_t gap =
 			op->done + len == op->size ? shm_lane_gap(peer, len, op->mode) : 0;
-		const struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
-						    .op = op->remote };
+		struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
+					      .op = op->remote };
 		struct wire_record *record = lane_reserve(&peer->tx.writer, len + gap);
 
 		if (!record)
 			record = make_room(peer, len + gap);
 		if (!record)
 			break;
-		shm_lane_fill(peer, wire_record_body(record, fields.len), op->mode, op->iov,
-			      op->iov_count, op->done, fields.len);
+		if (shm_lane_fill(peer, wire_record_body(record, fields.len), op->mode, op->iov,
+				  op->iov_count, op->done, fields.len))
+			op->err = FI_EIO;
+		fields.tag = (uint64_t)op->err;
 		shm_lane_publish(peer, &fields);
 		op->done += len;
 		if (gap)

@@ -3,7 +3,6 @@
 #ifndef SHM_TRANSPORT_LANE_IO_H
 #define SHM_TRANSPORT_LANE_IO_H
 
-#include "base/iov.h"
 #include "os/cache.h"
 #include "shm/core/op.h"
 #include "shm/transport/doorbell.h"
@@ -116,22 +115,23 @@ static ALWAYS_INLINE void shm_lane_idle(struct shm_peer *peer)
 /* Reserves, copies the body and publishes. False if it has to wait. */
 bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-/* Fills a record's body from a range of a scatter list. */
-void shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
-		   const struct iovec *iov, size_t count, size_t offset, size_t len);
+/* Fills a record's body from a range of a scatter list. Gives 0, or a device's positive code. */
+int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
+		  const struct iovec *iov, size_t count, size_t offset, size_t len);
 
 /* The reverse, for a record from the peer. */
-static ALWAYS_INLINE void shm_lane_scatter(struct shm_peer *peer, const struct iovec *iov,
-					   size_t count, size_t offset, const void *body,
-					   size_t len)
+static ALWAYS_INLINE int shm_lane_scatter(struct shm_peer *peer, const struct iovec *iov,
+					  size_t count, size_t offset, const void *body, size_t len)
 {
-	if (len && count && range_fits(offset, len, iov->iov_len))
-		shm_copy_body(&peer->rx.copy_loop, (char *)iov->iov_base + offset, body, len);
-	else
-		iov_scatter(iov, count, offset, body, len);
+	if (!len || !count || !range_fits(offset, len, iov->iov_len) ||
+	    hmem_is_device(iov->iov_base))
+		return hmem_scatter(iov, count, offset, body, len);
+	shm_copy_body(&peer->rx.copy_loop, (char *)iov->iov_base + offset, body, len);
+	return 0;
 }
 
-/* Writes an operation's next DATA records. True once all are written. */
+/* Writes an operation's next DATA records. True once all are written. A device's failure goes in
+ * op->err, and to the peer. */
 bool shm_lane_write_data(struct shm_op *op);
 
 static inline void shm_lane_signal(struct shm_peer *peer, uint32_t signals)

@@ -61,7 +61,7 @@ int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, s
 	peer->mr_cache.has_no_table &= !!access;
 	remote->bits = 0;
 	remote->mappable = count;
-	remote->counted = false;
+	remote->counted = remote->device = false;
 	remote->far.count = count;
 	for (size_t i = 0; i < count; i++) {
 		struct wire_mr_snapshot *snapshot = &remote->snapshot[i];
@@ -73,6 +73,7 @@ int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, s
 		remote->bits |= wire_mr_bit(snapshot->slot);
 		remote->mappable &= !!(snapshot->access & WIRE_MAPPABLE);
 		remote->counted |= !!(snapshot->access & WIRE_COUNTED);
+		remote->device |= !!(snapshot->access & WIRE_DEVICE);
 		remote->far.iov[i] = (struct iovec){
 			(void *)(uintptr_t)(snapshot->address + rma_iovs[i].addr - snapshot->base),
 			rma_iovs[i].len

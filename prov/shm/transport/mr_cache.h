@@ -11,6 +11,8 @@ struct shm_remote_iov {
 	uint64_t bits;
 	bool mappable;
 	bool counted;
+	/* Whether any is device memory. */
+	bool device;
 	/* At the peer's addresses, and once a window is acquired, at ours. */
 	struct shm_buffer far;
 	struct shm_buffer mapped;

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Registered memory for tests, of the host or of a device that the processor cannot touch. */
+#ifndef FABTESTS_HMEM_MEMORY_H
+#define FABTESTS_HMEM_MEMORY_H
+
+#include "node.h"
+
+enum kind { OVERRIDES, STAND_IN, GPU };
+enum place { HOST, DEVICE, /* CUDA's managed memory, which has no handle. */ MANAGED };
+
+#define HMEM(...) SETUP(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM | FI_MR_ALLOCATED, __VA_ARGS__)
+
+/* Defines a test that runs with each back end, or with CUDA alone. */
+#define RUN_WITH(name, suffix, chosen) \
+	TEST(name##suffix)             \
+	{                              \
+		memory_choose(chosen); \
+		name();                \
+	}
+#define CUDA_TEST(name)                              \
+	static void name(void);                      \
+	RUN_WITH(name, _with_the_stand_in, STAND_IN) \
+	RUN_WITH(name, _on_a_gpu, GPU) static void name(void)
+#define DEVICE_TEST(name)       \
+	static void name(void); \
+	RUN_WITH(name, _with_overrides, OVERRIDES) CUDA_TEST(name)
+
+struct memory {
+	char *start;
+	size_t len;
+	enum place place;
+	struct fid_mr *mr;
+	void *desc;
+};
+
+extern enum kind memory_kind;
+/* One copy of the overrides fails after this many more, unless it is negative. */
+extern int memory_copies_until_failure;
+
+void memory_choose(enum kind kind);
+/* Peers may access it under the key, unless that is 0. */
+struct memory memory_new(const struct node *node, enum place place, size_t len, uint64_t key);
+void memory_free(const struct memory *memory);
+/* Leaves it registered. */
+void memory_take_away(const struct memory *memory);
+
+void memory_write(const struct memory *memory, size_t offset, const void *from, size_t len);
+void memory_read(const struct memory *memory, size_t offset, void *to, size_t len);
+void memory_fill(const struct memory *memory, size_t offset, size_t len, uint64_t seed);
+bool memory_holds(const struct memory *memory, size_t offset, size_t len, uint64_t seed);
+
+/* A variable of the stand-in driver. */
+void *stand_in_variable(const char *name);
+#define STAND_IN_COUNT(name) (*(_Atomic size_t *)stand_in_variable("stand_in_" #name))
+
+#endif

@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The back end for CUDA. Any thread may get here, so each call makes the memory's context current,
+ * and then puts back what was. Our streams do not wait for the program's, whose kernels may be
+ * waiting for the message.
+ */
+#include "hmem/cuda_driver.h"
+#include "hmem/device.h"
+
+#include <pthread.h>
+#include <string.h>
+
+struct allocation {
+	cuda_context context;
+	unsigned int type;
+	unsigned int can_export;
+	int ordinal;
+	unsigned long long id;
+	cuda_pointer base;
+	size_t len;
+};
+
+/* By id, so that memory which is freed and allocated again at one address gets a new handle. */
+static struct {
+	pthread_mutex_t mutex;
+	struct wire_device_handle recent[64];
+} exported = { PTHREAD_MUTEX_INITIALIZER };
+
+static int check(unsigned int code, const char *doing)
+{
+	return code ? util_err(FI_EIO, FI_LOG_EP_DATA,
+			       "CUDA cannot %s (%s): check that the memory and its context still "
+			       "exist",
+			       doing, cuda_error(code)) :
+		      0;
+}
+
+/* Ends what a cuda.push() that succeeded has begun. */
+static unsigned int leave(unsigned int code)
+{
+	cuda.pop(&(cuda_context){ NULL });
+	return code;
+}
+
+#define IN_CONTEXT(device, call)                                         \
+	({                                                               \
+		const unsigned int code_ = cuda.push((device)->context); \
+		code_ ? code_ : leave(call);                             \
+	})
+
+/* Memory that CUDA does not know gets zeros. */
+static struct allocation examine(uintptr_t address)
+{
+	unsigned int asked[] = { CUDA_CONTEXT,	 CUDA_MEMORY_TYPE, CUDA_CAN_EXPORT, CUDA_ORDINAL,
+				 CUDA_BUFFER_ID, CUDA_RANGE_START, CUDA_RANGE_SIZE };
+	struct allocation found = { 0 };
+	void *answers[] = { &found.context, &found.type, &found.can_export, &found.ordinal,
+			    &found.id,	    &found.base, &found.len };
+
+	return cuda.get_attributes(ARRAY_SIZE(asked), asked, answers, address) ?
+		       (struct allocation){ 0 } :
+		       found;
+}
+
+static bool holds(const struct allocation *allocation, uintptr_t address, size_t len)
+{
+	return allocation->type == CUDA_DEVICE_MEMORY &&
+	       range_fits(address - allocation->base, len, allocation->len);
+}
+
+static int identify(struct hmem_device *device, void *start, size_t len)
+{
+	const char *fault = cuda_load();
+
+	if (fault)
+		return util_err(FI_ENOSYS, FI_LOG_MR,
+				"cannot reach FI_HMEM_CUDA memory (%s): install NVIDIA's driver, "
+				"or set hmem_override_ops",
+				fault);
+	const struct allocation allocation = examine((uintptr_t)start);
+
+	if (allocation.type != CUDA_DEVICE_MEMORY)
+		return 1;
+	if (!holds(&allocation, (uintptr_t)start, len))
+		return util_err(
+			FI_EINVAL, FI_LOG_MR,
+			"the region goes past the end of its CUDA allocation: check its length");
+	device->number = (uint64_t)allocation.ordinal;
+	device->context = device->owner = allocation.context;
+	/* Without this, the program's cudaMemcpy() may return before its bytes are there. */
+	if (device->context)
+		IN_CONTEXT(device, cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
+						      (uintptr_t)start));
+	return 0;
+}
+
+static unsigned int create_stream(const struct hmem_device *device, void **stream)
+{
+	cuda_stream created = NULL;
+	const unsigned int code =
+		IN_CONTEXT(device, cuda.create_stream(&created, CUDA_NON_BLOCKING));
+
+	*stream = created;
+	return code;
+}
+
+static void close_device(const struct hmem_device *device)
+{
+	int handle;
+
+	if (device->stream)
+		IN_CONTEXT(device, cuda.destroy_stream(device->stream));
+	if (device->context != device->owner && !cuda.get_device(&handle, (int)device->number))
+		cuda.release(handle);
+}
+
+/* Memory from a pool or from cuMemMap() belongs to no context, so we use its device's primary one.
+ */
+static int open_device(struct hmem_device *device)
+{
+	cuda_context context = device->owner;
+	unsigned int code = 0;
+	int handle;
+
+	if (!context && !(code = cuda.get_device(&handle, (int)device->number)))
+		code = cuda.retain(&context, handle);
+	device->context = context;
+	if (!code)
+		code = create_stream(device, &device->stream);
+	if (code)
+		close_device(device);
+	return check(code, "make a stream");
+}
+
+static unsigned int copy_and_wait(cuda_stream stream, void *to, const void *from, size_t len)
+{
+	const unsigned int code = cuda.copy((uintptr_t)to, (uintptr_t)from, len, stream);
+
+	return code ? code : cuda.synchronize(stream);
+}
+
+static bool has(const void *start, size_t len)
+{
+	const struct allocation allocation = examine((uintptr_t)start);
+
+	return holds(&allocation, (uintptr_t)start, len);
+}
+
+static int copy(const struct hmem_device *device, void *to, const void *from, size_t len)
+{
+	return check(IN_CONTEXT(device, copy_and_wait(device->stream, to, from, len)), "copy");
+}
+
+static bool export(const struct hmem_device *device, const void *start, size_t len,
+		   struct wire_device_handle *handle)
+{
+	const struct allocation allocation = examine((uintptr_t)start);
+	struct wire_device_handle *recent =
+		&exported.recent[allocation.id % ARRAY_SIZE(exported.recent)];
+	cuda_handle theirs;
+
+	if (!allocation.can_export || !holds(&allocation, (uintptr_t)start, len))
+		return false;
+	pthread_mutex_lock(&exported.mutex);
+	if (recent->id != allocation.id + 1 &&
+	    !IN_CONTEXT(device, cuda.get_handle(&theirs, allocation.base))) {
+		*recent = (struct wire_device_handle){ allocation.id + 1, allocation.base,
+						       allocation.len };
+		memcpy(recent->bytes, &theirs, sizeof(theirs));
+	}
+	*handle = recent->id == allocation.id + 1 ? *recent : (struct wire_device_handle){ 0 };
+	pthread_mutex_unlock(&exported.mutex);
+	return handle->id;
+}
+
+static void unmap(const struct hmem_mapping *mapping)
+{
+	if (mapping->stream)
+		IN_CONTEXT(mapping->device, cuda.destroy_stream(mapping->stream));
+	if (!mapping->is_own)
+		IN_CONTEXT(mapping->device, cuda.close_handle((uintptr_t)mapping->start));
+}
+
+static bool map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
+{
+	cuda_pointer start = handle->base;
+	cuda_handle theirs;
+	unsigned int code;
+
+	memcpy(&theirs, handle->bytes, sizeof(theirs));
+	code = mapping->is_own ?
+		       0 :
+		       IN_CONTEXT(mapping->device,
+				  cuda.open_handle(&start, theirs, CUDA_LAZY_PEER_ACCESS));
+	if (code) {
+		util_note(FI_LOG_EP_DATA,
+			  "cannot map a peer's CUDA memory (%s): copying through shared memory",
+			  cuda_error(code));
+		return false;
+	}
+	/* The length is the peer's word. */
+	const struct allocation allocation = examine(start);
+
+	mapping->start = (void *)(uintptr_t)start;
+	if (holds(&allocation, start, handle->len) &&
+	    (!mapping->is_own || allocation.id + 1 == handle->id) &&
+	    !create_stream(mapping->device, &mapping->stream))
+		return true;
+	unmap(mapping);
+	return false;
+}
+
+static int start_copy(const struct hmem_mapping *mapping, void *to, const void *from, size_t len)
+{
+	return check(IN_CONTEXT(mapping->device,
+				cuda.copy((uintptr_t)to, (uintptr_t)from, len, mapping->stream)),
+		     "copy");
+}
+
+static int poll_copies(const struct hmem_mapping *mapping)
+{
+	const unsigned int code = IN_CONTEXT(mapping->device, cuda.query(mapping->stream));
+
+	return code == CUDA_NOT_READY ? -FI_EAGAIN : check(code, "copy");
+}
+
+const struct hmem_ops hmem_cuda_ops = { identify, open_device, close_device, has,
+					copy,	  copy,	       export,	     map,
+					unmap,	  start_copy,  poll_copies };

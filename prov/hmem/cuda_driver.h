@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What we use of CUDA's driver API, so that we build without its header. A test compares the two.
+ */
+#ifndef HMEM_CUDA_DRIVER_H
+#define HMEM_CUDA_DRIVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifndef CUDA_VERSION
+struct CUipcMemHandle_st {
+	char reserved[64];
+};
+#endif
+
+typedef unsigned long long cuda_pointer;
+typedef struct CUctx_st *cuda_context;
+typedef struct CUstream_st *cuda_stream;
+typedef struct CUipcMemHandle_st cuda_handle;
+
+/* Our name, the driver's, and the value. */
+#define CUDA_CONSTANTS(CONSTANT)                                                       \
+	CONSTANT(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                            \
+	CONSTANT(CUDA_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                        \
+	CONSTANT(CUDA_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                \
+	CONSTANT(CUDA_SYNC_MEMOPS, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)                \
+	CONSTANT(CUDA_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                    \
+	CONSTANT(CUDA_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                 \
+	CONSTANT(CUDA_CAN_EXPORT, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
+	CONSTANT(CUDA_RANGE_START, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)          \
+	CONSTANT(CUDA_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                 \
+	CONSTANT(CUDA_DEVICE_MEMORY, CU_MEMORYTYPE_DEVICE, 2)                          \
+	CONSTANT(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                         \
+	CONSTANT(CUDA_LAZY_PEER_ACCESS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)         \
+	CONSTANT(CUDA_ATTACH_GLOBAL, CU_MEM_ATTACH_GLOBAL, 1)
+
+/* Our name, the driver's, the version in its symbol, and its parameters. Each gives 0 or a code. */
+#define CUDA_CALLS(CALL)                                                                       \
+	CALL(init, cuInit, , unsigned int)                                                     \
+	CALL(error_name, cuGetErrorName, , unsigned int, const char **)                        \
+	CALL(get_device, cuDeviceGet, , int *, int)                                            \
+	CALL(retain, cuDevicePrimaryCtxRetain, , cuda_context *, int)                          \
+	CALL(release, cuDevicePrimaryCtxRelease, _v2, int)                                     \
+	CALL(push, cuCtxPushCurrent, _v2, cuda_context)                                        \
+	CALL(pop, cuCtxPopCurrent, _v2, cuda_context *)                                        \
+	CALL(get_attributes, cuPointerGetAttributes, , unsigned int, unsigned int *, void **,  \
+	     cuda_pointer)                                                                     \
+	CALL(set_attribute, cuPointerSetAttribute, , const void *, unsigned int, cuda_pointer) \
+	CALL(create_stream, cuStreamCreate, , cuda_stream *, unsigned int)                     \
+	CALL(destroy_stream, cuStreamDestroy, _v2, cuda_stream)                                \
+	CALL(query, cuStreamQuery, , cuda_stream)                                              \
+	CALL(synchronize, cuStreamSynchronize, , cuda_stream)                                  \
+	CALL(copy, cuMemcpyAsync, , cuda_pointer, cuda_pointer, size_t, cuda_stream)           \
+	CALL(get_handle, cuIpcGetMemHandle, , cuda_handle *, cuda_pointer)                     \
+	CALL(open_handle, cuIpcOpenMemHandle, _v2, cuda_pointer *, cuda_handle, unsigned int)  \
+	CALL(close_handle, cuIpcCloseMemHandle, , cuda_pointer)                                \
+	CALL(allocate, cuMemAlloc, _v2, cuda_pointer *, size_t)                                \
+	CALL(allocate_managed, cuMemAllocManaged, , cuda_pointer *, size_t, unsigned int)      \
+	CALL(free, cuMemFree, _v2, cuda_pointer)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names. */
+#define CUDA_ENUMERATOR(name, theirs, value) name = value,
+#define CUDA_FIELD(name, theirs, version, ...) unsigned int (*name)(__VA_ARGS__);
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
+
+extern struct cuda_driver {
+	CUDA_CALLS(CUDA_FIELD)
+} cuda;
+
+/* Loads and starts the driver, the first time. Returns why that failed, or NULL. */
+const char *cuda_load(void);
+/* The name of a code. */
+const char *cuda_error(unsigned int code);
+
+#endif

@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "hmem/hmem.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#define ADDRESS_MASK ((UINT64_C(1) << HMEM_MARK_SHIFT) - 1)
+
+struct hmem_device hmem_devices[HMEM_DEVICES];
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static const struct hmem_device *device_of(const void *pointer)
+{
+	return &hmem_devices[((uintptr_t)pointer >> HMEM_MARK_SHIFT) % HMEM_DEVICES];
+}
+
+void *hmem_mark(const void *pointer, const void *desc)
+{
+	if (!pointer || !hmem_describes_device(desc))
+		return unconst(pointer);
+	const uintptr_t index = ((uintptr_t)desc - (uintptr_t)hmem_devices) / sizeof(*hmem_devices);
+
+	return (void *)((HMEM_DEVICES | index) << HMEM_MARK_SHIFT |
+			((uintptr_t)pointer & ADDRESS_MASK));
+}
+
+void *hmem_unmark(const void *pointer)
+{
+	return hmem_is_device(pointer) ? (void *)(device_of(pointer)->top_bits |
+						  ((uintptr_t)pointer & ADDRESS_MASK)) :
+					 unconst(pointer);
+}
+
+int hmem_set_override(struct hmem_domain *domain, const struct fi_hmem_override_ops *ops)
+{
+	if (!ops || ops->size < sizeof(*ops) || !ops->copy_from_hmem_iov || !ops->copy_to_hmem_iov)
+		return util_err(FI_EINVAL, FI_LOG_DOMAIN,
+				"hmem_override_ops needs its size and both functions");
+	domain->override = *ops;
+	return 0;
+}
+
+void hmem_domain_destroy(const struct hmem_domain *domain)
+{
+	pthread_mutex_lock(&mutex);
+	for (struct hmem_device *device = hmem_devices; device < hmem_devices + HMEM_DEVICES;
+	     device++) {
+		if (device->domain != domain)
+			continue;
+		if (device->ops->close)
+			device->ops->close(device);
+		*device = (struct hmem_device){ 0 };
+	}
+	pthread_mutex_unlock(&mutex);
+}
+
+static bool is_same(const struct hmem_device *a, const struct hmem_device *b)
+{
+	return a->domain == b->domain && a->ops == b->ops && a->iface == b->iface &&
+	       a->number == b->number && a->top_bits == b->top_bits && a->owner == b->owner;
+}
+
+static int find_or_open(struct hmem_device *wanted, struct hmem_device **found)
+{
+	struct hmem_device *spare = NULL;
+	int err;
+
+	for (struct hmem_device *device = hmem_devices; device < hmem_devices + HMEM_DEVICES;
+	     device++) {
+		if (is_same(device, wanted)) {
+			*found = device;
+			return 0;
+		}
+		if (!spare && !device->ops)
+			spare = device;
+	}
+	if (!spare)
+		return util_err(FI_ENOSPC, FI_LOG_MR,
+				"a process reaches at most %d pairs of a domain and a device: "
+				"close some domains",
+				HMEM_DEVICES);
+	err = wanted->ops->open ? wanted->ops->open(wanted) : 0;
+	if (!err) {
+		*spare = *wanted;
+		*found = spare;
+	}
+	return err;
+}
+
+static int refuse(enum fi_hmem_iface iface)
+{
+	static const char *const names[] = {
+		"SYSTEM", "CUDA", "ROCR", "ZE", "NEURON", "SYNAPSEAI"
+	};
+
+	return util_err(FI_ENOSYS, FI_LOG_MR,
+			"cannot reach FI_HMEM_%s memory (kind %u): set hmem_override_ops, or "
+			"FI_SHM_USE_BUILTIN=1",
+			(size_t)iface < ARRAY_SIZE(names) ? names[iface] : "?",
+			(unsigned int)iface);
+}
+
+int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
+		  const struct iovec *range, struct hmem_device **device)
+{
+	struct hmem_device wanted = { domain->override.size ? &hmem_override_ops : &hmem_cuda_ops,
+				      domain, iface, number,
+				      (uintptr_t)range->iov_base & ~ADDRESS_MASK };
+	int err;
+
+	*device = NULL;
+	if (iface == FI_HMEM_SYSTEM)
+		return 0;
+	if (!domain->override.size && iface != FI_HMEM_CUDA)
+		return refuse(iface);
+	err = wanted.ops->identify ?
+		      wanted.ops->identify(&wanted, range->iov_base, range->iov_len) :
+		      0;
+	if (err)
+		return err < 0 ? err : 0;
+	pthread_mutex_lock(&mutex);
+	err = find_or_open(&wanted, device);
+	pthread_mutex_unlock(&mutex);
+	return err;
+}
+
+static int check_range(const void *pointer, size_t len)
+{
+	const struct hmem_ops *ops = device_of(pointer)->ops;
+
+	if (ops && (!ops->has || ops->has(hmem_unmark(pointer), len)))
+		return 0;
+	return util_err(FI_EIO, FI_LOG_EP_DATA,
+			"a buffer is not within registered device memory: check its length, and "
+			"that it has not been freed");
+}
+
+int hmem_copy(void *to, const void *from, size_t len)
+{
+	const void *marked = hmem_is_device(to) ? to : from;
+	const struct hmem_device *device = device_of(marked);
+
+	if (!len)
+		return 0;
+	if (!hmem_is_device(marked)) {
+		memcpy(to, from, len);
+		return 0;
+	}
+	if (check_range(marked, len))
+		return -FI_EIO;
+	return (marked == to ? device->ops->copy_to : device->ops->copy_from)(
+		device, hmem_unmark(to), hmem_unmark(from), len);
+}
+
+bool hmem_export(const void *start, size_t len, struct wire_device_handle *handle)
+{
+	const struct hmem_device *device = device_of(start);
+
+	handle->id = 0;
+	return hmem_is_device(start) && device->ops && device->ops->export &&
+	       device->ops->export(device, hmem_unmark(start), len, handle);
+}
+
+const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
+						  const void *pointer)
+{
+	const struct hmem_device *found = NULL;
+
+	if (hmem_is_device(pointer))
+		return device_of(pointer)->ops && device_of(pointer)->ops->map ?
+			       device_of(pointer) :
+			       NULL;
+	pthread_mutex_lock(&mutex);
+	for (size_t i = 0; i < HMEM_DEVICES && !found; i++)
+		if (hmem_devices[i].domain == domain && hmem_devices[i].ops->map)
+			found = &hmem_devices[i];
+	pthread_mutex_unlock(&mutex);
+	return found;
+}
+
+bool hmem_map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
+{
+	return mapping->device->ops->map(mapping, handle);
+}
+
+void hmem_unmap(const struct hmem_mapping *mapping)
+{
+	mapping->device->ops->unmap(mapping);
+}
+
+int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own, size_t len,
+		    bool pulls)
+{
+	const struct hmem_ops *ops = mapping->device->ops;
+	char *far = (char *)mapping->start + offset;
+
+	if ((hmem_is_device(own) && (device_of(own)->ops != ops || check_range(own, len))) ||
+	    (mapping->is_own && !ops->has(far, len)))
+		return -FI_EIO;
+	own = hmem_unmark(own);
+	return ops->start_copy(mapping, pulls ? own : far, pulls ? far : own, len);
+}
+
+int hmem_poll(const struct hmem_mapping *mapping)
+{
+	return mapping->device->ops->poll(mapping);
+}

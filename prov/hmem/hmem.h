@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Device memory, as the protocols know it. Codes are negative, and logged.
+ *
+ * A pointer to device memory is marked as it enters: its top byte becomes a bit that no host
+ * address has, and its device's place in a table. So it passes through lists, offsets and queues as
+ * any pointer does, and only a copy has to look.
+ */
+#ifndef HMEM_HMEM_H
+#define HMEM_HMEM_H
+
+#include "hmem/device.h"
+
+#define HMEM_MARK_SHIFT 56
+#define HMEM_DEVICES 128
+
+/* The descriptor of a region of device memory points in here. No other is looked at. */
+extern struct hmem_device hmem_devices[HMEM_DEVICES];
+
+static ALWAYS_INLINE bool hmem_is_device(const void *pointer)
+{
+	return (intptr_t)pointer < 0;
+}
+
+static ALWAYS_INLINE bool hmem_describes_device(const void *desc)
+{
+	return (uintptr_t)desc - (uintptr_t)hmem_devices < sizeof(hmem_devices);
+}
+
+/* Each changes only a pointer to device memory. */
+void *hmem_mark(const void *pointer, const void *desc);
+void *hmem_unmark(const void *pointer);
+
+/* For fi_set_ops(). */
+int hmem_set_override(struct hmem_domain *domain, const struct fi_hmem_override_ops *ops);
+void hmem_domain_destroy(const struct hmem_domain *domain);
+
+/* Tells what a range is, which the program has called memory of this kind. The device stays NULL
+ * for host memory. */
+int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
+		  const struct iovec *range, struct hmem_device **device);
+
+/* At most one side is device memory. */
+int hmem_copy(void *to, const void *from, size_t len);
+
+/* False, and a handle of id 0, if other processes cannot map this range. */
+bool hmem_export(const void *start, size_t len, struct wire_device_handle *handle);
+/* The device through which a peer's memory can be copied to or from this pointer, or NULL. */
+const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
+						  const void *pointer);
+/* The mapping's device and is_own are set. */
+bool hmem_map(struct hmem_mapping *mapping, const struct wire_device_handle *handle);
+void hmem_unmap(const struct hmem_mapping *mapping);
+
+/* Starts a copy to or from a place in a mapping. With host memory it may take until that is over.
+ */
+int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own, size_t len,
+		    bool pulls);
+/* -FI_EAGAIN until all that was started is over. */
+int hmem_poll(const struct hmem_mapping *mapping);
+
+#endif

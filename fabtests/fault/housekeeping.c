@@ -14,7 +14,7 @@
 static size_t directory_bytes;
 
 /* The plugin binds to this one. */
-ssize_t getdents64(int fd, void *buffer, size_t length)
+ssize_t getdirentries64(int fd, char *buffer, size_t length, off64_t *place)
 {
 	const ssize_t got = syscall(SYS_getdents64, fd, buffer, length);
 

@@ -115,8 +115,8 @@ unsigned int cuDevicePrimaryCtxRelease_v2(int device)
 
 unsigned int cuCtxPushCurrent_v2(cuda_context context)
 {
-	/* No caller here nests them, so a second one means that a pop is missing. */
-	RULE(STARTED && context == &primary && primary.users && !pushed++);
+	/* The program and the plugin may each push one. More means that a pop is missing. */
+	RULE(STARTED && context == &primary && primary.users && pushed++ < 2);
 	return 0;
 }
 

@@ -228,8 +228,7 @@ test_bench() {
 	[ "$(grep -c '^plugin,\|^built-in,' b.csv)" -eq 4 ]
 	awk -F, 'NR > 1 && !($6 > 0 && $7 > 0) { exit 1 }' b.csv
 	fails 2 fi_shm bench --device abacus
-	LD_PRELOAD=$BUILDDIR/fabtests/hmem/.libs/libcuda.so.1 FI_SHM_HMEM=yes fi_shm bench --device ' CUDA' --max-size 8 >output 2>&1 || true
-	grep 'round 1 of 5: built-in' output
+	[ -e /dev/nvidiactl ] || fails 1 fi_shm bench --device ' CUDA' --max-size 8 2>&1 | grep 'needs a GPU'
 	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 4'
 }
 

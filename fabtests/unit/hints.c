@@ -33,7 +33,7 @@ TEST(hints_that_fail_are_named)
 	EQUAL(ask(hints), -FI_ENODATA);
 	CHECK(test_logged("tx_attr->inject_size is 4097"));
 	EQUAL(ask(node_hints(SETUP(.caps = FI_HMEM))), -FI_ENODATA);
-	CHECK(test_logged("FI_SHM_USE_BUILTIN"));
+	CHECK(test_logged("FI_HMEM needs FI_MR_HMEM"));
 	OK(ask(node_hints(SETUP(.caps = FI_REMOTE_COMM))));
 }
 

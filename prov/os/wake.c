@@ -123,7 +123,7 @@ static int use_socket(const char *name, bool listens)
 	struct sockaddr_un address = { AF_UNIX };
 	const struct sockaddr *any = (const void *)&address;
 
-	memcpy(address.sun_path + 1, name, strnlen(name, sizeof(address.sun_path) - 1));
+	memccpy(address.sun_path + 1, name, 0, sizeof(address.sun_path) - 1);
 	if (fd < 0 || (listens && !bind(fd, any, sizeof(address))))
 		return fd;
 	if (!listens)

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define CREATE_TIMEOUT_MS 5000
@@ -201,7 +200,7 @@ static NOINLINE bool sweep_entries(uint64_t end)
 	for (int reads = 0; os_now() < end && (at < len || reads++ < READS_PER_STEP);) {
 		if (at >= len) {
 			at = 0;
-			len = syscall(SYS_getdents64, slow.fd, entries, sizeof(entries));
+			len = getdirentries64(slow.fd, entries, sizeof(entries), &(off64_t){ 0 });
 		}
 		if (len <= 0)
 			return false;

@@ -218,7 +218,7 @@ util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c prov/util/log.c pr
 
 # Tests.
 TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests/common
-TEST_LIBS = fabtests/libcommon.la prov/libbase.la prov/libfi_shm.la $(FABRIC_LIBS)
+TEST_LIBS = fabtests/libcommon.la prov/libbase.la prov/libfi_shm.la $(FABRIC_LIBS) -lrt
 RUNNER = fabtests/common/runner.c
 check_LTLIBRARIES = fabtests/libcommon.la
 fabtests_libcommon_la_SOURCES = \

@@ -30,6 +30,9 @@ AC_CHECK_DECL([statx], [], [AC_MSG_ERROR([the C library lacks statx: glibc 2.28 
 	[#include <sys/stat.h>])
 CPPFLAGS=$saved_cppflags
 AC_SEARCH_LIBS([dlopen], [dl])
+dnl Before version 10, gcc takes most arithmetic on bytes for a narrowing.
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([], [[_Static_assert(__GNUC__ < 8 || __GNUC__ > 9, "");]])], [],
+	[MODE_FLAGS=-Wno-conversion])
 
 dnl SHM_SWITCH(name, help, flags) adds flags for the compiler and the linker if a switch is on.
 AC_DEFUN([SHM_SWITCH], [

@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#define MEMFD_SECRET_SYSCALL 447
+
 TEST(sixty_four_processes_fit_dockers_shm)
 {
 	const int ranks = TEST_SANITIZED ? 16 : 64;
@@ -238,7 +240,7 @@ TEST(a_peer_that_cannot_be_dumped_gets_its_large_messages)
 /* The kernel does not copy from secret memory. */
 TEST(one_buffer_that_the_kernel_refuses_still_arrives)
 {
-	const int fd = (int)syscall(SYS_memfd_secret, 0);
+	const int fd = (int)syscall(MEMFD_SECRET_SYSCALL, 0);
 	struct node node;
 
 	if (fd < 0 || ftruncate(fd, MIB))

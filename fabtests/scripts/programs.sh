@@ -49,6 +49,8 @@ test_the_plugin_exports_one_symbol() {
 	need_plain_build
 	[ "$(nm -D --defined-only "$FI_PROVIDER_PATH/libshm-fi.so" | awk '{ print $3 }')" = fi_prov_ini ]
 	objdump -p "$FI_PROVIDER_PATH/libshm-fi.so" | grep NEEDED >needed
+	# It has no symbol of any one libfabric's version.
+	[[ $(nm -D --undefined-only "$FI_PROVIDER_PATH/libshm-fi.so") != *' fi_'* ]]
 	fails 1 grep -Ev 'lib(c|dl|pthread)\.so' needed
 }
 

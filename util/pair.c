@@ -285,6 +285,8 @@ static void play(struct side *side)
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	alarm(TIME_LIMIT_S);
 	pin(side->me);
+	if (run->on_device)
+		setenv("FI_SHM_CUDA", "yes", 1);
 	if (run->builtin)
 		setenv("FI_SHM_USE_BUILTIN", "1", 1);
 	for (size_t i = 0; i < run->count; i++)

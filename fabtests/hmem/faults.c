@@ -32,6 +32,19 @@ TEST(a_device_that_we_cannot_reach_is_refused_by_name)
 	node_close(&node);
 }
 
+TEST(cuda_is_off_unless_it_is_turned_on)
+{
+	struct node node;
+
+	test_capture_log();
+	memory_choose(STAND_IN);
+	unsetenv("FI_SHM_CUDA");
+	node_open(&node, HMEM());
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1), -FI_ENOSYS);
+	CHECK(test_logged("FI_SHM_CUDA=yes"));
+	node_close(&node);
+}
+
 static void send_and_receive(const struct node *node, const struct memory *memory, size_t size,
 			     int err)
 {

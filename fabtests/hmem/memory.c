@@ -20,6 +20,8 @@ void memory_choose(enum kind kind)
 {
 	memory_kind = kind;
 	setenv("FI_SHM_HMEM", "yes", 1);
+	if (kind != OVERRIDES)
+		setenv("FI_SHM_CUDA", "yes", 1);
 	if (kind == GPU && access("/dev/nvidiactl", F_OK))
 		test_skip("no GPU");
 	/* The plugin then finds it by its soname. */

@@ -220,6 +220,8 @@ test_the_plugin_stands_aside_for_accelerators() {
 		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"
 		fi_info -p shm -c FI_HMEM && exit 1
 		mv /dev/kfd /dev/nvidiactl
+		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"
+		export FI_SHM_CUDA=yes
 		env -u FI_PROVIDER fi_shm doctor | grep "gets the plugin"
 		fi_info -p shm -c FI_HMEM | grep "version: 100[0-9]"'
 }

@@ -9,9 +9,9 @@
 
 #include <rdma/fi_domain.h>
 
-/* Zeros make one without overrides. */
 struct hmem_domain {
 	struct fi_hmem_override_ops override;
+	bool may_use_cuda;
 };
 
 struct hmem_device {

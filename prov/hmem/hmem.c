@@ -94,10 +94,10 @@ static int refuse(enum fi_hmem_iface iface)
 	};
 
 	return util_err(FI_ENOSYS, FI_LOG_MR,
-			"cannot reach FI_HMEM_%s memory (kind %u): set hmem_override_ops, or "
+			"cannot reach FI_HMEM_%s memory (kind %u): set %shmem_override_ops or "
 			"FI_SHM_USE_BUILTIN=1",
-			(size_t)iface < ARRAY_SIZE(names) ? names[iface] : "?",
-			(unsigned int)iface);
+			(size_t)iface < ARRAY_SIZE(names) ? names[iface] : "?", (unsigned int)iface,
+			iface == FI_HMEM_CUDA ? "FI_SHM_CUDA=yes, " : "");
 }
 
 int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
@@ -111,7 +111,7 @@ int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, ui
 	*device = NULL;
 	if (iface == FI_HMEM_SYSTEM)
 		return 0;
-	if (!domain->override.size && iface != FI_HMEM_CUDA)
+	if (!domain->override.size && (iface != FI_HMEM_CUDA || !domain->may_use_cuda))
 		return refuse(iface);
 	err = wanted.ops->identify ?
 		      wanted.ops->identify(&wanted, range->iov_base, range->iov_len) :

@@ -13,12 +13,12 @@
 #include <stdbool.h>
 
 /* Each with a version that every core has, whichever headers we are built with. */
-#define UTIL_CORE_CALLS(CALL)                                                     \
-	CALL(dupinfo, "1.3")                                                      \
-	CALL(freeinfo, "1.3")                                                     \
-	CALL(log, "1.0")                                                          \
-	CALL(log_enabled, "1.0") CALL(param_define, "1.0") CALL(param_get, "1.0") \
-		CALL(strerror, "1.0") CALL(tostr_r, "1.4") CALL(version, "1.0")
+/* clang-format off */
+#define UTIL_CORE_CALLS(CALL) \
+	CALL(dupinfo, "1.3") CALL(freeinfo, "1.3") CALL(log, "1.0") CALL(log_enabled, "1.0") \
+	CALL(param_define, "1.0") CALL(param_get, "1.0") CALL(strerror, "1.0") \
+	CALL(tostr_r, "1.4") CALL(version, "1.0")
+/* clang-format on */
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name. */
 #define UTIL_CORE_FIELD(name, version) __typeof__(fi_##name) *name;

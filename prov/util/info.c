@@ -36,7 +36,8 @@ static void check_bits(struct result *result, const char *field, uint64_t asked,
 		object(result, "%s asks for what is not offered: %s (%#" PRIx64 ")%s", field,
 		       util_core.tostr_r(names, sizeof(names), &missing, type), missing,
 		       type == FI_TYPE_CAPS && (missing & FI_HMEM) ?
-			       "; for device memory set FI_SHM_HMEM=yes, or FI_SHM_USE_BUILTIN=1" :
+			       "; for device memory set FI_SHM_CUDA=yes, FI_SHM_HMEM=yes or "
+			       "FI_SHM_USE_BUILTIN=1" :
 			       "; see libfabric-shm(7)");
 }
 

@@ -118,6 +118,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
 				   attr->mr_mode,
 		.has_hmem = info->caps & FI_HMEM,
+		.hmem.may_use_cuda = shm_env.cuda,
 		.mr_hooks = &shm_mr_hooks,
 		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};

@@ -122,7 +122,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		return util_err(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
 				"without shared memory, use another provider");
 	if (name == ABI_OPT_CUDA_API_PERMITTED && !*(const unsigned char *)value &&
-	    domain->has_hmem && !domain->hmem.override.size)
+	    domain->has_hmem && domain->hmem.may_use_cuda && !domain->hmem.override.size)
 		return util_err(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
 				"FI_HMEM calls CUDA: do without it, or set hmem_override_ops");
 	if (is_switch)

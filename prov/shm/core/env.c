@@ -209,16 +209,18 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 			  "Have a thread serve peers' one-sided operations while the program does "
 			  "not poll (default: no; fi_shm run sets it)");
 	read_report_to();
-	shm_env.hmem =
-		read_flag("hmem", !shm_node_has_other_accelerator(),
-			  "Offer FI_HMEM (default: unless the node has an accelerator that is not "
-			  "NVIDIA's, whose memory only the program's own copy functions can move)");
+	shm_env.cuda = read_flag("cuda", false,
+				 "Reach CUDA memory through NVIDIA's driver, which has not been "
+				 "tested on a GPU (default: no)");
+	shm_env.hmem = read_flag("hmem", !shm_node_has_unreachable_accelerator(),
+				 "Offer FI_HMEM (default: unless the node has an accelerator whose "
+				 "memory only the program's own copy functions can move)");
 	text_to_bool(getenv("FI_HMEM_DISABLE_P2P") ? getenv("FI_HMEM_DISABLE_P2P") : "",
 		     &shm_env.disable_p2p);
 	read_windows();
 	read_group();
 	read_flag("use_builtin", false,
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
-		  "not name shm, and the node has an accelerator that is not NVIDIA's, or a peer "
+		  "not name shm, and the node has an accelerator that we cannot reach, or a peer "
 		  "API from before 2.3)");
 }

@@ -23,6 +23,7 @@ struct shm_env {
 	bool disable_cma;
 	bool remote_comm;
 	bool hmem;
+	bool cuda;
 	bool disable_p2p;
 	bool passive_progress;
 	/* Where `fi_shm run` hears that its job uses us, or empty. */

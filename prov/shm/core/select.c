@@ -49,18 +49,24 @@ static bool is_nvidias(const char *render_node)
 	return !strcmp(vendor, "0x10de\n");
 }
 
-bool shm_node_has_other_accelerator(void)
+bool shm_node_has_unreachable_accelerator(void)
 {
 	static const char *const devices[] = { "/dev/kfd", "/dev/neuron0", "/dev/accel",
 					       "/dev/hl0" };
+	const char *wanted = getenv("FI_SHM_CUDA");
+	bool cuda = false;
 	char render_node[32];
 
+	if (wanted)
+		text_to_bool(wanted, &cuda);
+	if (!cuda && (!access("/dev/nvidiactl", F_OK) || !access("/dev/nvidia0", F_OK)))
+		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
 		if (!access(devices[i], F_OK))
 			return true;
 	for (int minor = FIRST_RENDER_NODE; minor < FIRST_RENDER_NODE + RENDER_NODES; minor++) {
 		snprintf(render_node, sizeof(render_node), "/dev/dri/renderD%d", minor);
-		if (!access(render_node, F_OK) && !is_nvidias(render_node))
+		if (!access(render_node, F_OK) && !(cuda && is_nvidias(render_node)))
 			return true;
 	}
 	return false;
@@ -85,7 +91,7 @@ const char *shm_reason_not_to_register(uint32_t core_version)
 		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
 	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
 		return NULL;
-	if (shm_node_has_other_accelerator())
+	if (shm_node_has_unreachable_accelerator())
 		return "FI_PROVIDER does not name shm, and this node has an accelerator whose "
 		       "memory only the built-in can move";
 	if (core_has_older_peer_api(core_version))

@@ -20,7 +20,7 @@ enum shm_selection shm_selection_in(const char *providers);
 /* Why the plugin does not register under a core of this version, or NULL if it does. */
 const char *shm_reason_not_to_register(uint32_t core_version);
 
-/* One that is not NVIDIA's. */
-bool shm_node_has_other_accelerator(void);
+/* Any, or with FI_SHM_CUDA one that is not NVIDIA's. */
+bool shm_node_has_unreachable_accelerator(void);
 
 #endif

@@ -198,7 +198,7 @@ static struct fi_info *find_provider(const struct side *side)
 	struct fi_info *hints = fi_allocinfo();
 	struct fi_info *info;
 
-	check(side, hints ? 0 : -FI_ENOMEM, "fi_allocinfo");
+	check_fault(side, hints ? NULL : "out of memory", "fi_allocinfo");
 	hints->caps = FI_TAGGED | FI_RMA | (side->meeting->run.on_device ? FI_HMEM : 0);
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_HMEM;
 	hints->ep_attr->type = FI_EP_RDM;

@@ -220,7 +220,7 @@ TEST(passive_progress_serves_a_target_that_computes_or_polls_by_turns)
 		if (node.rank != 1)
 			add_and_write(&node, buf);
 		team_meet(turn % 2 ? NULL : &node);
-		if (node.rank == 1)
+		if (region.mem)
 			EQUAL(*(_Atomic uint64_t *)(void *)region.mem, turn * 3 * 200);
 		team_meet(&node);
 	}

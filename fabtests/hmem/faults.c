@@ -180,7 +180,7 @@ DEVICE_TEST(a_peer_dies_in_the_middle_of_copies)
 {
 	const size_t size = 32 * MIB;
 	_Atomic bool *stalls = memory_kind == STAND_IN ? stand_in_variable("stand_in_stalls") :
-							 &(_Atomic bool){ false };
+							 test_shared(sizeof(*stalls));
 	struct node node;
 
 	team_start(&node, 3, HMEM());

@@ -159,7 +159,7 @@ int shm_name_import(uint32_t format, char name[WIRE_NAME_MAX], const void *addre
 
 	if (format == FI_ADDR_STR)
 		return shm_name_copy(name, address, len);
-	strcpy(name, SERVICE_PREFIX);
+	memcpy(name, SERVICE_PREFIX, sizeof(SERVICE_PREFIX));
 	if (!shm_inet_print(name + prefix, WIRE_NAME_MAX - prefix, address, len))
 		return util_err(FI_EINVAL, FI_LOG_AV,
 				"the address is not a whole sockaddr_in or sockaddr_in6");

@@ -133,3 +133,12 @@ TEST(socket_addresses_of_this_node_go_in_an_av_and_others_do_not)
 	node_receive(&node, addrs[1], 100, 1);
 	node_close(&node);
 }
+
+TEST(service_zero_is_a_name_like_any_other_without_connections)
+{
+	struct node node;
+
+	node_open(&node, SETUP(.name = "fi_ns://0"));
+	CHECK(!strcmp(node.name, "fi_ns://0"));
+	node_close(&node);
+}

@@ -97,6 +97,12 @@ static int pick_port(struct shm_ep *ep)
 	return err;
 }
 
+bool shm_ep_wants_free_port(const struct shm_ep *ep, const char *name)
+{
+	return (ep->iface.type == FI_EP_MSG || ep->iface.domain->addr_format != FI_ADDR_STR) &&
+	       shm_name_has_port_zero(name);
+}
+
 int shm_ep_set_name(struct shm_ep *ep, const char *name)
 {
 	if (shm_iface_is_live(&ep->iface) || ep->iface.peers.count)
@@ -104,7 +110,7 @@ int shm_ep_set_name(struct shm_ep *ep, const char *name)
 	unpublish(ep);
 	memcpy(ep->iface.identity.name, name, strlen(name) + 1);
 	derive_ids(ep);
-	ep->may_change_port = shm_name_has_port_zero(name);
+	ep->may_change_port = shm_ep_wants_free_port(ep, name);
 	return ep->may_change_port ? pick_port(ep) : 0;
 }
 

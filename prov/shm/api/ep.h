@@ -104,6 +104,8 @@ int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, s
 int shm_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		      void *context);
 
+/* Programs without connections or socket addresses may use 0 as a service like any other. */
+bool shm_ep_wants_free_port(const struct shm_ep *ep, const char *name);
 int shm_ep_set_name(struct shm_ep *ep, const char *name);
 
 /* Creates the port, if that has not been done. From then on peers can send to it. */

@@ -192,7 +192,7 @@ static int sep_setname(struct fid *fid, void *addr, size_t len)
 	char name[WIRE_NAME_MAX];
 	int err = shm_name_import(sep->front->iface.domain->addr_format, name, addr, len);
 
-	if (!err && shm_name_has_port_zero(name))
+	if (!err && shm_ep_wants_free_port(sep->front, name))
 		err = shm_name_pick_port(name);
 	for (size_t i = 0; !err && i < ARRAY_SIZE(sep->contexts); i++)
 		err = sep->contexts[i] ? shm_ep_set_name(sep->contexts[i], name) : 0;

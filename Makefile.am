@@ -125,6 +125,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/match.c prov/shm/proto/match.h \
 	prov/shm/proto/peer_srx.c prov/shm/proto/peer_srx.h \
 	prov/shm/proto/rma_target.c prov/shm/proto/rma_target.h \
+	prov/shm/proto/rma_window.c prov/shm/proto/rma_window.h \
 	prov/shm/proto/rma.c prov/shm/proto/rma.h \
 	prov/shm/proto/rx.c prov/shm/proto/rx.h \
 	prov/shm/proto/peers.c prov/shm/proto/peers.h \

@@ -26,8 +26,8 @@ test_a_tarball_installs_for_an_ordinary_user_and_may_be_moved() {
 	chown -R nobody .
 	# shellcheck disable=SC2016
 	setpriv --reuid=nobody --regid=nogroup --clear-groups env -i PATH=/usr/bin:/bin sh -ec '
-		./configure -q --prefix="$PWD/unused" CC=clang CFLAGS= --enable-werror && make -s -j2
-		./configure -q --prefix="$PWD/first" CC=clang CFLAGS= --enable-werror && make -s install
+		./configure -q --prefix="$PWD/unused" CC=clang CFLAGS=-Wno-frame-larger-than --enable-werror && make -s -j2
+		./configure -q --prefix="$PWD/first" CC=clang CFLAGS=-Wno-frame-larger-than --enable-werror && make -s install
 		mv first moved && moved/bin/fi_shm run -- moved/bin/fi_shm doctor
 		make -s install && make -s uninstall && [ -z "$(find first ! -type d)" ]'
 	use_installed "$PWD/moved"

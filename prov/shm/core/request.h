@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "hmem/iov.h"
 #include "util/mr.h"
+#include "wire/mr.h"
 #include "wire/record.h"
 
 #define SHM_INJECT_SIZE WIRE_EAGER_MAX
@@ -130,6 +131,19 @@ static ALWAYS_INLINE uint8_t shm_wire_flags(uint64_t flags)
 {
 	return (flags & FI_TAGGED ? WIRE_TAGGED : 0) |
 	       (flags & FI_REMOTE_CQ_DATA ? WIRE_HAS_DATA : 0);
+}
+
+static inline bool shm_rma_is_read(const struct shm_request *request)
+{
+	return (request->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
+}
+
+static inline uint32_t shm_rma_rights(uint64_t flags, unsigned int atomic_op)
+{
+	if (!(flags & FI_READ))
+		return WIRE_MAY_WRITE;
+	return (flags & FI_RMA) || atomic_op == FI_ATOMIC_READ ? WIRE_MAY_READ :
+								 WIRE_MAY_READ | WIRE_MAY_WRITE;
 }
 
 #endif

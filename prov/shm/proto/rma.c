@@ -7,13 +7,13 @@
 #include "shm/proto/rma.h"
 
 #include "shm/core/comp.h"
+#include "shm/proto/rma_window.h"
 #include "shm/transport/cma.h"
 #include "shm/transport/ipc_cache.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/mr_cache.h"
 #include "shm/transport/standby.h"
 
-#define ATOMIC_BATCH 256
 #define ORDERS_AFTER_SENDS (FI_ORDER_RAS | FI_ORDER_WAS)
 #define ORDERS_AFTER_READS \
 	(FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RAR | FI_ORDER_RMA_WAR | FI_ORDER_RMA_RAR)
@@ -37,19 +37,6 @@ int shm_rma_refused(struct shm_peer *peer, int err)
 	return err;
 }
 
-static bool is_read(const struct shm_request *request)
-{
-	return (request->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
-}
-
-static uint32_t rights_for(uint64_t flags, unsigned int atomic_op)
-{
-	if (!(flags & FI_READ))
-		return WIRE_MAY_WRITE;
-	return (flags & FI_RMA) || atomic_op == FI_ATOMIC_READ ? WIRE_MAY_READ :
-								 WIRE_MAY_READ | WIRE_MAY_WRITE;
-}
-
 static size_t rma_iovs_size(const struct shm_request *request)
 {
 	return request->rma.rma_iov_count * sizeof(struct wire_rma_iov);
@@ -58,7 +45,7 @@ static size_t rma_iovs_size(const struct shm_request *request)
 static struct wire_fields fields_of(const struct shm_request *request, size_t payload)
 {
 	const bool atomic = request->flags & FI_ATOMIC;
-	const enum wire_kind rma_kind = is_read(request) ? WIRE_READ : WIRE_WRITE;
+	const enum wire_kind rma_kind = shm_rma_is_read(request) ? WIRE_READ : WIRE_WRITE;
 
 	return (struct wire_fields){
 		.kind = (uint8_t)(atomic ? WIRE_ATOMIC : rma_kind),
@@ -73,13 +60,14 @@ static struct wire_fields fields_of(const struct shm_request *request, size_t pa
 /* Whether the bytes go in DATA records. */
 static bool is_streamed(const struct shm_op *op)
 {
-	return op->size > (op->routed && !is_read(&op->request) ? WIRE_WRITE_MAX : WIRE_EAGER_MAX);
+	return op->size >
+	       (op->routed && !shm_rma_is_read(&op->request) ? WIRE_WRITE_MAX : WIRE_EAGER_MAX);
 }
 
 static size_t operands_size(const struct shm_op *op)
 {
 	const struct shm_request *request = &op->request;
-	const bool has_none = is_read(request) ||
+	const bool has_none = shm_rma_is_read(request) ||
 			      ((request->flags & FI_ATOMIC) && request->rma.op == FI_ATOMIC_READ);
 
 	return has_none || is_streamed(op) ? 0 : op->size;
@@ -128,9 +116,9 @@ static bool write_request(struct shm_op *op, bool cannot_fail)
 	const bool is_large = op->size > WIRE_EAGER_MAX;
 	const bool answered = !cannot_fail || is_large || (request->flags & FI_READ) ||
 			      shm_awaits_delivery(peer->iface, request->flags);
-	const bool ordered = !is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
+	const bool ordered = !shm_rma_is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
 
-	if (is_large && !is_read(request) && !op->routed)
+	if (is_large && !shm_rma_is_read(request) && !op->routed)
 		op->mode = shm_hinted_mode(load_relaxed(&shm_tx_lane(peer)->mode_hints), op->size);
 	if (op->mode != WIRE_MODE_MEMORY)
 		op->mode = WIRE_MODE_CACHE;
@@ -141,7 +129,7 @@ static bool write_request(struct shm_op *op, bool cannot_fail)
 		return true;
 	}
 	wire_count(&peer->iface->port->stats.modes[op->mode], op->size);
-	if (op->routed || (is_large && ordered && is_read(request)))
+	if (op->routed || (is_large && ordered && shm_rma_is_read(request)))
 		shm_op_set_barrier(op);
 	if (ordered && !op->routed)
 		shm_rma_order(peer);
@@ -152,7 +140,7 @@ static bool write_request(struct shm_op *op, bool cannot_fail)
 	}
 	if (!answered) {
 		shm_op_finish(op, 0);
-	} else if (is_streamed(op) && !is_read(request)) {
+	} else if (is_streamed(op) && !shm_rma_is_read(request)) {
 		op->step = SHM_STREAMING;
 		return false;
 	} else {
@@ -162,72 +150,6 @@ static bool write_request(struct shm_op *op, bool cannot_fail)
 			shm_op_start_timeout(op);
 	}
 	return true;
-}
-
-static bool is_lock_free(const struct shm_request *request, const struct shm_remote_iov *remote)
-{
-	const size_t size = util_atomic_size(request->rma.datatype, request->rma.op);
-
-	for (size_t i = 0; i < remote->far.count; i++)
-		if (!util_atomic_is_lock_free(size, (uintptr_t)remote->far.iov[i].iov_base))
-			return false;
-	return true;
-}
-
-/* A few elements at a time, so that their copies take little of the stack. */
-static NOINLINE int apply_atomic(const struct shm_request *request, const struct shm_buffer *mapped)
-{
-	char operands[ATOMIC_BATCH];
-	char comparands[ATOMIC_BATCH];
-	char results[ATOMIC_BATCH] = { 0 };
-
-	for (size_t done = 0; done < request->len; done += ATOMIC_BATCH) {
-		const size_t len = min_u64(request->len - done, ATOMIC_BATCH);
-		struct util_atomic atomic = { request->rma.datatype, request->rma.op, operands,
-					      comparands, results };
-		struct iovec parts[WIRE_IOV_MAX];
-		const size_t count = iov_slice(parts, mapped->iov, mapped->count, done, len);
-
-		if (hmem_gather(operands, request->buffer.iov, request->buffer.count, done, len) ||
-		    hmem_gather(comparands, request->comparands.iov, request->comparands.count,
-				done, len))
-			return FI_EIO;
-		for (size_t i = 0; i < count; i++)
-			util_atomic_apply(&atomic, parts[i].iov_base, parts[i].iov_len);
-		if (hmem_scatter(request->results.iov, request->results.count, done, results, len))
-			return FI_EIO;
-	}
-	return 0;
-}
-
-/* Gives what shm_window_acquire() does, or -FI_EIO from a device. */
-static int rma_in_window(struct shm_peer *peer, const struct shm_request *request,
-			 struct shm_remote_iov *remote)
-{
-	const struct shm_buffer *own = &request->buffer;
-	const bool atomic = request->flags & FI_ATOMIC;
-	const bool writes = rights_for(request->flags, request->rma.op) & WIRE_MAY_WRITE;
-	int err = atomic && !is_lock_free(request, remote) ?
-			  -FI_ENOENT :
-			  shm_window_acquire(peer, remote, writes);
-
-	if (err)
-		return err;
-	if (atomic)
-		err = apply_atomic(request, &remote->mapped);
-	for (size_t i = 0, offset = 0; !atomic && !err && i < remote->mapped.count; i++) {
-		const struct iovec *part = &remote->mapped.iov[i];
-
-		if (is_read(request))
-			err = hmem_scatter(own->iov, own->count, offset, part->iov_base,
-					   part->iov_len);
-		else
-			err = hmem_gather(part->iov_base, own->iov, own->count, offset,
-					  part->iov_len);
-		offset += part->iov_len;
-	}
-	shm_mr_release(peer);
-	return -err;
 }
 
 static bool may_bypass_lane(struct shm_peer *peer)
@@ -252,7 +174,7 @@ static ALWAYS_INLINE bool in_window_fast(struct shm_peer *peer, const struct shm
 	const size_t len = access->rma_iov.len;
 	void *target = shm_window_acquire_fast(
 		peer, &access->rma_iov,
-		rights_for(access->flags, access->atomic ? access->atomic->op : 0),
+		shm_rma_rights(access->flags, access->atomic ? access->atomic->op : 0),
 		access->atomic ? len : 1);
 
 	if (!target)
@@ -288,7 +210,8 @@ void shm_rma_end_route(struct shm_op *op)
  * for a write that it may have begun on. */
 static bool can_be_redone(const struct shm_op *op)
 {
-	return is_read(&op->request) ? !shm_peer_has(op->peer, WIRE_COUNTS_RMA) : !is_streamed(op);
+	return shm_rma_is_read(&op->request) ? !shm_peer_has(op->peer, WIRE_COUNTS_RMA) :
+					       !is_streamed(op);
 }
 
 static enum shm_route choose_route(struct shm_op *op)
@@ -296,7 +219,7 @@ static enum shm_route choose_route(struct shm_op *op)
 	op->routed = !op->overdue;
 	if (!op->routed)
 		return SHM_ROUTE_CMA;
-	return shm_route_start(&op->peer->routes, op->size, is_read(&op->request),
+	return shm_route_start(&op->peer->routes, op->size, shm_rma_is_read(&op->request),
 			       can_be_redone(op) || shm_standby_exists(op->peer));
 }
 
@@ -320,13 +243,12 @@ static bool start_copy(struct shm_op *op, const struct shm_remote_iov *remote)
 		op->routed = false;
 		return false;
 	}
-	shm_cma_start(op, is_read(&op->request) ? OS_PULL : OS_PUSH, &remote->far, remote->bits,
-		      route != SHM_ROUTE_CMA);
+	shm_cma_start(op, shm_rma_is_read(&op->request) ? OS_PULL : OS_PUSH, &remote->far,
+		      remote->bits, route != SHM_ROUTE_CMA);
 	op->step = SHM_COPYING;
 	return true;
 }
 
-/* Leaves the step as it is if the operation has to wait. */
 static bool suits_device_copy(const struct shm_op *op, const struct shm_remote_iov *remote)
 {
 	return op->size && remote->far.count == 1 &&
@@ -341,8 +263,9 @@ static NOINLINE bool start_device_copy(struct shm_op *op, const struct shm_remot
 		return false;
 	const struct wire_device_handle handle = remote->snapshot->region->handle;
 
-	if (!shm_copy_start_on_device(op, is_read(&op->request) ? OS_PULL : OS_PUSH, &handle,
-				      (uintptr_t)remote->far.iov->iov_base, remote->bits)) {
+	if (!shm_copy_start_on_device(op, shm_rma_is_read(&op->request) ? OS_PULL : OS_PUSH,
+				      &handle, (uintptr_t)remote->far.iov->iov_base,
+				      remote->bits)) {
 		shm_mr_release(op->peer);
 		return false;
 	}
@@ -361,7 +284,7 @@ static int start_direct(struct shm_op *op, struct shm_remote_iov *remote)
 		return 0;
 	if (remote->device)
 		return peer->cma.copy.op || start_device_copy(op, remote) ? 0 : FI_ENOENT;
-	const int err = -rma_in_window(peer, &op->request, remote);
+	const int err = -shm_rma_in_window(peer, &op->request, remote);
 
 	if (!err) {
 		op->mode = WIRE_MODE_WINDOW;
@@ -379,8 +302,9 @@ static bool start(struct shm_op *op)
 	const struct shm_request *request = &op->request;
 	struct shm_peer *peer = op->peer;
 	struct shm_remote_iov remote;
-	const int unknown = shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
-					   rights_for(request->flags, request->rma.op), &remote);
+	const int unknown =
+		shm_mr_look_up(peer, request->rma_iovs, request->rma.rma_iov_count,
+			       shm_rma_rights(request->flags, request->rma.op), &remote);
 	int err = unknown == -FI_EACCES ? FI_EACCES : FI_ENOENT;
 
 	op->routed = false;
@@ -496,7 +420,7 @@ void shm_rma_on_timeout(struct shm_op *op)
 		shm_op_start_timeout(op);
 		return;
 	}
-	if (!is_read(&op->request) && !shm_op_recall(op))
+	if (!shm_rma_is_read(&op->request) && !shm_op_recall(op))
 		return;
 	if (op->routed)
 		shm_rma_end_route(op);

@@ -5,7 +5,7 @@ pingpong=$BUILDDIR/fabtests/bin/pingpong
 
 # The plugin of a sanitized build loads only into a program that is sanitized too.
 need_plain_build() {
-	if ldd "$FI_PROVIDER_PATH/libshm-fi.so" | grep -q 'lib[at]san'; then
+	if [[ $(ldd "$FI_PROVIDER_PATH/libshm-fi.so") == *lib[at]san* ]]; then
 		skip "the build is sanitized"
 	fi
 }

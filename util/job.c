@@ -7,6 +7,7 @@
 #include "os/process.h"
 #include "os/wake.h"
 #include "segment/segment.h"
+#include "shm/core/env.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -118,8 +119,8 @@ int job_listen(void)
 	uint64_t id = 0;
 
 	os_random(&id);
-	snprintf(name, sizeof(name), "fi_shm.run.%" PRIx64, id);
-	setenv("FI_SHM_REPORT_TO", strrchr(name, '.') + 1, 1);
+	snprintf(name, sizeof(name), SHM_REPORT_PREFIX "%" PRIx64, id);
+	setenv("FI_SHM_REPORT_TO", name + strlen(SHM_REPORT_PREFIX), 1);
 	return os_listen_for_calls(name);
 }
 

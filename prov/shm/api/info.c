@@ -162,9 +162,7 @@ static int resolve_one(struct address *address, uint32_t format, const char *nod
 
 	if (!node && !service && !given)
 		return 0;
-	if (format != FI_ADDR_STR && node && strstr(node, "://"))
-		service = NULL;
-	else if (format != FI_ADDR_STR && node && !service)
+	if (format != FI_ADDR_STR && node && !service)
 		service = "0";
 	err = node || service ? shm_name_of_service(name, node, service) :
 				shm_name_import(format, name, given, len);

@@ -131,7 +131,8 @@ static void read_report_to(void)
 				   "Set by fi_shm run, to hear whether its job uses the provider");
 
 	if (text)
-		snprintf(shm_env.report_to, sizeof(shm_env.report_to), "fi_shm.run.%.32s", text);
+		snprintf(shm_env.report_to, sizeof(shm_env.report_to), SHM_REPORT_PREFIX "%.32s",
+			 text);
 }
 
 static void read_dir(void)

@@ -7,6 +7,9 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+/* `fi_shm run` listens on this name, followed by the value of FI_SHM_REPORT_TO. */
+#define SHM_REPORT_PREFIX "fi_shm.run."
+
 struct shm_env {
 	char dir[1024];
 	/* With FI_SHM_GROUP: dir is that group's own, or else why it cannot be used is said here.

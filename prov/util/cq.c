@@ -179,9 +179,10 @@ static ALWAYS_INLINE ssize_t poll_and_take(struct util_cq *cq, void *buf, size_t
 {
 	const size_t waiting = cq->tail - cq->head;
 
-	if (likely(!waiting && cq->entry_size == sizeof(*cq->direct) && buf && !sources)) {
+	if (likely(!waiting)) {
 		cq->direct = buf;
-		cq->direct_room = count;
+		cq->direct_room =
+			cq->entry_size == sizeof(*cq->direct) && buf && !sources ? count : 0;
 		for (unsigned int left = util_wait_is_spun_on(&cq->wait) ? POLLS_PER_SPIN : 1;
 		     left && !*worked; left--)
 			*worked = util_sources_poll(&cq->wait.sources);

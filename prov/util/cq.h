@@ -54,10 +54,10 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 bool util_cq_cancel_failed(struct util_cq *cq, const void *context);
 
 /*
- * The place for a success without a source, or NULL to use util_cq_write(). The caller fills it
+ * The place for a success, or NULL to use util_cq_write(). The caller fills it
  * field by field: a copy would read the fields back in wider loads, which wait for all our stores.
  */
-static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq)
+static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq, fi_addr_t source)
 {
 	struct util_completion *completion;
 
@@ -68,7 +68,7 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq
 	if (unlikely(cq->tail - cq->head == cq->capacity || load_relaxed(&cq->wait.watchers)))
 		return NULL;
 	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];
-	completion->source = FI_ADDR_NOTAVAIL;
+	completion->source = source;
 	completion->err = 0;
 	completion->has_unknown_src = 0;
 	completion->olen = 0;

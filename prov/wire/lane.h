@@ -109,6 +109,11 @@ static ALWAYS_INLINE uint64_t lane_head(uint32_t stamp, const struct wire_fields
 	       (uint64_t)fields->len << 48;
 }
 
+static ALWAYS_INLINE uint8_t lane_kind_of(uint64_t head)
+{
+	return (uint8_t)(head >> 32);
+}
+
 static ALWAYS_INLINE uint8_t lane_flags_of(uint64_t head)
 {
 	return (uint8_t)(head >> 40);
@@ -213,7 +218,7 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 	const struct wire_record *record = lane_record(at);
 	const uint64_t op = load_relaxed(&record->op);
 
-	fields->kind = (uint8_t)(head >> 32);
+	fields->kind = lane_kind_of(head);
 	fields->flags = lane_flags_of(head);
 	fields->len = lane_len_of(head);
 	fields->tag = load_relaxed(&record->tag);

@@ -168,8 +168,7 @@ static void note_counters(struct shm_ep *ep)
 {
 	struct shm_comp *comp = &ep->iface.comp;
 
-	comp->plain_rx = comp->rx_cq && !(ep->iface.caps & (FI_SOURCE | FI_SOURCE_ERR)) &&
-			 !comp->counters[SHM_COUNT_RECV];
+	comp->plain_rx = comp->rx_cq && !comp->counters[SHM_COUNT_RECV];
 	if (comp->counters[SHM_COUNT_REMOTE_WRITE] || comp->counters[SHM_COUNT_REMOTE_READ])
 		atomic_fetch_or(&ep->iface.port->features, WIRE_COUNTS_RMA);
 }

@@ -11,15 +11,13 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 	struct shm_iface *iface = peer->iface;
 	struct util_completion completion = {
 		.entry = *entry,
-		.source = FI_ADDR_NOTAVAIL,
+		.source = shm_rx_source(peer),
 		.err = (uint64_t)err & 0xfff,
 		.olen = olen & OLEN_MAX,
 	};
 
 	if (!iface->comp.rx_cq)
 		return;
-	if (iface->caps & (FI_SOURCE | FI_SOURCE_ERR))
-		completion.source = shm_peer_address(peer);
 	if (!err && (iface->caps & FI_SOURCE_ERR) && completion.source == FI_ADDR_NOTAVAIL &&
 	    iface->av && !shm_av_reverse(iface->av, peer->source, &completion.source)) {
 		completion.err = FI_EADDRNOTAVAIL;
@@ -51,7 +49,7 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	const size_t len = err ? 0 : min_u64(message->size, recv->len);
 	const size_t olen = err ? 0 : message->size - len;
 	const bool wanted = recv->flags & FI_COMPLETION;
-	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(iface, recv);
+	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(peer, recv);
 	struct fi_cq_tagged_entry own;
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 

@@ -16,7 +16,8 @@ void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int
 
 static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_tx(struct shm_iface *iface)
 {
-	return likely(iface->comp.tx_cq) ? util_cq_place(iface->comp.tx_cq) : NULL;
+	return likely(iface->comp.tx_cq) ? util_cq_place(iface->comp.tx_cq, FI_ADDR_NOTAVAIL) :
+					   NULL;
 }
 
 /* The same for a success, with the common cases inline. */
@@ -67,13 +68,26 @@ void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry
 void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 		     const struct util_message *message, int err);
 
+static ALWAYS_INLINE fi_addr_t shm_rx_source(struct shm_peer *peer)
+{
+	return peer->iface->caps & (FI_SOURCE | FI_SOURCE_ERR) ? shm_peer_address(peer) :
+								 FI_ADDR_NOTAVAIL;
+}
+
+/* Whether a success of a receive from this peer is an entry in rx_cq, and nothing else. */
+static ALWAYS_INLINE bool shm_rx_is_plain(struct shm_peer *peer)
+{
+	return peer->iface->comp.plain_rx &&
+	       (!(peer->iface->caps & FI_SOURCE_ERR) || shm_peer_address(peer) != FI_ADDR_NOTAVAIL);
+}
+
 /* The place for a receive's success, if filling it is all that there is to do. */
-static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_iface *iface,
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_peer *peer,
 							     const struct util_recv *recv)
 {
-	const bool plain = iface->comp.plain_rx && (recv->flags & FI_COMPLETION);
-
-	return likely(plain) ? util_cq_place(iface->comp.rx_cq) : NULL;
+	return likely((recv->flags & FI_COMPLETION) && shm_rx_is_plain(peer)) ?
+		       util_cq_place(peer->iface->comp.rx_cq, shm_rx_source(peer)) :
+		       NULL;
 }
 
 /* Completes a request, with a positive code if it failed, and frees its operation. */

@@ -38,7 +38,7 @@ struct shm_comp {
 	/* FI_COMPLETION, unless completions are selective. */
 	uint64_t tx_implied;
 	uint64_t rx_implied;
-	/* Whether a receive's success is an entry in rx_cq, without a source or a counter. */
+	/* Whether receives report to rx_cq, and to no counter. */
 	bool plain_rx;
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
 	struct util_eq *eq;

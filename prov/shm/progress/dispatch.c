@@ -57,7 +57,7 @@ static ALWAYS_INLINE size_t receive_run(struct shm_peer *peer, uint64_t head)
 	size_t bytes = 0;
 	size_t count;
 
-	if (unlikely(!iface->comp.plain_rx || posted->index.count))
+	if (unlikely(!shm_rx_is_plain(peer) || posted->index.count))
 		return 0;
 
 	struct fi_cq_tagged_entry *entries = cq->direct;
@@ -111,7 +111,7 @@ static ALWAYS_INLINE bool receive_fast(struct shm_peer *peer, const struct wire_
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len ||
 		     (recv->flags & (FI_MULTI_RECV | SHM_DEVICE))))
 		return false;
-	entry = shm_place_rx(iface, recv);
+	entry = shm_place_rx(peer, recv);
 	if (unlikely(!entry))
 		return false;
 	shm_copy_body(&peer->rx.copy_loop, recv->iov[0].iov_base, body, message.size);
@@ -168,6 +168,10 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->rx.cursor)) {
 		if (dispatch(peer, head))
 			return false;
+		/* The start of a lap does not end a run. */
+		if (lane_kind_of(head) == WIRE_JUMP &&
+		    receive_run(peer, lane_peek(&peer->rx.cursor)))
+			break;
 		/* The program gets its last completion without waiting for the next line. */
 		if (!--left || (awaited && !is_awaited(peer)))
 			break;

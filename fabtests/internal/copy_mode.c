@@ -63,6 +63,22 @@ TEST(the_follower_of_a_two_way_pair_repeats_the_leaders_hint)
 	EQUAL(shm_hinted_mode(modes.mode_hints, SIZE), WIRE_MODE_CMA);
 }
 
+TEST(a_few_short_stalls_do_not_end_the_use_of_a_faster_lane)
+{
+	struct shm_routes routes = { 0 };
+	size_t taken = 0;
+
+	for (int i = 0; i < 10000; i++) {
+		const bool by_lane = shm_route_is_lane(shm_route_start(&routes, SIZE, true, true));
+
+		routes.since -= by_lane ? 10 * MICROSECOND : 50 * MICROSECOND;
+		routes.since -= by_lane && taken++ % 1000 == 0 ? 3 * MILLISECOND : 0;
+		shm_route_end(&routes, SIZE);
+	}
+	CHECK(taken > 9000);
+	shm_routes_destroy(&routes);
+}
+
 TEST(an_access_that_stalls_in_the_lane_ends_the_use_of_the_lane_for_long)
 {
 	struct shm_routes routes = { 0 };

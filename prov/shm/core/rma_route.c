@@ -9,6 +9,8 @@
 /* A median would hide the few long waits for a target that computes. */
 #define LONGEST_STALL (200 * MICROSECOND)
 #define COSTS_PER_STALL 4
+/* A lane's new extent or an interruption stalls an access too, so this much is put up with. */
+#define MOST_DEBT (10 * MILLISECOND)
 
 enum shm_route shm_route_start(struct shm_routes *routes, size_t size, bool reads,
 			       bool may_use_lane)
@@ -28,6 +30,17 @@ enum shm_route shm_route_start(struct shm_routes *routes, size_t size, bool read
 	return routes->chooser->current;
 }
 
+/* Stalls add to a debt, which the time of prompt accesses pays off. */
+static bool lane_stalls_too_much(struct shm_routes *routes, uint64_t took, uint32_t cost)
+{
+	if (took < LONGEST_STALL || cost / COSTS_PER_STALL < routes->chooser->best_cost) {
+		routes->debt -= min_u64(routes->debt, took);
+		return false;
+	}
+	routes->debt = min_u64(routes->debt + took, MOST_DEBT);
+	return routes->debt == MOST_DEBT;
+}
+
 void shm_route_end(struct shm_routes *routes, size_t size)
 {
 	struct shm_chooser *chooser = routes->chooser;
@@ -37,8 +50,7 @@ void shm_route_end(struct shm_routes *routes, size_t size)
 
 	if (!chooser)
 		return;
-	if (!shm_route_is_lane(chooser->current) || took < LONGEST_STALL ||
-	    cost / COSTS_PER_STALL < chooser->best_cost) {
+	if (!shm_route_is_lane(chooser->current) || !lane_stalls_too_much(routes, took, cost)) {
 		shm_chooser_learn(chooser, cost, size, routes->usable, now);
 		return;
 	}

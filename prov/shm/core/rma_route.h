@@ -21,6 +21,8 @@ struct shm_routes {
 	struct shm_chooser *chooser;
 	unsigned int usable;
 	uint64_t since;
+	/* The time that stalls of the lane have cost. */
+	uint64_t debt;
 };
 
 static inline bool shm_route_is_lane(enum shm_route route)

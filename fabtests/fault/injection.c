@@ -127,7 +127,7 @@ static void open_carefully(struct node *n)
 
 static void converse(char *out, char *in)
 {
-	static const size_t sizes[] = { 8, 300, 4096, 20000, 300000 };
+	static const size_t sizes[] = { 8, 300, 4096, 9000, 20000, 300000 };
 	struct node node = { .info = node_info(SETUP(.threading = FI_THREAD_SAFE)) };
 	struct fid_mr *mr;
 

@@ -107,7 +107,7 @@ TEST(bursts_complete_in_order_into_arrays_of_any_length)
 /* Long enough for extents, their laps, and trials of every copy mode in both directions. */
 TEST(long_conversations_and_exchanges_keep_every_byte)
 {
-	static const size_t sizes[] = { 33, 200, 1000, 4096, 4097, 20000, 70000 };
+	static const size_t sizes[] = { 33, 200, 1000, 4096, 4097, 16384, 16385, 70000 };
 	char *out = test_buffer(70000);
 	char *in = test_buffer(70000);
 	struct node node;

@@ -10,6 +10,8 @@
 #define WIRE_INLINE_MAX 32
 /* The most data that travels in one record with its request. */
 #define WIRE_EAGER_MAX 4096
+/* The most for a message in an extent. Below this, SAR costs more than its overlap saves. */
+#define WIRE_EAGER_IN_EXTENT_MAX (16 * KIB)
 /* The most that a WRITE may carry in its own record. */
 #define WIRE_WRITE_MAX (32 * KIB)
 /* The most that a SAR message may ask its reader to buffer. */

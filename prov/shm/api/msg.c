@@ -43,7 +43,8 @@ static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_
 {
 	struct shm_handle *handle = shm_handle_of(fid);
 
-	if (!(flags & FI_RECV) && len <= WIRE_EAGER_MAX && (buf || !len) && !hmem_is_device(buf)) {
+	if (!(flags & FI_RECV) && len <= WIRE_EAGER_IN_EXTENT_MAX && (buf || !len) &&
+	    !hmem_is_device(buf)) {
 		struct util_biased_lock *lock = util_lock(&handle->group);
 		const struct shm_transfer send = {
 			unconst(buf), len,	addr,

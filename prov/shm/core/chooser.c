@@ -6,8 +6,9 @@
 
 #include <string.h>
 
-/* A choice that lost is tried again after this many times what its trial wasted. */
-#define BACKOFF 64
+/* A choice that lost is tried again after this many times what its trial wasted. The best then has
+   to warm its caches again, which wastes as much and is not seen. */
+#define BACKOFF 256
 #define SAMPLES_PER_SHORT_ROUND 3
 #define SLOW_ROUNDS_FOR_CHANGE 3
 #define LONGEST_TRIAL 16

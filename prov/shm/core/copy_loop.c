@@ -3,14 +3,17 @@
 
 #include "os/clock.h"
 
-/* A prime, so that it is not always the same chunk of a message. */
-#define COPIES_PER_TIMED 17
+/* Primes, so that it is not always the same chunk of a message. */
+#define COPIES_PER_TIMED 67
+#define COPIES_PER_TIMED_IN_TRIAL 17
 
 enum { LIBC, VECTOR };
 
 void shm_copy_long(struct shm_copy_loop *loop, void *to, const void *from, size_t len)
 {
-	const uint64_t start = ++loop->untimed == COPIES_PER_TIMED ? os_now() : 0;
+	const bool in_trial = loop->chooser.current != loop->chooser.best;
+	const uint8_t period = in_trial ? COPIES_PER_TIMED_IN_TRIAL : COPIES_PER_TIMED;
+	const uint64_t start = ++loop->untimed == period ? os_now() : 0;
 
 	if (loop->chooser.current == VECTOR)
 		copy_by_vectors(to, from, len);

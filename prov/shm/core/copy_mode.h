@@ -23,7 +23,7 @@
 #define SHM_SIZE_CLASSES 16
 #define SHM_MEASURED_MODES WIRE_MODE_WINDOW
 #define SHM_MESSAGES_PER_TIMED 8
-#define SHM_BYTES_PER_TIMED (64 * KIB)
+#define SHM_BYTES_PER_TIMED (256 * KIB)
 /* A size class counts as two-way for this many samples after we have sent in it. */
 #define SHM_TWO_WAY_SAMPLES 128
 

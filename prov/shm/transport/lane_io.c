@@ -5,16 +5,14 @@
 #include <stdlib.h>
 
 /*
- * The reader starts on a chunk while the next is written, and each costs a few lines' time. So
- * chunks are small where the reader is waiting, and large where it has earlier ones to work on.
+ * The reader starts on a chunk while the next is written, but each chunk costs its writer a miss.
+ * So chunks grow with the message, and with what the reader has to work on before it.
  */
-#define CHUNKS_PER_STREAM 8
-#define SMALLEST_CHUNK (4 * KIB)
+#define BASE_CHUNK (12 * KIB)
+#define BYTES_PER_GROWTH 32
 #define LARGEST_CHUNK (32 * KIB)
 #define CHUNK_WITHOUT_EXTENT (2 * KIB)
 #define BYTES_PER_TURN MIB
-/* Later chunks' misses pass while the reader copies the earlier. */
-#define WANTED_FOR_STREAM (16 * KIB)
 
 /* A lane may borrow an extent while it carries one part in this many of what its endpoint sends. */
 #define LEAST_SHARE 8
@@ -128,12 +126,13 @@ int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
 
 static size_t chunk_for(const struct shm_op *op)
 {
-	const uint64_t share = (op->size + shm_lane_sent_since_reply(op->peer)) / CHUNKS_PER_STREAM;
+	const uint64_t ahead = op->size + shm_lane_sent_since_reply(op->peer);
+	const size_t most = min_u64(BASE_CHUNK + ahead / BYTES_PER_GROWTH, LARGEST_CHUNK);
 
 	/* Each copy with a device takes microseconds to start. */
 	if (hmem_is_among(op->iov, op->iov_count))
 		return LARGEST_CHUNK;
-	return clamp_u64(share - share % KIB, SMALLEST_CHUNK, LARGEST_CHUNK);
+	return round_up(op->size / (op->size / most + 1) + 1, CACHE_LINE);
 }
 
 bool shm_lane_write_data(struct shm_op *op)
@@ -164,8 +163,6 @@ bool shm_lane_write_data(struct shm_op *op)
 		fields.tag = (uint64_t)op->err;
 		shm_lane_publish(peer, &fields);
 		op->done += len;
-		if (gap)
-			lane_want(&peer->tx.writer, min_u64(op->size, WANTED_FOR_STREAM));
 	}
 	return op->done == op->size;
 }

@@ -73,12 +73,15 @@ static ALWAYS_INLINE void shm_lane_publish(struct shm_peer *peer, const struct w
 	shm_doorbell_ring_if_needed(peer);
 }
 
+/* A longer copy's own misses overlap well enough. */
+#define SHM_TAKEN_AHEAD_MAX (8 * KIB)
+
 /* After a record of several lines and its gap: makes ready for another like it. */
 static inline void shm_lane_expect_again(struct shm_peer *peer, size_t len, size_t gap)
 {
 	lane_expect_again(&peer->tx.writer, len + gap);
 	if (gap)
-		lane_want(&peer->tx.writer, len);
+		lane_want(&peer->tx.writer, min_u64(len, SHM_TAKEN_AHEAD_MAX));
 }
 
 /* How much of our lane we have filled since the peer last wrote to us. */

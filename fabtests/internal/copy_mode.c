@@ -48,13 +48,26 @@ TEST(cma_is_not_hinted_where_it_fails_or_for_small_messages)
 
 	shm_modes_init(&modes);
 	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ MIB }), 0);
-	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ 4 * KIB, .cma_works = true }), 0);
+	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ 16 * KIB, .cma_works = true }), 0);
+}
+
+TEST(without_a_core_of_its_own_a_receiver_goes_by_size_alone)
+{
+	const uint64_t cost[] = { 20, 1, 20 };
+	struct shm_sample sample = { 32 * KIB, .cma_works = true, .oversubscribed = true };
+
+	shm_modes_init(&modes);
+	EQUAL(share_of(WIRE_MODE_CACHE, cost, sample), 100);
+	sample.size = 64 * KIB;
+	CHECK(share_of(WIRE_MODE_CMA, cost, sample) >= 99);
+	sample.cma_works = false;
+	CHECK(share_of(WIRE_MODE_CACHE, cost, sample) >= 99);
 }
 
 TEST(the_follower_of_a_two_way_pair_repeats_the_leaders_hint)
 {
 	const _Atomic uint32_t leader = (uint32_t)WIRE_MODE_CMA << 2 * shm_size_class(SIZE);
-	const struct shm_sample sample = { SIZE, WIRE_MODE_CACHE, 1, 2, true, &leader };
+	const struct shm_sample sample = { SIZE, WIRE_MODE_CACHE, 1, 2, true, false, &leader };
 
 	shm_modes_init(&modes);
 	CHECK(!shm_modes_learn(&modes, &sample));

@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,6 +27,14 @@
 #define PIDFD_OPEN_SYSCALL 434
 /* Neither an exec nor a pid's reuse is this quick. A proof adds a tenth to a copy of 32 KiB. */
 #define PROOF_LIFETIME (50 * MICROSECOND)
+
+uint64_t os_involuntary_switches(void)
+{
+	struct rusage usage = { 0 };
+
+	getrusage(RUSAGE_SELF, &usage);
+	return (uint64_t)usage.ru_nivcsw;
+}
 
 int os_random(uint64_t *value)
 {

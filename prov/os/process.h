@@ -52,6 +52,9 @@ void os_allow_cma(void);
 /* Valgrind does not see what another process writes into this one. */
 bool os_under_valgrind(void);
 
+/* How often this process has had to leave a core to another, or has yielded it. */
+uint64_t os_involuntary_switches(void);
+
 int os_random(uint64_t *value);
 
 /* Differs between two views of a directory unless they show the same files. */

@@ -3,8 +3,8 @@
 
 #include "os/cache.h"
 
-/* Below this, the system call alone costs more than two copies. */
-#define CMA_ABOVE (8 * KIB)
+/* A receiver without a core is late with its receives, and a longer message should wait for one. */
+#define OVERSUBSCRIBED_CMA_ABOVE (32 * KIB)
 /* Messages that are further apart than this many latencies measure the program, not the mode. */
 #define FLIGHTS_WHILE_BUSY 4
 
@@ -26,8 +26,14 @@ void shm_modes_init(struct shm_modes *modes)
 
 static unsigned int usable_modes(const struct shm_sample *sample)
 {
+	/* For a message of one record, the system call alone costs more than two copies. */
+	const bool by_cma = sample->cma_works && sample->size > WIRE_EAGER_IN_EXTENT_MAX;
+
+	if (sample->oversubscribed)
+		return 1U << (by_cma && sample->size > OVERSUBSCRIBED_CMA_ABOVE ? WIRE_MODE_CMA :
+										  WIRE_MODE_CACHE);
 	return 1U << WIRE_MODE_CACHE | (OS_CAN_BYPASS_CACHE ? 1U << WIRE_MODE_MEMORY : 0) |
-	       (sample->cma_works && sample->size > CMA_ABOVE ? 1U << WIRE_MODE_CMA : 0);
+	       (by_cma ? 1U << WIRE_MODE_CMA : 0);
 }
 
 /* While a program is busy with messages, their spacing is what a mode costs it in all: on both
@@ -65,8 +71,9 @@ bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample)
 			shm_chooser_learn(chooser, cost, sample->size, usable, sample->now);
 	}
 	if (!(usable >> chooser->current & 1))
-		shm_chooser_settle(chooser,
-				   usable >> chooser->best & 1 ? chooser->best : WIRE_MODE_CACHE);
+		shm_chooser_settle(chooser, usable >> chooser->best & 1 ?
+						    chooser->best :
+						    (uint8_t)__builtin_ctz(usable));
 	update_hint(modes, index);
 	return modes->mode_hints != before;
 }

@@ -48,6 +48,8 @@ struct shm_sample {
 	uint64_t since;
 	uint64_t now;
 	bool cma_works;
+	/* Then times say when each side had a core, and nothing of the mode. */
+	bool oversubscribed;
 	/* The sender's hint to us, if it is the side that leads. */
 	const _Atomic uint32_t *leader;
 };

@@ -128,6 +128,9 @@ struct shm_iface {
 		bool sweeps;
 		uint64_t awaited_checked_at;
 		size_t awaited_count;
+		uint64_t switches_at_scan;
+		/* Whether the process had to share its cores during the last scan period. */
+		bool oversubscribed;
 	} timer; /* progress/timer */
 	struct {
 		enum shm_connection_state state;

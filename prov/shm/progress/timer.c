@@ -28,6 +28,8 @@
 #define LONGEST_UNCHECKED (500 * MILLISECOND)
 /* The endpoints of a process share what one of them has found out. */
 #define PROBE_MAX_AGE (100 * MILLISECOND)
+/* A process with cores of its own loses them far less often than once in this time. */
+#define SHORTEST_OWN_TURN (2 * MILLISECOND)
 
 static void expire_ops(struct shm_iface *iface)
 {
@@ -160,8 +162,19 @@ static void end_scan(struct shm_iface *iface, uint64_t now)
 		max_u64(iface->timer.awaited_checked_at, iface->timer.scan_start);
 }
 
+static void note_oversubscription(struct shm_iface *iface, uint64_t now)
+{
+	const uint64_t switches = os_involuntary_switches();
+
+	iface->timer.oversubscribed =
+		(switches - iface->timer.switches_at_scan) * SHORTEST_OWN_TURN >
+		now - iface->timer.scan_start;
+	iface->timer.switches_at_scan = switches;
+}
+
 static void start_scan(struct shm_iface *iface, uint64_t now)
 {
+	note_oversubscription(iface, now);
 	iface->timer.previous_scan = iface->timer.scan_start ? iface->timer.scan_start : now;
 	iface->timer.scan_start = now;
 	iface->timer.next_scan =

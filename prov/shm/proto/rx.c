@@ -21,6 +21,7 @@ static void learn(struct shm_peer *peer, size_t size, enum wire_copy_mode mode, 
 					   since,
 					   since ? os_now() : 0,
 					   shm_cma_may_work(peer),
+					   peer->iface->timer.oversubscribed,
 					   follows ? &shm_tx_lane(peer)->mode_hints : NULL };
 
 	wire_count(&peer->iface->port->stats.modes[mode], size);

@@ -54,11 +54,10 @@ static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
 	return shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints), size);
 }
 
-static bool suits_one_record(struct shm_peer *peer, size_t size)
+static bool suits_one_record(const struct shm_peer *peer, size_t size)
 {
 	return size <= WIRE_EAGER_MAX ||
-	       (size <= WIRE_EAGER_IN_EXTENT_MAX && peer->tx.writer.at.extent &&
-		mode_for(peer, size) != WIRE_MODE_CMA);
+	       (size <= WIRE_EAGER_IN_EXTENT_MAX && peer->tx.writer.at.extent);
 }
 
 /* Writes an EAGER record by the hinted copy mode. Gives 0, FI_EAGAIN if it has to wait, or a

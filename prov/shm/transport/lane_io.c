@@ -67,7 +67,7 @@ static bool grow(struct shm_peer *peer, bool large)
 /* Whether the lane has carried enough since the last scan to pay for a large extent's pages. */
 static bool is_heavily_used(struct shm_peer *peer, size_t len)
 {
-	return len > WIRE_INLINE_MAX &&
+	return len > WIRE_INLINE_MAX && !peer->iface->timer.oversubscribed &&
 	       shm_tx_position(peer) - peer->tx.position_at_scan > WIRE_LARGE_EXTENT_SIZE &&
 	       deserves_extent(peer, len);
 }

@@ -2,6 +2,7 @@
 /* fi_shm run: a command in the environment that makes it use the provider. */
 #include "command.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,26 +74,42 @@ static bool bypasses_us(const char *name, const char *needed)
 			text_printable(list).chars);
 }
 
-/* MPICH either uses its own shared memory, or takes each rank to be alone on its node. */
-static bool needs_to_know_its_node(char **words)
+/* The word that names a program of MPICH or Intel MPI which imports a call, or NULL. */
+static const char *mpich_program_calling(char **words, const char *call)
 {
-	static const char *const calls[] = { "MPI_Win_allocate_shared", "MPI_Comm_split_type",
-					     "mpi_win_allocate_shared", "mpi_comm_split_type" };
+	char fortran[32] = "";
 	char path[PATH_MAX];
 
-	for (; *words; words++) {
-		if (!find_program(*words, path) ||
-		    !(file_holds(path, "libmpi.so.12") || file_holds(path, "libmpich.so")))
-			continue;
-		for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
-			if (file_holds(path, calls[i]))
-				return complain(
-					EXIT_TROUBLE,
-					"%s calls %s, so MPICH keeps its own shared memory: --all "
-					"overrides that, and puts each rank alone on its node",
-					text_printable(*words).chars, calls[i]);
-	}
-	return false;
+	for (size_t i = 0; call[i] && i + 1 < sizeof(fortran); i++)
+		fortran[i] = (char)tolower(call[i]);
+	for (; *words; words++)
+		if (find_program(*words, path) &&
+		    (file_holds(path, "libmpi.so.12") || file_holds(path, "libmpich.so")) &&
+		    (file_holds(path, call) || file_holds(path, fortran)))
+			return *words;
+	return NULL;
+}
+
+/* MPICH either uses its own shared memory, or takes each rank to be alone on its node. */
+static bool needs_to_know_its_node(char **words, const char *call)
+{
+	const char *program = mpich_program_calling(words, call);
+
+	return program && complain(EXIT_TROUBLE,
+				   "%s calls %s, so MPICH keeps its own shared memory: --all "
+				   "overrides that, and puts each rank alone on its node",
+				   text_printable(program).chars, call);
+}
+
+static void tell_of_slower_windows(char **words)
+{
+	const char *program = mpich_program_calling(words, "MPI_Win_allocate");
+
+	if (program)
+		complain(EXIT_FINE,
+			 "%s allocates windows, which MPICH and Intel MPI reach many times faster "
+			 "without libfabric: if its time goes there, start it without fi_shm run",
+			 text_printable(program).chars);
 }
 
 static void set_up_one_node(const struct options *options, bool bypassed)
@@ -101,8 +118,12 @@ static void set_up_one_node(const struct options *options, bool bypassed)
 	/* This is for windows. Another PML needs the other BTLs. */
 	if (!bypassed)
 		set(options, "OMPI_MCA_btl", "self,ofi");
-	if (options->all || getenv("MPIR_CVAR_NOLOCAL") || !needs_to_know_its_node(options->words))
+	if (options->all || getenv("MPIR_CVAR_NOLOCAL") ||
+	    (!needs_to_know_its_node(options->words, "MPI_Win_allocate_shared") &&
+	     !needs_to_know_its_node(options->words, "MPI_Comm_split_type")))
 		set(options, "MPIR_CVAR_NOLOCAL", "1");
+	if (!options->all)
+		tell_of_slower_windows(options->words);
 }
 
 /* Open MPI 4 takes names and no patterns. Unlike mca_base_env_list, this list goes together with

@@ -30,6 +30,8 @@ test_mpich_5() {
 	fi_shm run -- mpiexec -n 2 ./node >output 2>errors
 	grep '2 ranks share' output
 	grep 'MPICH keeps its own shared memory' errors
+	grep 'node allocates windows' errors
+	[ -z "$(fi_shm run --dry-run -- mpiexec ./app 2>&1 >/dev/null)" ]
 	fails 1 fi_shm run --network tcp -- mpiexec -n 2 ./app 2>&1 | grep 'needs Open MPI 5'
 	agree 4 python -m mpi4py "$SRCDIR/fabtests/mpi/job.py"
 }

@@ -274,6 +274,48 @@ TEST(refused_accesses_change_nothing)
 	finish(&node, &region);
 }
 
+static void count_up(const struct node *node, uint64_t from, uint64_t to)
+{
+	const uint64_t one = 1;
+	uint64_t old;
+
+	for (; from < to; from++) {
+		OK(fi_fetch_atomic(node->ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64, FI_SUM,
+				   NULL));
+		node_await(node, 1);
+		EQUAL(old, from);
+	}
+}
+
+TEST(a_key_that_is_in_constant_use_follows_its_region)
+{
+	uint64_t *private = test_buffer(sizeof(*private));
+	struct region region;
+	struct node node;
+
+	start(&node, 2, WINDOWS, &region, true);
+	if (region.mr) {
+		OK(fi_close(&region.mr->fid));
+		region.mr = node_register(&node, private, sizeof(*private), BOTH, 77);
+	}
+	team_meet(&node);
+	if (!node.rank) {
+		count_up(&node, 0, 1000);
+		expect_refusals(&node, 1, 77, FI_EACCES);
+	}
+	team_meet(&node);
+	if (region.mr) {
+		OK(fi_close(&region.mr->fid));
+		region.mr = node_register(&node, region.mem, REGION_SIZE, BOTH, 77);
+	}
+	team_meet(&node);
+	if (!node.rank)
+		count_up(&node, 0, 10);
+	team_meet(NULL);
+	EQUAL(*private, node.rank ? 1000 : 0);
+	finish(&node, &region);
+}
+
 TEST(a_region_under_a_stalled_write_is_busy)
 {
 	struct region region;

@@ -221,6 +221,27 @@ static struct util_mr *find_region(struct shm_iface *iface, uint64_t key)
 	return *recent;
 }
 
+static bool allows(const struct util_mr *mr, const struct wire_rma_iov *rma_iov, uint64_t rights)
+{
+	return !(rights & ~mr->access) && rma_iov->addr >= mr->base &&
+	       range_fits(rma_iov->addr - mr->base, rma_iov->len, mr->len);
+}
+
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_rma_iov *rma_iov,
+			  uint64_t rights)
+{
+	const struct util_mr *mr = find_region(iface, rma_iov->key);
+	struct os_pages *pages = mr ? load_acquire(&mr->pages) : NULL;
+
+	if (!pages || mr->iov_count != 1 || hmem_is_device(mr->iov->iov_base) ||
+	    load_relaxed(&mr->cntr) || !allows(mr, rma_iov, rights))
+		return NULL;
+	char *start = (char *)mr->iov->iov_base + (rma_iov->addr - mr->base);
+
+	return os_pages_reserve(pages, start, rma_iov->len, rights & FI_REMOTE_WRITE) ? NULL :
+											start;
+}
+
 int shm_mr_resolve(struct shm_iface *iface, struct shm_rma_target *target,
 		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights)
 {
@@ -233,8 +254,7 @@ int shm_mr_resolve(struct shm_iface *iface, struct shm_rma_target *target,
 
 		if (!mr)
 			return FI_ENOKEY;
-		if ((rights & ~mr->access) || rma_iovs[i].addr < mr->base ||
-		    !range_fits(rma_iovs[i].addr - mr->base, rma_iovs[i].len, mr->len))
+		if (!allows(mr, &rma_iovs[i], rights))
 			return FI_EACCES;
 		target->regions[i] = mr;
 		iov_count += iov_slice(target->iov + iov_count, mr->iov, mr->iov_count,

@@ -27,4 +27,8 @@ void shm_mr_forget_recent(struct shm_iface *iface);
 int shm_mr_resolve(struct shm_iface *iface, struct shm_rma_target *target,
 		   const struct wire_rma_iov *rma_iovs, size_t count, uint64_t rights);
 
+/* Where a range lies, if it is allowed, safe to touch, and in one uncounted buffer of the host. */
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_rma_iov *rma_iov,
+			  uint64_t rights);
+
 #endif

@@ -170,6 +170,8 @@ struct shm_peer {
 		struct list windows;
 		struct util_table by_key;
 		unsigned int newly_mapped;
+		/* The last region that was found to have no window and no device, or zeros. */
+		struct wire_mr_snapshot plain;
 	} mr_cache; /* transport/mr_cache */
 	/* Our mappings of its device memory, from the one that has gone unused for longest. */
 	struct list ipc_cache; /* transport/ipc_cache */

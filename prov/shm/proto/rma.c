@@ -42,19 +42,26 @@ static size_t rma_iovs_size(const struct shm_request *request)
 	return request->rma.rma_iov_count * sizeof(struct wire_rma_iov);
 }
 
-static struct wire_fields fields_of(const struct shm_request *request, size_t payload)
+static ALWAYS_INLINE struct wire_fields fields_for(uint64_t flags, union wire_rma_header rma,
+						   size_t payload)
 {
-	const bool atomic = request->flags & FI_ATOMIC;
-	const enum wire_kind rma_kind = shm_rma_is_read(request) ? WIRE_READ : WIRE_WRITE;
+	const bool atomic = flags & FI_ATOMIC;
+	const enum wire_kind rma_kind = flags & FI_READ ? WIRE_READ : WIRE_WRITE;
 
 	return (struct wire_fields){
 		.kind = (uint8_t)(atomic ? WIRE_ATOMIC : rma_kind),
-		.flags = shm_wire_flags(request->flags) |
-			 (atomic && (request->flags & FI_READ) ? WIRE_FETCH : 0),
-		.len = (uint16_t)(rma_iovs_size(request) + payload),
-		.tag = request->rma.tag,
-		.data = request->data,
+		.flags = shm_wire_flags(flags) | (atomic && (flags & FI_READ) ? WIRE_FETCH : 0),
+		.len = (uint16_t)(rma.rma_iov_count * sizeof(struct wire_rma_iov) + payload),
+		.tag = rma.tag,
 	};
+}
+
+static struct wire_fields fields_of(const struct shm_request *request, size_t payload)
+{
+	struct wire_fields fields = fields_for(request->flags, request->rma, payload);
+
+	fields.data = request->data;
+	return fields;
 }
 
 /* Whether the bytes go in DATA records. */
@@ -64,13 +71,14 @@ static bool is_streamed(const struct shm_op *op)
 	       (op->routed && !shm_rma_is_read(&op->request) ? WIRE_WRITE_MAX : WIRE_EAGER_MAX);
 }
 
+static ALWAYS_INLINE bool has_operands(uint64_t flags, union wire_rma_header rma)
+{
+	return flags & FI_ATOMIC ? rma.op != FI_ATOMIC_READ : !(flags & FI_READ);
+}
+
 static size_t operands_size(const struct shm_op *op)
 {
-	const struct shm_request *request = &op->request;
-	const bool has_none = shm_rma_is_read(request) ||
-			      ((request->flags & FI_ATOMIC) && request->rma.op == FI_ATOMIC_READ);
-
-	return has_none || is_streamed(op) ? 0 : op->size;
+	return has_operands(op->request.flags, op->request.rma) && !is_streamed(op) ? op->size : 0;
 }
 
 /* False if there is no room. If a device fails, it sets op->err and writes nothing. */
@@ -109,25 +117,14 @@ static bool write_record(struct shm_op *op, bool answered)
 	return true;
 }
 
-static bool write_request(struct shm_op *op, bool cannot_fail)
+/* True unless it has DATA to write. */
+static bool on_written(struct shm_op *op, bool answered, bool cannot_fail)
 {
 	const struct shm_request *request = &op->request;
 	struct shm_peer *peer = op->peer;
 	const bool is_large = op->size > WIRE_EAGER_MAX;
-	const bool answered = !cannot_fail || is_large || (request->flags & FI_READ) ||
-			      shm_awaits_delivery(peer->iface, request->flags);
 	const bool ordered = !shm_rma_is_read(request) || (peer->iface->order & ORDERS_AFTER_READS);
 
-	if (is_large && !shm_rma_is_read(request) && !op->routed)
-		op->mode = shm_hinted_mode(load_relaxed(&shm_tx_lane(peer)->mode_hints), op->size);
-	if (op->mode != WIRE_MODE_MEMORY)
-		op->mode = WIRE_MODE_CACHE;
-	if (!write_record(op, answered))
-		return false;
-	if (unlikely(op->err)) {
-		shm_op_finish(op, op->err);
-		return true;
-	}
 	wire_count(&peer->iface->port->stats.modes[op->mode], op->size);
 	if (op->routed || (is_large && ordered && shm_rma_is_read(request)))
 		shm_op_set_barrier(op);
@@ -150,6 +147,31 @@ static bool write_request(struct shm_op *op, bool cannot_fail)
 			shm_op_start_timeout(op);
 	}
 	return true;
+}
+
+static bool is_always_answered(const struct shm_peer *peer, uint64_t flags)
+{
+	return (flags & FI_READ) || shm_awaits_delivery(peer->iface, flags);
+}
+
+static bool write_request(struct shm_op *op, bool cannot_fail)
+{
+	const struct shm_request *request = &op->request;
+	struct shm_peer *peer = op->peer;
+	const bool is_large = op->size > WIRE_EAGER_MAX;
+	const bool answered = !cannot_fail || is_large || is_always_answered(peer, request->flags);
+
+	if (is_large && !shm_rma_is_read(request) && !op->routed)
+		op->mode = shm_hinted_mode(load_relaxed(&shm_tx_lane(peer)->mode_hints), op->size);
+	if (op->mode != WIRE_MODE_MEMORY)
+		op->mode = WIRE_MODE_CACHE;
+	if (!write_record(op, answered))
+		return false;
+	if (unlikely(op->err)) {
+		shm_op_finish(op, op->err);
+		return true;
+	}
+	return on_written(op, answered, cannot_fail);
 }
 
 static bool may_bypass_lane(struct shm_peer *peer)
@@ -361,32 +383,80 @@ static ALWAYS_INLINE void describe_buffer(struct shm_buffer *buffer, const void 
 	buffer->iov[0] = (struct iovec){ unconst(start), len };
 }
 
-/* Builds the request in its operation, and issues that. */
-static NOINLINE bool issue_simple(struct shm_peer *peer, const struct shm_simple_rma *access)
+static ALWAYS_INLINE union wire_rma_header header_of(const struct shm_simple_rma *access)
+{
+	union wire_rma_header rma = { .tag = 0 };
+
+	rma.rma_iov_count = 1;
+	if (access->atomic) {
+		rma.datatype = (uint8_t)access->atomic->datatype;
+		rma.op = (uint8_t)access->atomic->op;
+	}
+	return rma;
+}
+
+/* Builds the request in its operation. */
+static ALWAYS_INLINE void describe(struct shm_op *op, const struct shm_simple_rma *access)
 {
 	const struct util_atomic *atomic = access->atomic;
-	struct shm_op *op = shm_op_new(peer, SHM_RMA);
 	const size_t len = access->rma_iov.len;
-
-	if (!op)
-		return false;
-
 	struct shm_request *request = &op->request;
 
-	shm_standby_watch(peer);
-	shm_request_init(request, shm_with_implied(peer->iface, access->flags), access->addr,
+	shm_standby_watch(op->peer);
+	shm_request_init(request, shm_with_implied(op->peer->iface, access->flags), access->addr,
 			 access->context, 0);
 	request->len = op->size = len;
-	shm_request_add_rma_iov(request, len, access->rma_iov.addr, len, access->rma_iov.key);
+	request->rma = header_of(access);
+	request->rma_iovs[0] = access->rma_iov;
 	describe_buffer(&request->buffer, atomic ? atomic->operands : access->buf, len);
 	if (atomic) {
-		request->rma.datatype = (uint8_t)atomic->datatype;
-		request->rma.op = (uint8_t)atomic->op;
 		describe_buffer(&request->comparands, atomic->comparands, len);
 		describe_buffer(&request->results, atomic->results, len);
 	}
 	op->iov = request->buffer.iov;
 	op->iov_count = request->buffer.count;
+}
+
+/* The record goes first, and the operation is filled in while it travels. */
+static NOINLINE bool in_lane_fast(struct shm_peer *peer, const struct shm_simple_rma *access)
+{
+	const struct util_atomic *atomic = access->atomic;
+	const uint64_t flags = shm_with_implied(peer->iface, access->flags);
+	const union wire_rma_header rma = header_of(access);
+	const size_t len = has_operands(flags, rma) ? access->rma_iov.len : 0;
+	struct wire_fields fields = fields_for(flags, rma, len);
+	const bool answered = is_always_answered(peer, flags);
+
+	if (len > SHM_SHORT_MAX || (atomic && atomic->comparands) ||
+	    peer->ops.unanswered[SHM_RMA] >= shm_env.tx_size ||
+	    !shm_mr_is_known_plain(peer, &access->rma_iov, shm_rma_rights(flags, rma.op)))
+		return false;
+
+	struct wire_record *record = lane_reserve(&peer->tx.writer, fields.len);
+	struct shm_op *op = record ? shm_op_new(peer, SHM_RMA) : NULL;
+	struct wire_rma_iov *body;
+
+	if (!op)
+		return false;
+	if (answered) {
+		fields.op = op->id;
+		fields.ticket = shm_op_issue(op);
+	}
+	body = wire_record_body(record, fields.len);
+	*body = access->rma_iov;
+	copy_bytes(body + 1, atomic ? atomic->operands : access->buf, len);
+	shm_lane_publish(peer, &fields);
+	describe(op, access);
+	return on_written(op, answered, true);
+}
+
+static NOINLINE bool issue_simple(struct shm_peer *peer, const struct shm_simple_rma *access)
+{
+	struct shm_op *op = shm_op_new(peer, SHM_RMA);
+
+	if (!op)
+		return false;
+	describe(op, access);
 	if (shm_rma_issue(op))
 		return true;
 	if (access->flags & FI_INJECT) {
@@ -405,7 +475,7 @@ bool shm_rma_fast(struct shm_iface *iface, const struct shm_simple_rma *access)
 		return false;
 	return (!list_empty(&peer->mr_cache.windows) && may_bypass_lane(peer) &&
 		in_window_fast(peer, access)) ||
-	       issue_simple(peer, access);
+	       in_lane_fast(peer, access) || issue_simple(peer, access);
 }
 
 void shm_rma_on_timeout(struct shm_op *op)

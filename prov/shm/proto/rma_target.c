@@ -107,15 +107,21 @@ static NOINLINE int apply_on_device(struct util_atomic *atomic, const struct iov
 	return err;
 }
 
+static ALWAYS_INLINE struct util_atomic atomic_of(const struct wire_fields *fields,
+						  const char *payload, size_t len, char *results)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+
+	return (struct util_atomic){ rma.datatype, rma.op, payload,
+				     util_atomic_compares(rma.op) ? payload + len : NULL, results };
+}
+
 /* Does a short access. Its results, if it has any, go where told. Gives 0, or a device's positive
  * code. */
 static int perform(const struct wire_fields *fields, const struct shm_rma_target *target,
 		   const char *payload, char *results)
 {
-	const union wire_rma_header rma = { .tag = fields->tag };
-	struct util_atomic atomic = { rma.datatype, rma.op, payload,
-				      util_atomic_compares(rma.op) ? payload + target->len : NULL,
-				      results };
+	struct util_atomic atomic = atomic_of(fields, payload, target->len, results);
 	bool failed = false;
 
 	if (fields->kind == WIRE_WRITE)
@@ -159,7 +165,8 @@ static int perform_and_answer(struct shm_peer *peer, const struct wire_fields *f
 	return err;
 }
 
-static bool has_right_payload(const struct wire_fields *fields, size_t len, size_t payload)
+static ALWAYS_INLINE bool has_right_payload(const struct wire_fields *fields, size_t len,
+					    size_t payload)
 {
 	const union wire_rma_header rma = { .tag = fields->tag };
 	const size_t element = util_atomic_size(rma.datatype, rma.op);
@@ -184,7 +191,8 @@ static bool splits_an_element(const struct shm_rma_target *target, union wire_rm
 	return false;
 }
 
-static uint64_t describe(struct shm_rma_target *target, const struct wire_fields *fields)
+static ALWAYS_INLINE uint64_t describe(struct shm_rma_target *target,
+				       const struct wire_fields *fields)
 {
 	const union wire_rma_header rma = { .tag = fields->tag };
 	const bool atomic = fields->kind == WIRE_ATOMIC;
@@ -198,7 +206,48 @@ static uint64_t describe(struct shm_rma_target *target, const struct wire_fields
 	       (reads || !target->modifies ? FI_REMOTE_READ : 0);
 }
 
-int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+/* Serves a short access to one range, of which nobody here has to be told. */
+static ALWAYS_INLINE bool serve_fast(struct shm_peer *peer, const struct wire_fields *fields,
+				     const struct wire_rma_iov *body)
+{
+	const union wire_rma_header rma = { .tag = fields->tag };
+	struct util_cntr *const *counters = peer->iface->comp.counters;
+	struct shm_rma_target target;
+
+	if (rma.rma_iov_count != 1 || rma.wants_backing || (fields->flags & ~WIRE_FETCH) ||
+	    fields->len < sizeof(*body) || peer->ops.filling || counters[SHM_COUNT_REMOTE_READ] ||
+	    counters[SHM_COUNT_REMOTE_WRITE])
+		return false;
+
+	const struct wire_rma_iov rma_iov = *body;
+	const size_t len = rma_iov.len;
+
+	if (!len || len > SHM_SHORT_MAX ||
+	    !has_right_payload(fields, len, fields->len - sizeof(*body)) ||
+	    (fields->kind == WIRE_ATOMIC && len != util_atomic_size(rma.datatype, rma.op)))
+		return false;
+
+	void *start = shm_mr_resolve_fast(peer->iface, &rma_iov, describe(&target, fields));
+	const struct wire_fields answer = {
+		WIRE_ACK, .len = target.flags & FI_REMOTE_READ ? (uint16_t)len : 0, .op = fields->op
+	};
+	struct wire_record *record = start ? lane_reserve(&peer->tx.writer, answer.len) : NULL;
+
+	if (!record)
+		return false;
+	char *results = answer.len ? wire_record_body(record, len) : NULL;
+	struct util_atomic atomic = atomic_of(fields, (const char *)(body + 1), len, results);
+
+	if (fields->kind == WIRE_ATOMIC)
+		util_atomic_apply(&atomic, start, len);
+	else
+		copy_bytes(results ? results : start, results ? start : body + 1, len);
+	if (answer.op || results)
+		shm_lane_publish(peer, &answer);
+	return true;
+}
+
+static NOINLINE int serve(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	const union wire_rma_header rma = { .tag = fields->tag };
 	const size_t rma_iov_count = rma.rma_iov_count;
@@ -251,4 +300,9 @@ int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, cons
 	if (!err)
 		report(peer, &target);
 	return 0;
+}
+
+int shm_handle_rma(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+{
+	return serve_fast(peer, fields, body) ? 0 : serve(peer, fields, body);
 }

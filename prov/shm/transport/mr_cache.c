@@ -78,8 +78,19 @@ int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, s
 			(void *)(uintptr_t)(snapshot->address + rma_iovs[i].addr - snapshot->base),
 			rma_iovs[i].len
 		};
+		if (!(snapshot->access & (WIRE_MAPPABLE | WIRE_DEVICE)))
+			peer->mr_cache.plain = *snapshot;
 	}
 	return 0;
+}
+
+bool shm_mr_is_known_plain(const struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
+			   uint32_t access)
+{
+	const struct wire_mr_snapshot *plain = &peer->mr_cache.plain;
+
+	return plain->key == rma_iov->key && allows(plain, rma_iov, access) &&
+	       wire_mr_still_open(plain);
 }
 
 static ALWAYS_INLINE bool acquire(struct shm_peer *peer, const struct wire_mr_snapshot *snapshot,
@@ -265,6 +276,7 @@ void shm_mr_cache_reset(struct shm_peer *peer)
 	list_for_each (at, &peer->mr_cache.windows)
 		unmap(peer, container_of(at, struct window, link));
 	util_table_clear(&peer->mr_cache.by_key);
+	peer->mr_cache.plain = (struct wire_mr_snapshot){ 0 };
 	for (size_t i = 0; i < WIRE_MR_LEVELS && peer->mr_cache.tables[i]; i++) {
 		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache,
 				  peer->mr_cache.tables[i]);

@@ -22,6 +22,10 @@ struct shm_remote_iov {
 int shm_mr_look_up(struct shm_peer *peer, const struct wire_rma_iov *rma_iovs, size_t count,
 		   uint32_t access, struct shm_remote_iov *remote);
 
+/* Whether a range lies in the region that was last found to be plain memory, and is allowed. */
+bool shm_mr_is_known_plain(const struct shm_peer *peer, const struct wire_rma_iov *rma_iov,
+			   uint32_t access);
+
 /* After true, the regions stay open until we release them. There must be a lane to the peer. */
 bool shm_mr_acquire(struct shm_peer *peer, const struct shm_remote_iov *remote);
 

@@ -182,9 +182,11 @@ static NOINLINE bool read_batch(struct shm_peer *peer, uint64_t head)
 NOINLINE bool shm_read_lane(struct shm_peer *peer, uint64_t head)
 {
 	const uint64_t start = lane_position(&peer->rx.cursor);
+	const uint32_t written = peer->tx.writer.at.stamp;
 	const bool taken = receive_run(peer, head) || read_batch(peer, head);
 
-	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start);
+	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start,
+			    peer->tx.writer.at.stamp != written);
 	lane_give_credit(&peer->rx.cursor);
 	shm_doorbell_room(peer);
 	shm_active_count_batch(peer);

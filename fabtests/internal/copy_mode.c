@@ -82,11 +82,12 @@ TEST(a_few_short_stalls_do_not_end_the_use_of_a_faster_lane)
 	size_t taken = 0;
 
 	for (int i = 0; i < 10000; i++) {
-		const bool by_lane = shm_route_is_lane(shm_route_start(&routes, SIZE, true, true));
+		const bool by_lane =
+			shm_route_is_lane(shm_route_start(&routes, SIZE, true, true, now));
 
-		routes.since -= by_lane ? 10 * MICROSECOND : 50 * MICROSECOND;
-		routes.since -= by_lane && taken++ % 1000 == 0 ? 3 * MILLISECOND : 0;
-		shm_route_end(&routes, SIZE);
+		now += by_lane ? 10 * MICROSECOND : 50 * MICROSECOND;
+		now += by_lane && taken++ % 1000 == 0 ? 3 * MILLISECOND : 0;
+		shm_route_end(&routes, SIZE, now);
 	}
 	CHECK(taken > 9000);
 	shm_routes_destroy(&routes);
@@ -98,16 +99,17 @@ TEST(an_access_that_stalls_in_the_lane_ends_the_use_of_the_lane_for_long)
 	size_t stalls = 0;
 
 	for (int i = 0; i < 1000; i++) {
-		const bool by_lane = shm_route_is_lane(shm_route_start(&routes, SIZE, true, true));
+		const bool by_lane =
+			shm_route_is_lane(shm_route_start(&routes, SIZE, true, true, now));
 
-		routes.since -= by_lane ? 100 * MILLISECOND : MILLISECOND;
-		shm_route_end(&routes, SIZE);
+		now += by_lane ? 100 * MILLISECOND : MILLISECOND;
+		shm_route_end(&routes, SIZE, now);
 		stalls += by_lane;
 	}
 	EQUAL(stalls, 1);
 	for (int i = 0; i < 1000; i++) {
-		CHECK(!shm_route_is_lane(shm_route_start(&routes, SIZE, false, false)));
-		shm_route_end(&routes, SIZE);
+		CHECK(!shm_route_is_lane(shm_route_start(&routes, SIZE, false, false, now)));
+		shm_route_end(&routes, SIZE, now);
 	}
 	shm_routes_destroy(&routes);
 }

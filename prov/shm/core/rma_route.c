@@ -13,7 +13,7 @@
 #define MOST_DEBT (10 * MILLISECOND)
 
 enum shm_route shm_route_start(struct shm_routes *routes, size_t size, bool reads,
-			       bool may_use_lane)
+			       bool may_use_lane, uint64_t now)
 {
 	if (!routes->choosers)
 		routes->choosers = calloc(2, sizeof(*routes->choosers));
@@ -26,7 +26,7 @@ enum shm_route shm_route_start(struct shm_routes *routes, size_t size, bool read
 				  (OS_CAN_BYPASS_CACHE ? 1U << SHM_ROUTE_LANE_PAST_CACHE : 0);
 	if (!(routes->usable >> routes->chooser->current & 1))
 		shm_chooser_settle(routes->chooser, SHM_ROUTE_ASSISTED_CMA);
-	routes->since = os_now();
+	routes->since = now;
 	return routes->chooser->current;
 }
 
@@ -41,10 +41,9 @@ static bool lane_stalls_too_much(struct shm_routes *routes, uint64_t took, uint3
 	return routes->debt == MOST_DEBT;
 }
 
-void shm_route_end(struct shm_routes *routes, size_t size)
+void shm_route_end(struct shm_routes *routes, size_t size, uint64_t now)
 {
 	struct shm_chooser *chooser = routes->chooser;
-	const uint64_t now = os_now();
 	const uint64_t took = now - routes->since;
 	const uint32_t cost = shm_cost_of(took, size);
 

@@ -32,9 +32,9 @@ static inline bool shm_route_is_lane(enum shm_route route)
 
 /* Picks the route of an access, and starts to time it. */
 enum shm_route shm_route_start(struct shm_routes *routes, size_t size, bool reads,
-			       bool may_use_lane);
+			       bool may_use_lane, uint64_t now);
 /* That access is over, or has been given up on. */
-void shm_route_end(struct shm_routes *routes, size_t size);
+void shm_route_end(struct shm_routes *routes, size_t size, uint64_t now);
 void shm_routes_destroy(const struct shm_routes *routes);
 
 #endif

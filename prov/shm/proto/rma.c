@@ -224,7 +224,7 @@ void shm_rma_end_route(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 
 	op->routed = false;
-	shm_route_end(&peer->routes, op->size);
+	shm_route_end(&peer->routes, op->size, os_now());
 	peer->unordered_at = shm_tx_position(peer);
 }
 
@@ -242,7 +242,7 @@ static enum shm_route choose_route(struct shm_op *op)
 	if (!op->routed)
 		return SHM_ROUTE_CMA;
 	return shm_route_start(&op->peer->routes, op->size, shm_rma_is_read(&op->request),
-			       can_be_redone(op) || shm_standby_exists(op->peer));
+			       can_be_redone(op) || shm_standby_exists(op->peer), os_now());
 }
 
 static bool fits_lane(const struct shm_op *op)

@@ -74,42 +74,51 @@ static bool bypasses_us(const char *name, const char *needed)
 			text_printable(list).chars);
 }
 
-/* The word that names a program of MPICH or Intel MPI which imports a call, or NULL. */
-static const char *mpich_program_calling(char **words, const char *call)
+static bool imports(const char *path, const char *call)
 {
 	char fortran[32] = "";
-	char path[PATH_MAX];
 
 	for (size_t i = 0; call[i] && i + 1 < sizeof(fortran); i++)
 		fortran[i] = (char)tolower(call[i]);
-	for (; *words; words++)
-		if (find_program(*words, path) &&
-		    (file_holds(path, "libmpi.so.12") || file_holds(path, "libmpich.so")) &&
-		    (file_holds(path, call) || file_holds(path, fortran)))
-			return *words;
-	return NULL;
+	return file_holds(path, call) || file_holds(path, fortran);
 }
 
 /* MPICH either uses its own shared memory, or takes each rank to be alone on its node. */
-static bool needs_to_know_its_node(char **words, const char *call)
+static bool needs_to_know_its_node(const char *word, const char *path)
 {
-	const char *program = mpich_program_calling(words, call);
+	static const char *const calls[] = { "MPI_Win_allocate_shared", "MPI_Comm_split_type" };
 
-	return program && complain(EXIT_TROUBLE,
-				   "%s calls %s, so MPICH keeps its own shared memory: --all "
-				   "overrides that, and puts each rank alone on its node",
-				   text_printable(program).chars, call);
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+		if (imports(path, calls[i]))
+			return complain(EXIT_TROUBLE,
+					"%s calls %s, so MPICH keeps its own shared memory: --all "
+					"overrides that, and puts each rank alone on its node",
+					text_printable(word).chars, calls[i]);
+	return false;
 }
 
-static void tell_of_slower_windows(char **words)
+/* Says what the programs of MPICH or Intel MPI lose. True if one must keep its node. */
+static bool examine_programs(char **words)
 {
-	const char *program = mpich_program_calling(words, "MPI_Win_allocate");
+	const char *with_windows = NULL;
+	bool keeps_node = false;
+	char path[PATH_MAX];
 
-	if (program)
+	for (; *words; words++) {
+		if (!find_program(*words, path) ||
+		    !(file_holds(path, "libmpi.so.12") || file_holds(path, "libmpich.so")))
+			continue;
+		if (!keeps_node && !getenv("MPIR_CVAR_NOLOCAL"))
+			keeps_node = needs_to_know_its_node(*words, path);
+		if (!with_windows && imports(path, "MPI_Win_allocate"))
+			with_windows = *words;
+	}
+	if (with_windows)
 		complain(EXIT_FINE,
 			 "%s allocates windows, which MPICH and Intel MPI reach many times faster "
 			 "without libfabric: if its time goes there, start it without fi_shm run",
-			 text_printable(program).chars);
+			 text_printable(with_windows).chars);
+	return keeps_node;
 }
 
 static void set_up_one_node(const struct options *options, bool bypassed)
@@ -118,12 +127,8 @@ static void set_up_one_node(const struct options *options, bool bypassed)
 	/* This is for windows. Another PML needs the other BTLs. */
 	if (!bypassed)
 		set(options, "OMPI_MCA_btl", "self,ofi");
-	if (options->all || getenv("MPIR_CVAR_NOLOCAL") ||
-	    (!needs_to_know_its_node(options->words, "MPI_Win_allocate_shared") &&
-	     !needs_to_know_its_node(options->words, "MPI_Comm_split_type")))
+	if (options->all || !examine_programs(options->words))
 		set(options, "MPIR_CVAR_NOLOCAL", "1");
-	if (!options->all)
-		tell_of_slower_windows(options->words);
 }
 
 /* Open MPI 4 takes names and no patterns. Unlike mca_base_env_list, this list goes together with

@@ -142,6 +142,22 @@ CUDA_TEST(a_handle_is_opened_once_and_again_when_its_address_is_reused)
 	CHECK(memory_kind != STAND_IN || !STAND_IN_COUNT(streams));
 }
 
+CUDA_TEST(a_message_of_8_kib_takes_its_handle_in_a_lane_with_an_extent)
+{
+	struct node node;
+
+	team_start(&node, 2, HMEM());
+	const struct memory memory = memory_new(&node, DEVICE, 8 * KIB, 0);
+
+	(node.rank ? node_receive : node_send)(&node, node.peer, 32 * KIB, 1);
+	memory_fill(&memory, 0, 8 * KIB, (uint64_t)node.rank);
+	send_and_receive(&node, &memory, 8 * KIB, 0);
+	CHECK(memory_holds(&memory, 0, 8 * KIB, 0));
+	expect_handles((size_t)node.rank, (size_t)node.rank);
+	memory_free(&memory);
+	team_end(&node);
+}
+
 CUDA_TEST(without_p2p_no_handle_is_opened)
 {
 	int p2p = FI_HMEM_P2P_REQUIRED;

@@ -54,10 +54,11 @@ static enum wire_copy_mode mode_for(struct shm_peer *peer, size_t size)
 	return shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints), size);
 }
 
-static bool suits_one_record(const struct shm_peer *peer, size_t size)
+/* Longer device memory is better off with its handle. */
+static bool suits_one_record(const struct shm_peer *peer, size_t size, uint64_t flags)
 {
-	return size <= WIRE_EAGER_MAX ||
-	       (size <= WIRE_EAGER_IN_EXTENT_MAX && peer->tx.writer.at.extent);
+	return size <= WIRE_EAGER_MAX || (size <= WIRE_EAGER_IN_EXTENT_MAX &&
+					  peer->tx.writer.at.extent && !(flags & SHM_DEVICE));
 }
 
 /* Writes an EAGER record by the hinted copy mode. Gives 0, FI_EAGAIN if it has to wait, or a
@@ -117,7 +118,7 @@ bool shm_send_eager(struct shm_iface *iface, const struct shm_transfer *send)
 	struct wire_fields fields = { WIRE_EAGER, shm_wire_flags(send->flags), (uint16_t)send->len,
 				      send->tag, send->data };
 
-	if (!peer || !suits_one_record(peer, send->len))
+	if (!peer || !suits_one_record(peer, send->len, 0))
 		return false;
 	if (shm_awaits_delivery(iface, send->flags)) {
 		if (!send_awaited(peer, &fields, send))
@@ -211,7 +212,7 @@ static bool issue_send(struct shm_op *op)
 		return shm_lane_write_data(op) && on_written(op);
 	if (shm_peer_has_xoff(peer))
 		return false;
-	if (suits_one_record(peer, op->size))
+	if (suits_one_record(peer, op->size, op->request.flags))
 		return issue_eager(op);
 	struct wire_device_rts body = { 0 };
 

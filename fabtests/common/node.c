@@ -6,8 +6,8 @@
 
 #define PATIENCE_MS 30000
 
-const size_t test_sizes[] = { 0,    1,	   8,	  32,	  33,	  256, 257,	     4096,
-			      4097, 16384, 16385, 262144, 262145, MIB, LARGEST_SIZE, SIZE_MAX };
+const size_t test_sizes[] = { 0,     1,	    8,	   32,	   33,	   256, 257,	      4096,    4097,
+			      16384, 16385, 20000, 262144, 262145, MIB, LARGEST_SIZE, SIZE_MAX };
 
 static struct {
 	struct {

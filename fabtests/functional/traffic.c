@@ -107,14 +107,15 @@ TEST(bursts_complete_in_order_into_arrays_of_any_length)
 /* Long enough for extents, their laps, and trials of every copy mode in both directions. */
 TEST(long_conversations_and_exchanges_keep_every_byte)
 {
-	static const size_t sizes[] = { 33, 200, 1000, 4096, 4097, 16384, 16385, 70000 };
+	static const size_t sizes[] = { 33, 200, 1000, 4096, 4097, 16384, 16385, 20000, 70000 };
 	char *out = test_buffer(70000);
 	char *in = test_buffer(70000);
 	struct node node;
 	const int rank = team_start(&node, 2, PLAIN);
 
 	for (uint64_t turn = 0; turn < test_rounds(7000); turn++) {
-		const size_t size = sizes[(turn < 3500 ? turn / 500 : turn) % ARRAY_SIZE(sizes)];
+		const size_t size = sizes[(turn < 500 * ARRAY_SIZE(sizes) ? turn / 500 : turn) %
+					  ARRAY_SIZE(sizes)];
 		const bool answers = rank && turn / 250 % 2;
 
 		test_fill(out, size, 2 * turn + !rank);

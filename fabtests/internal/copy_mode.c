@@ -48,6 +48,7 @@ TEST(cma_is_not_hinted_where_it_fails_or_for_small_messages)
 
 	shm_modes_init(&modes);
 	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ MIB }), 0);
+	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ 4 * KIB, .cma_works = true }), 0);
 	EQUAL(share_of(WIRE_MODE_CMA, cost, (struct shm_sample){ 16 * KIB, .cma_works = true }), 0);
 }
 

@@ -33,11 +33,11 @@ static bool is_biased_to_caller(struct util_lock_group *group)
 	return true;
 }
 
-static void open_groups(bool second_is_locked)
+static void open_groups(void)
 {
 	util_locks_init(&locks);
-	OK(util_lock_group_init(&groups[0], &locks, true));
-	OK(util_lock_group_init(&groups[1], &locks, second_is_locked));
+	OK(util_lock_group_init(&groups[0], &locks));
+	OK(util_lock_group_init(&groups[1], &locks));
 }
 
 static void *add_once(void *group)
@@ -51,7 +51,7 @@ TEST(a_lock_gains_a_bias_loses_it_to_another_thread_and_regains_it)
 {
 	pthread_t other;
 
-	open_groups(true);
+	open_groups();
 	for (int round = 0; round < 3; round++) {
 		CHECK(!is_biased_to_caller(groups));
 		add(groups, 2000);
@@ -76,7 +76,8 @@ TEST(joined_groups_exclude_each_other_while_the_bias_comes_and_goes)
 	const size_t own = test_rounds(5000000);
 	pthread_t others[THREADS];
 
-	open_groups(false);
+	open_groups();
+	add(&groups[1], 2000);
 	CHECK(is_biased_to_caller(&groups[1]));
 	util_lock_group_join(&groups[1], &groups[0]);
 	CHECK(groups[0].lock);
@@ -87,5 +88,5 @@ TEST(joined_groups_exclude_each_other_while_the_bias_comes_and_goes)
 	add(groups, own);
 	for (size_t i = 0; i < THREADS; i++)
 		OK(pthread_join(others[i], NULL));
-	EQUAL(count, own + (size_t)(THREADS + 1) * 2000);
+	EQUAL(count, own + (size_t)(THREADS + 2) * 2000);
 }

@@ -9,31 +9,23 @@
 
 #include "base/compiler.h"
 
-struct os_light_fence {
-	bool enrolled;
-	/* Full fences until it enrols, which takes milliseconds in a threaded process; 0: never. */
-	uint16_t countdown;
-};
+/* Takes milliseconds once a process has threads, so it is done early. Gives a negative errno. */
+int os_fence_enrol(void);
 
-/* Whether this process may call os_heavy_fence(). */
-bool os_heavy_fence_works(void);
+/* The partner of other processes' light fences. Gives a negative errno if the kernel refuses. */
+int os_heavy_fence(void);
 
-/* The partner of other processes' light fences. False if the kernel refuses. */
-bool os_heavy_fence(void);
-
-void os_light_fence_init(struct os_light_fence *fence, bool partner_is_heavy);
-void os_full_fence(struct os_light_fence *fence);
-
-static inline void os_light_fence(struct os_light_fence *fence)
+/* It is a full one, unless this process has enrolled and its partner takes the heavy one. */
+static inline void os_light_fence(bool partner_is_heavy)
 {
-	if (likely(fence->enrolled))
+	if (likely(partner_is_heavy))
 		atomic_signal_fence(memory_order_seq_cst);
 	else
-		os_full_fence(fence);
+		atomic_thread_fence(memory_order_seq_cst);
 }
 
 /* The same pair among the threads of this process, where the light side is a compiler barrier. */
-bool os_thread_fence_enrol(void);
+int os_thread_fence_enrol(void);
 void os_heavy_thread_fence(void);
 
 #endif

@@ -222,8 +222,8 @@ int util_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, str
 		.domain = domain,
 	};
 	list_init(&cntr->triggers);
-	err = util_wait_init(&cntr->wait, domain->fabric, domain->locked, attr->wait_obj,
-			     attr->wait_set, has_moved);
+	err = util_wait_init(&cntr->wait, domain->fabric, attr->wait_obj, attr->wait_set,
+			     has_moved);
 	if (err) {
 		free(cntr);
 		return err;

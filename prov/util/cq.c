@@ -443,8 +443,8 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	else if (!resize(cq, FIRST_CAPACITY))
 		err = util_no_memory(FI_LOG_CQ);
 	if (!err)
-		err = util_wait_init(&cq->wait, domain->fabric, domain->locked, attr->wait_obj,
-				     attr->wait_set, has_news);
+		err = util_wait_init(&cq->wait, domain->fabric, attr->wait_obj, attr->wait_set,
+				     has_news);
 	if (err) {
 		free(cq->ring);
 		free(cq);

@@ -34,8 +34,6 @@ struct util_domain {
 	struct fid_domain fid;
 	struct util_fabric *fabric;
 	_Atomic size_t users;
-	/* Whether threads may race, so that objects need locks. */
-	bool locked;
 	int mr_mode;
 	/* Whether it has FI_HMEM. */
 	bool has_hmem;

@@ -210,8 +210,7 @@ int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->fabric = container_of(fabric, struct util_fabric, fid);
 	list_init(&eq->events);
 	/* An EQ belongs to no domain, so no threading model covers it. */
-	err = util_wait_init(&eq->wait, eq->fabric, true, attr->wait_obj, attr->wait_set,
-			     has_events);
+	err = util_wait_init(&eq->wait, eq->fabric, attr->wait_obj, attr->wait_set, has_events);
 	if (err) {
 		free(eq);
 		return err;

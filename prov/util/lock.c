@@ -50,7 +50,7 @@ static void consider_bias(struct util_biased_lock *lock)
 	lock->last_thread = self;
 	if (lock->streak != STREAK_FOR_BIAS)
 		return;
-	if (!lock->bias_owner && os_thread_fence_enrol())
+	if (!lock->bias_owner && !os_thread_fence_enrol())
 		lock->bias_owner = self;
 	if (lock->bias_owner == self)
 		store_relaxed(&lock->biased_to, self);
@@ -92,18 +92,16 @@ static void retire(struct util_locks *locks, struct util_biased_lock *lock)
 	locks->spares = lock;
 }
 
-int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked)
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks)
 {
-	struct util_biased_lock *lock = NULL;
+	struct util_biased_lock *lock;
 
-	if (locked) {
-		pthread_mutex_lock(&locks->mutex);
-		lock = locks->spares;
-		if (lock)
-			locks->spares = lock->next_spare;
-		pthread_mutex_unlock(&locks->mutex);
-	}
-	if (locked && !lock) {
+	pthread_mutex_lock(&locks->mutex);
+	lock = locks->spares;
+	if (lock)
+		locks->spares = lock->next_spare;
+	pthread_mutex_unlock(&locks->mutex);
+	if (!lock) {
 		lock = aligned_alloc(alignof(struct util_biased_lock), sizeof(*lock));
 		if (!lock)
 			return util_no_memory(FI_LOG_CORE);
@@ -117,30 +115,21 @@ int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks
 
 void util_lock_group_destroy(struct util_lock_group *group)
 {
-	struct util_biased_lock *lock;
-
 	pthread_mutex_lock(&group->locks->mutex);
-	lock = load_relaxed(&group->lock);
-	if (lock && !list_linked(&group->ring))
-		retire(group->locks, lock);
+	if (!list_linked(&group->ring))
+		retire(group->locks, load_relaxed(&group->lock));
 	list_remove(&group->ring);
 	pthread_mutex_unlock(&group->locks->mutex);
 }
 
 /* Walks both rings in step, so it takes as long as the smaller one. */
-static enum {
-	SAME_GROUP,
-	A_IS_SMALLER,
-	B_IS_SMALLER
-} compare(const struct list *a, const struct list *b)
+static bool is_smaller(const struct list *a, const struct list *b)
 {
-	for (const struct list *in_a = a, *in_b = b; in_a != b && in_b != a;) {
+	const struct list *in_a = a->next;
+
+	for (const struct list *in_b = b->next; in_a != a && in_b != b; in_b = in_b->next)
 		in_a = in_a->next;
-		in_b = in_b->next;
-		if (in_a == a || in_b == b)
-			return in_a == a ? A_IS_SMALLER : B_IS_SMALLER;
-	}
-	return SAME_GROUP;
+	return in_a == a;
 }
 
 static void merge(struct util_lock_group *keeper, struct util_lock_group *joiner)
@@ -151,17 +140,14 @@ static void merge(struct util_lock_group *keeper, struct util_lock_group *joiner
 	struct list *at = &joiner->ring;
 
 	/* Whoever follows a changed pointer finds the group's state as its last holder left it. */
-	if (dropped)
-		seize(dropped);
+	seize(dropped);
 	do {
 		store_release(&container_of(at, struct util_lock_group, ring)->lock, kept);
 		at = at->next;
 	} while (at != &joiner->ring);
-	if (dropped) {
-		dropped->last_thread = NULL;
-		pthread_mutex_unlock(&dropped->mutex);
-		retire(keeper->locks, dropped);
-	}
+	dropped->last_thread = NULL;
+	pthread_mutex_unlock(&dropped->mutex);
+	retire(keeper->locks, dropped);
 
 	joiner->ring.prev->next = &keeper->ring;
 	keeper->ring.prev = joiner->ring.prev;
@@ -172,16 +158,11 @@ static void merge(struct util_lock_group *keeper, struct util_lock_group *joiner
 void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b)
 {
 	pthread_mutex_lock(&a->locks->mutex);
-	const bool a_locked = load_relaxed(&a->lock);
-	const bool b_locked = load_relaxed(&b->lock);
-	const bool shared = a_locked && load_relaxed(&a->lock) == load_relaxed(&b->lock);
-	const int order = shared ? SAME_GROUP : (int)compare(&a->ring, &b->ring);
-
-	if (order != SAME_GROUP) {
-		if (a_locked == b_locked ? order == B_IS_SMALLER : a_locked)
-			merge(a, b);
-		else
+	if (load_relaxed(&a->lock) != load_relaxed(&b->lock)) {
+		if (is_smaller(&a->ring, &b->ring))
 			merge(b, a);
+		else
+			merge(a, b);
 	}
 	pthread_mutex_unlock(&a->locks->mutex);
 }

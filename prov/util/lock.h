@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Objects that are bound together, such as an endpoint and its CQs, form a group with one lock.
- * So a call takes one lock, and there is no order among them to get wrong. Objects that the
- * program serialises itself have none.
+ * So a call takes one lock, and there is no order among them to get wrong. Every group has one,
+ * whatever the threading model: any thread may make a control call, and ours may poll.
  *
  * A lock that one thread keeps taking becomes biased to it. That thread then locks with plain
  * stores: an atomic instruction would wait for its stores to lanes, which are cache misses. Any
@@ -44,7 +44,7 @@ struct util_lock_group {
 void util_locks_init(struct util_locks *locks);
 void util_locks_destroy(struct util_locks *locks);
 
-int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks, bool locked);
+int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks);
 void util_lock_group_destroy(struct util_lock_group *group);
 
 /* Makes one group of two. The caller holds neither lock. */
@@ -56,17 +56,14 @@ struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
  * time never gets the bias. */
 bool util_lock_changed_hands(struct util_lock_group *group);
 
-/* Locks if that takes no mutex: the group has no lock, or its lock is biased to this thread. */
+/* Locks if the lock is biased to this thread, and says whether it is. */
 static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
 					    struct util_biased_lock **entered)
 {
 	struct util_biased_lock *lock = load_acquire(&group->lock);
-	void *self;
+	void *self = thread_id();
 
 	*entered = lock;
-	if (!lock)
-		return true;
-	self = thread_id();
 	if (unlikely(load_relaxed(&lock->biased_to) != self))
 		return false;
 	store_relaxed(&lock->owner_inside, true);
@@ -81,8 +78,7 @@ static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,
 static ALWAYS_INLINE void util_unlock_fast(struct util_biased_lock *lock)
 {
 	/* Pairs with the acquire in revoke_bias(). */
-	if (lock)
-		store_release(&lock->owner_inside, false);
+	store_release(&lock->owner_inside, false);
 }
 
 /* Returns what to hand to util_unlock(). */
@@ -95,7 +91,7 @@ static ALWAYS_INLINE struct util_biased_lock *util_lock(struct util_lock_group *
 
 static ALWAYS_INLINE void util_unlock(struct util_biased_lock *lock)
 {
-	if (likely(!lock || !lock->by_mutex)) {
+	if (likely(!lock->by_mutex)) {
 		util_unlock_fast(lock);
 		return;
 	}

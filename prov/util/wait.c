@@ -71,8 +71,8 @@ static void join(struct util_wait *wait, struct util_wait *set)
 	util_unlock(lock);
 }
 
-int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
-		   enum fi_wait_obj kind, struct fid_wait *set_fid, util_news_check *has_news)
+int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, enum fi_wait_obj kind,
+		   struct fid_wait *set_fid, util_news_check *has_news)
 {
 	struct util_wait_set *set =
 		kind == FI_WAIT_SET && set_fid && set_fid->fid.fclass == FI_CLASS_WAIT ?
@@ -100,7 +100,7 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool lock
 	list_init(&wait->members);
 	list_init(&wait->polled);
 	util_sources_init(&wait->sources, notify);
-	err = util_lock_group_init(&wait->group, &fabric->locks, locked);
+	err = util_lock_group_init(&wait->group, &fabric->locks);
 	if (!err && set)
 		join(wait, &set->wait);
 	if (err || kind != FI_WAIT_FD)

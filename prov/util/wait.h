@@ -70,8 +70,8 @@ struct util_wait_set {
 };
 
 /* These three are called without the lock. The set counts only with FI_WAIT_SET. */
-int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, bool locked,
-		   enum fi_wait_obj kind, struct fid_wait *set, util_news_check *has_news);
+int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, enum fi_wait_obj kind,
+		   struct fid_wait *set, util_news_check *has_news);
 void util_wait_destroy(struct util_wait *wait);
 void util_polled_free(struct util_polled *polled);
 

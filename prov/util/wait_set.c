@@ -78,7 +78,7 @@ int util_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, str
 		return util_no_memory(FI_LOG_CORE);
 	set->fid = (struct fid_wait){ { FI_CLASS_WAIT, NULL, &fid_ops }, &wait_ops };
 	set->fabric = container_of(fabric, struct util_fabric, fid);
-	err = util_wait_init(&set->wait, set->fabric, true, attr->wait_obj, NULL, any_has_news);
+	err = util_wait_init(&set->wait, set->fabric, attr->wait_obj, NULL, any_has_news);
 	if (err) {
 		free(set);
 		return err;

@@ -88,7 +88,7 @@ static inline bool ticket_cancel(const struct ticket_issuer *issuer, struct wire
 	const uint32_t word = ticket_word(ticket);
 
 	atomic_fetch_or(&shared->cancelled[word], ticket_bit(ticket));
-	if ((!needs_heavy_fence || os_heavy_fence()) &&
+	if ((!needs_heavy_fence || !os_heavy_fence()) &&
 	    ((atomic_load(&shared->taken[word]) ^ issuer->words[word].issued) & ticket_bit(ticket)))
 		return true;
 	return !ticket_clear_cancelled(shared, ticket);
@@ -100,13 +100,12 @@ static inline bool ticket_is_cancelled(const struct wire_tickets *shared, uint16
 }
 
 /* The reader's, once for each ticket. False if the request has been cancelled. */
-static inline bool ticket_take(struct wire_tickets *shared, uint16_t ticket,
-			       struct os_light_fence *fence)
+static inline bool ticket_take(struct wire_tickets *shared, uint16_t ticket, bool writer_fences)
 {
 	_Atomic uint64_t *taken = &shared->taken[ticket_word(ticket)];
 
 	store_release(taken, load_relaxed(taken) ^ ticket_bit(ticket));
-	os_light_fence(fence);
+	os_light_fence(writer_fences);
 	return likely(!ticket_is_cancelled(shared, ticket)) ||
 	       !ticket_clear_cancelled(shared, ticket);
 }

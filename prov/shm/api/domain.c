@@ -113,7 +113,6 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	domain->util = (struct util_domain){
 		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &util_mr_ops },
 		.fabric = &fabric->util,
-		.locked = automatic || attr->threading != FI_THREAD_DOMAIN,
 		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
 				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
 				   attr->mr_mode,

@@ -45,8 +45,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 			       .iface = { .live = &not_live,
 					  .domain = domain,
 					  .identity.process = domain->fabric->self } };
-	err = util_lock_group_init(&ep->handle.group, &domain->util.fabric->locks,
-				   domain->util.locked);
+	err = util_lock_group_init(&ep->handle.group, &domain->util.fabric->locks);
 	if (err) {
 		free(ep);
 		return err;

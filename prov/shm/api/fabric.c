@@ -89,7 +89,7 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 	fabric->util.fork_guard = os_process_fork_guard(&fabric->self);
 	util_locks_init(&fabric->util.locks);
 	fabric->dir_id = os_directory_id(shm_env.dir);
-	if (os_heavy_fence_works())
+	if (!os_fence_enrol())
 		fabric->features |= WIRE_HEAVY_FENCE;
 	if (!shm_env.disable_cma && !os_under_valgrind()) {
 		fabric->features |= WIRE_CMA;

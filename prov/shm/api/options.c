@@ -201,7 +201,7 @@ static int open_alias(struct shm_handle *original, const struct fi_alias *reques
 	alias->fid.fid.ops = &alias_ops;
 	err = default_flags(alias, &flags, true);
 	if (!err)
-		err = util_lock_group_init(&alias->group, original->group.locks, false);
+		err = util_lock_group_init(&alias->group, original->group.locks);
 	if (err) {
 		free(alias);
 		return err;

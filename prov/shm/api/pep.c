@@ -109,7 +109,7 @@ static struct fi_ops_cm cm_ops = {
 
 static int open_endpoint(struct shm_listener *listener, struct fid_fabric *fabric)
 {
-	struct fi_domain_attr attr = { .threading = FI_THREAD_SAFE };
+	struct fi_domain_attr attr = { 0 };
 	struct fi_info info = *listener->info;
 	struct fid_ep *ep;
 	int err;

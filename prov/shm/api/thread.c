@@ -83,8 +83,7 @@ int shm_progress_thread_start(struct shm_domain *domain, _Atomic uint32_t *stand
 	if (!progress)
 		return util_no_memory(FI_LOG_DOMAIN);
 	progress->standby = standby;
-	err = util_wait_init(&progress->wait, domain->util.fabric, true, FI_WAIT_UNSPEC, NULL,
-			     NULL);
+	err = util_wait_init(&progress->wait, domain->util.fabric, FI_WAIT_UNSPEC, NULL, NULL);
 	if (err)
 		goto free_memory;
 	err = shm_domain_add_wait(domain, &progress->wait);

@@ -71,7 +71,8 @@ struct shm_session {
 
 struct shm_tx_state {
 	struct lane_writer writer;
-	struct os_light_fence fence;
+	/* Whether the peer pays for the fences between us (os/fence.h). */
+	bool peer_fences;
 	/* Its position when the peer's last batch came, and at the last scan. */
 	uint64_t position_at_reply;
 	uint64_t position_at_scan;

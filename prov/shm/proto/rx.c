@@ -116,7 +116,7 @@ bool shm_unexp_commit(struct shm_unexp *unexp)
 	if (!ticket)
 		return true;
 	op->ticket = 0;
-	if (ticket_take(&shm_rx_lane(peer)->tickets, ticket, &peer->tx.fence))
+	if (ticket_take(&shm_rx_lane(peer)->tickets, ticket, peer->tx.peer_fences))
 		return true;
 	util_match_dequeue(peer->iface->match.queues, &unexp->base);
 	shm_unexp_free(unexp);

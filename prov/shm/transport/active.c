@@ -33,7 +33,7 @@ bool shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence)
 	 * record. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (needs_fence && (iface->domain->fabric->features & WIRE_HEAVY_FENCE))
-		fenced = os_heavy_fence();
+		fenced = !os_heavy_fence();
 	iface->active.fence_owed = !fenced;
 	list_for_each (at, &iface->active.peers) {
 		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);

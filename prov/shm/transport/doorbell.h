@@ -10,7 +10,7 @@ void shm_doorbell_ring(struct shm_peer *peer);
 static ALWAYS_INLINE void shm_doorbell_ring_if_needed(struct shm_peer *peer)
 {
 	/* Pairs with the heavy fence after which the reader stops polling, in active.c. */
-	os_light_fence(&peer->tx.fence);
+	os_light_fence(peer->tx.peer_fences);
 	if (unlikely(load_relaxed(&shm_tx_lane(peer)->signals) != WIRE_POLLED))
 		shm_doorbell_ring(peer);
 }
@@ -21,7 +21,7 @@ void shm_doorbell_wake_writer(struct shm_peer *peer);
 static ALWAYS_INLINE void shm_doorbell_room(struct shm_peer *peer)
 {
 	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */
-	os_light_fence(&peer->tx.fence);
+	os_light_fence(peer->tx.peer_fences);
 	if (unlikely(load_relaxed(&shm_rx_lane(peer)->wants_room)))
 		shm_doorbell_wake_writer(peer);
 }

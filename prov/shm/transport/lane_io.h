@@ -22,7 +22,8 @@ static inline void shm_lane_count_bypass(struct shm_peer *peer, size_t size)
 
 static inline void shm_lane_choose_fence(struct shm_peer *peer)
 {
-	os_light_fence_init(&peer->tx.fence, shm_peer_has(peer, WIRE_HEAVY_FENCE));
+	peer->tx.peer_fences = shm_peer_has(peer, WIRE_HEAVY_FENCE) &&
+			       (peer->iface->domain->fabric->features & WIRE_HEAVY_FENCE);
 }
 
 /* Claims a lane in the peer's port, or gives a negative errno. */
@@ -45,7 +46,8 @@ static inline bool shm_lane_take_ticket(struct shm_peer *peer, uint16_t ticket)
 	if (!ticket || peer->rx.ticket_taken_at == lane_position(&peer->rx.cursor))
 		return true;
 	peer->rx.ticket_taken_at = lane_position(&peer->rx.cursor);
-	peer->rx.skips_data = !ticket_take(&shm_rx_lane(peer)->tickets, ticket, &peer->tx.fence);
+	peer->rx.skips_data =
+		!ticket_take(&shm_rx_lane(peer)->tickets, ticket, peer->tx.peer_fences);
 	return !peer->rx.skips_data;
 }
 

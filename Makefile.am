@@ -26,7 +26,6 @@ prov_libbase_la_SOURCES = \
 	prov/os/clock.h \
 	prov/os/small_file.h \
 	prov/os/fence.c prov/os/fence.h \
-	prov/os/file_ref.c prov/os/file_ref.h \
 	prov/os/memory.c prov/os/memory.h \
 	prov/os/backing.c prov/os/backing.h \
 	prov/os/pages.c prov/os/pages.h \
@@ -41,12 +40,11 @@ prov_libbase_la_SOURCES = \
 	prov/segment/open.c \
 	prov/segment/change.c \
 	prov/wire/header.h \
-	prov/wire/device.h \
 	prov/wire/record.h \
 	prov/wire/ticket.h \
 	prov/wire/chunks.h \
 	prov/wire/av.h \
-	prov/wire/mr.h \
+	prov/wire/mr.c prov/wire/mr.h \
 	prov/wire/port.c prov/wire/port.h \
 	prov/wire/lane.c prov/wire/lane.h
 
@@ -55,12 +53,6 @@ prov_libutil_la_SOURCES = \
 	prov/util/abi.h \
 	prov/util/core.c prov/util/core.h \
 	prov/util/log.c prov/util/log.h \
-	prov/hmem/device.h \
-	prov/hmem/override.c \
-	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
-	prov/hmem/cuda.c \
-	prov/hmem/hmem.c prov/hmem/hmem.h \
-	prov/hmem/iov.c prov/hmem/iov.h \
 	prov/util/array.c prov/util/array.h \
 	prov/util/pool.c prov/util/pool.h \
 	prov/util/table.c prov/util/table.h \
@@ -77,7 +69,6 @@ prov_libutil_la_SOURCES = \
 	prov/util/poll_set.c prov/util/poll_set.h \
 	prov/util/wait_set.c prov/util/wait_set.h \
 	prov/util/av.c prov/util/av.h \
-	prov/util/mr.c prov/util/mr.h \
 	prov/util/pattern.h \
 	prov/util/posted.c prov/util/posted.h \
 	prov/util/unexpected.c prov/util/unexpected.h \
@@ -92,6 +83,11 @@ prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la
 prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
 prov_libshm_fi_la_SOURCES = \
+	prov/hmem/device.h \
+	prov/hmem/override.c \
+	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
+	prov/hmem/cuda.c \
+	prov/hmem/hmem.c prov/hmem/hmem.h \
 	prov/shm/core/select.c prov/shm/core/select.h \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
@@ -102,62 +98,59 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/domain.h \
 	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
 	prov/shm/core/av_table.c prov/shm/core/av_table.h \
-	prov/shm/core/request.c prov/shm/core/request.h \
+	prov/shm/core/request.h \
 	prov/shm/core/chooser.c prov/shm/core/chooser.h \
-	prov/shm/core/copy_loop.c prov/shm/core/copy_loop.h \
 	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
-	prov/shm/core/rma_route.c prov/shm/core/rma_route.h \
 	prov/shm/core/iface.h \
+	prov/shm/core/mr.c prov/shm/core/mr.h \
 	prov/shm/core/peer.c prov/shm/core/peer.h \
 	prov/shm/core/op.c prov/shm/core/op.h \
 	prov/shm/core/comp.c prov/shm/core/comp.h \
-	prov/shm/core/mr_table.c prov/shm/core/mr_table.h \
-	prov/shm/transport/doorbell.c prov/shm/transport/doorbell.h \
 	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
-	prov/shm/transport/active.c prov/shm/transport/active.h \
-	prov/shm/transport/session.c prov/shm/transport/session.h \
-	prov/shm/transport/mr_cache.c prov/shm/transport/mr_cache.h \
-	prov/shm/transport/ipc_cache.c prov/shm/transport/ipc_cache.h \
-	prov/shm/transport/cma.c prov/shm/transport/cma.h \
-	prov/shm/transport/standby.c prov/shm/transport/standby.h \
-	prov/shm/proto/ack.c prov/shm/proto/ack.h \
-	prov/shm/proto/unexpected.c prov/shm/proto/unexpected.h \
+	prov/shm/transport/remote.c prov/shm/transport/remote.h \
+	prov/shm/transport/copy.h \
+	prov/shm/transport/ipc_cache.c \
+	prov/shm/transport/copy.c \
+	prov/shm/proto/reply.c prov/shm/proto/reply.h \
 	prov/shm/proto/match.c prov/shm/proto/match.h \
-	prov/shm/proto/peer_srx.c prov/shm/proto/peer_srx.h \
-	prov/shm/proto/rma_target.c prov/shm/proto/rma_target.h \
-	prov/shm/proto/rma_window.c prov/shm/proto/rma_window.h \
-	prov/shm/proto/rma.c prov/shm/proto/rma.h \
-	prov/shm/proto/rx.c prov/shm/proto/rx.h \
+	prov/shm/proto/message.c prov/shm/proto/message.h \
+	prov/shm/proto/access.c prov/shm/proto/access.h \
+	prov/shm/proto/protocols.h \
+	prov/shm/proto/eager.c prov/shm/proto/eager.h \
+	prov/shm/proto/sar.c \
+	prov/shm/proto/rndv.c \
+	prov/shm/proto/am.c \
+	prov/shm/proto/stream.c \
+	prov/shm/proto/window.c \
+	prov/shm/proto/zcopy.c \
+	prov/shm/proto/choose.c prov/shm/proto/choose.h \
+	prov/shm/proto/session.c prov/shm/proto/session.h \
 	prov/shm/proto/peers.c prov/shm/proto/peers.h \
 	prov/shm/proto/recv_post.c prov/shm/proto/recv_post.h \
-	prov/shm/proto/tx.c prov/shm/proto/tx.h \
-	prov/shm/proto/reply.c prov/shm/proto/reply.h \
+	prov/shm/proto/post.c prov/shm/proto/post.h \
 	prov/shm/proto/cm.c prov/shm/proto/cm.h \
 	prov/shm/proto/trigger.c prov/shm/proto/trigger.h \
-	prov/shm/progress/dispatch.c prov/shm/progress/dispatch.h \
-	prov/shm/progress/lifecycle.c prov/shm/progress/lifecycle.h \
-	prov/shm/progress/timer.c prov/shm/progress/timer.h \
+	prov/shm/progress/inbound.c prov/shm/progress/inbound.h \
 	prov/shm/progress/progress.c prov/shm/progress/progress.h \
-	prov/shm/progress/sleep.c prov/shm/progress/sleep.h \
-	prov/shm/api/ep.h \
+	prov/shm/progress/timer.c prov/shm/progress/timer.h \
+	prov/shm/progress/sleep.c \
+	prov/shm/api/handle.h \
+	prov/shm/api/bind.c prov/shm/api/bind.h \
 	prov/shm/api/objects.h \
-	prov/shm/api/submit.h \
 	prov/shm/api/info.c \
-	prov/shm/api/bind.c \
 	prov/shm/api/thread.c \
 	prov/shm/api/mr.c \
-	prov/shm/api/peer_srx.c \
-	prov/shm/api/av_update.c \
-	prov/shm/api/av.c \
-	prov/shm/api/submit.c \
+	prov/shm/api/ep.c prov/shm/api/ep.h \
+	prov/shm/api/submit.c prov/shm/api/submit.h \
 	prov/shm/api/msg.c \
 	prov/shm/api/rma.c \
 	prov/shm/api/atomic.c \
-	prov/shm/api/ep.c \
 	prov/shm/api/options.c \
 	prov/shm/api/cm.c \
 	prov/shm/api/endpoint.c \
 	prov/shm/api/srx.c \
+	prov/shm/api/av_update.c \
+	prov/shm/api/av.c \
 	prov/shm/api/sep.c \
 	prov/shm/api/domain.c \
 	prov/shm/api/pep.c \
@@ -238,7 +231,6 @@ fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
 fabtests_bin_internal_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_internal_LDADD = prov/libutil.la $(TEST_LIBS)
 fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/chooser.c prov/shm/core/copy_mode.c \
-	prov/shm/core/rma_route.c \
 	fabtests/internal/copy_mode.c \
 	fabtests/internal/lock.c \
 	fabtests/internal/match.c \

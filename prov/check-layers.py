@@ -2,7 +2,7 @@
 """Checks the layers of prov/, for `make lint`. Run it in the top directory.
 
 Makefile.am lists the sources from the bottom up. No file may include a later one, or name what a
-later one defines. A field of struct shm_iface or struct shm_peer has its owner in a comment beside
+later one defines. A field of struct shm_iface, shm_peer or shm_op has its owner in a comment beside
 it, a file or a folder, and no other may assign to it.
 """
 import re
@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DEFINITION = re.compile(r"^(?!static|typedef|extern)\w[^(;=]*?(\w+)(?:\([^;{]*\)\n\{| = )", re.M)
-OWNED_FIELD = re.compile(r"^\t\S.*?(\w+)(?:\[\w+\])?; /\* ([\w/]+) \*/$", re.M)
+OWNED_FIELD = re.compile(r"^\t+\S.*?(\w+)(?:\[\w+\])?; /\* ([\w/(|)]+) \*/$", re.M)
+HOLDERS = {"iface": r"\biface(?:->|\.)", "peer": r"\bpeer\)?->", "op": r"\bop->"}
 SUBFIELDS = r"(?:\.\w+|\[[^]]*\])*"
 
 
@@ -41,7 +42,7 @@ def upward_references(files: list[Path]) -> Iterator[str]:
 
 
 def foreign_writes(files: list[Path]) -> Iterator[str]:
-    for struct, holder in ("iface", r"\biface(?:->|\.)"), ("peer", r"\bpeer\)?->"):
+    for struct, holder in HOLDERS.items():
         for field, owner in OWNED_FIELD.findall(Path(f"prov/shm/core/{struct}.h").read_text()):
             write = re.compile(rf"{holder}{field}\b{SUBFIELDS}(?:\s*[-+|&^]?=(?!=)|\+\+|--)"
                                rf"|(?:\+\+|--){holder}{field}\b")

@@ -110,13 +110,6 @@ static bool is_same_dir(const char *a, const char *b)
 	return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-static bool is_word(const char *text, const char *word)
-{
-	const size_t len = text_trim(&text, strlen(text));
-
-	return len == strlen(word) && !strncasecmp(text, word, len);
-}
-
 static int run(const struct command *command, int argc, char **argv)
 {
 	struct options options = { .dir = default_dir(), .max_size = 4 * MIB };
@@ -144,7 +137,7 @@ static int run(const struct command *command, int argc, char **argv)
 		options.svg = letter == 's' ? optarg : options.svg;
 		options.network = letter == 'w' ? optarg : options.network;
 		options.on_device |= letter == 'v';
-		if (letter == 'v' && !is_word(optarg, "cuda"))
+		if (letter == 'v' && !text_is(optarg, "cuda"))
 			return complain(EXIT_USAGE, "--device is \"%s\": give cuda",
 					text_printable(optarg).chars);
 		if (letter == 'm' && (!text_to_size(optarg, &options.max_size) ||

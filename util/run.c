@@ -15,7 +15,6 @@ struct setting {
 
 /* The user's own settings win over those of these tables. */
 static const struct setting always[] = {
-	{ "FI_SHM_PASSIVE_PROGRESS", "yes" },
 	{ "OMPI_MCA_pml", "cm" },
 	{ "OMPI_MCA_mtl", "ofi" },
 	{ "OMPI_MCA_osc", "^ucx" },

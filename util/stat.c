@@ -8,7 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const route_names[WIRE_MODE_COUNT] = { "cache", "memory", "kernel", "window" };
+static const char *const protocol_names[WIRE_PROTOCOLS_END] = {
+	[WIRE_EAGER] = "eager", [WIRE_SAR] = "sar",	  [WIRE_RNDV] = "rndv",
+	[WIRE_AM] = "am",	[WIRE_STREAM] = "stream", [WIRE_WINDOW] = "window",
+	[WIRE_ZCOPY] = "zcopy",
+};
+static const char *const traffic_names[WIRE_TRAFFIC_COUNT] = { "messages", "writes", "reads" };
 
 struct report {
 	const struct options *options;
@@ -57,6 +62,41 @@ static void show_awaited(const struct options *options, const struct wire_stats 
 	}
 }
 
+/* A line or an object for each run of size classes that last went the same way. */
+static void show_uses(bool json, const struct wire_lane *lane)
+{
+	size_t shown = 0;
+
+	for (size_t traffic = 0; traffic < WIRE_TRAFFIC_COUNT; traffic++) {
+		for (size_t first = 0, end = 1; first < WIRE_SIZE_CLASSES; first = end++) {
+			const unsigned int use = lane->uses[traffic][first];
+			const char *protocol =
+				use >> 4 < WIRE_PROTOCOLS_END ? protocol_names[use >> 4] : NULL;
+
+			while (end < WIRE_SIZE_CLASSES && lane->uses[traffic][end] == use)
+				end++;
+			if (!protocol || (use & 15) >= WIRE_MODE_COUNT)
+				continue;
+			const size_t above = first ? (size_t)WIRE_SHORT_MAX << first : 0;
+			const size_t up_to =
+				end < WIRE_SIZE_CLASSES ? (size_t)WIRE_SHORT_MAX << end : SIZE_MAX;
+
+			if (json)
+				printf("%s{\"traffic\": \"%s\", \"above\": %zu, \"up_to\": %zu, "
+				       "\"protocol\": \"%s\", \"mode\": \"%s\"}",
+				       shown++ ? ", " : "", traffic_names[traffic], above, up_to,
+				       protocol, wire_mode_name(use & 15));
+			else
+				printf("  %s from %s, over %s and up to %s: %s, %s\n",
+				       traffic_names[traffic],
+				       text_printable(lane->writer.name).chars,
+				       text_of_size(above).chars,
+				       up_to == SIZE_MAX ? "any size" : text_of_size(up_to).chars,
+				       protocol, wire_mode_name(use & 15));
+		}
+	}
+}
+
 static void show_senders(bool json, const struct port_file *file)
 {
 	static struct wire_lane lane;
@@ -72,13 +112,15 @@ static void show_senders(bool json, const struct port_file *file)
 			fputs(shown++ ? ", {" : "{", stdout);
 			json_text("name", lane.writer.name);
 			printf(", \"unread\": %" PRIu64
-			       ", \"queued\": %u, \"unanswered\": %u, \"held\": %s}",
+			       ", \"queued\": %u, \"unanswered\": %u, \"held\": %s, \"uses\": [",
 			       unread, lane.queued, lane.unanswered, held ? "true" : "false");
 		} else if (unread || lane.queued || lane.unanswered || held) {
 			printf("  is waited for by %s: %s unread, %u queued, %u unanswered%s\n",
 			       text_printable(lane.writer.name).chars, text_of_size(unread).chars,
 			       lane.queued, lane.unanswered, held ? ", held back" : "");
 		}
+		show_uses(json, &lane);
+		fputs(json ? "]}" : "", stdout);
 	}
 }
 
@@ -91,6 +133,7 @@ static void show(const struct seg_entry *entry, void *arg)
 	if (entry->state != SEG_ALIVE || !port_open(&file, entry))
 		return;
 	const struct wire_stats *stats = &file.port.stats;
+	const struct wire_counter *alone = &stats->modes[WIRE_MODE_KERNEL_ALONE];
 	const struct wire_identity *owner = &file.port.owner;
 
 	if (json) {
@@ -105,8 +148,11 @@ static void show(const struct seg_entry *entry, void *arg)
 		       stats->unexpected);
 	}
 	show_tally(json, "sent", &stats->sent);
-	for (size_t i = 0; i < WIRE_MODE_COUNT; i++)
-		show_tally(json, route_names[i], &stats->modes[i]);
+	file.port.stats.modes[WIRE_MODE_KERNEL].transfers += alone->transfers;
+	file.port.stats.modes[WIRE_MODE_KERNEL].bytes += alone->bytes;
+	for (enum wire_copy_mode mode = 0; mode < WIRE_MODE_COUNT; mode++)
+		if (mode != WIRE_MODE_KERNEL_ALONE)
+			show_tally(json, wire_mode_name(mode), &stats->modes[mode]);
 	fputs(json ? ", \"waits_for\": [" : "", stdout);
 	show_awaited(report->options, stats);
 	fputs(json ? "], \"senders\": [" : "", stdout);

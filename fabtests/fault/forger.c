@@ -69,9 +69,14 @@ static uint64_t next_word(struct script *script)
 
 static void forge_record(struct lane_writer *writer, struct script *script)
 {
-	static const uint16_t lengths[] = {
-		0, 16, 24, 32, 40, 1000, sizeof(struct wire_rts), sizeof(struct wire_assist)
-	};
+	static const uint16_t lengths[] = { 0,
+					    16,
+					    24,
+					    32,
+					    40,
+					    1000,
+					    offsetof(struct wire_rts, handle),
+					    sizeof(struct wire_assist) };
 	struct wire_fields fields = { .kind = next_byte(script) };
 	struct wire_record *record;
 	uint64_t *body;

@@ -100,6 +100,7 @@ TEST(a_multi_receive_buffer_is_released_by_its_last_piece)
 	struct util_recv *buffer;
 
 	util_match_init(&queues);
+	queues.min_multi_recv = 64;
 	buffer = util_pool_take(&queues.recvs);
 	*buffer = (struct util_recv){ .flags = FI_MULTI_RECV,
 				      .len = sizeof(bytes),

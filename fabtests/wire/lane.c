@@ -78,7 +78,7 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 			sched_yield();
 			continue;
 		}
-		CHECK(lane_read(&at, head, &fields));
+		OK(lane_read(&at, head, &fields));
 		if (fields.kind == WIRE_JUMP) {
 			OK(lane_follow(&at, fields.tag));
 			continue;
@@ -116,13 +116,15 @@ TEST(a_chunk_queue_gives_each_chunk_to_one_side)
 {
 	_Atomic uint64_t queue;
 	pthread_t assistant;
-	uint32_t chunk;
+	uint32_t front = 1;
+	uint32_t back;
 
 	chunks_post(&queue, 9, CHUNKS);
 	OK(pthread_create(&assistant, NULL, assist, &queue));
-	for (; !chunks_settled(&queue); sched_yield())
-		if (chunks_take_front(&queue, &chunk))
-			copies[chunk]++;
+	for (; chunks_settle(&queue, false, &back); sched_yield())
+		if (chunks_take_front(&queue))
+			copies[front++]++;
+	EQUAL(front, back);
 	CHECK(test_all(copies, CHUNKS, 1));
 	OK(pthread_join(assistant, NULL));
 }

@@ -22,6 +22,13 @@ size_t text_trim(const char **text, size_t len)
 	return len;
 }
 
+bool text_is(const char *text, const char *word)
+{
+	const size_t len = text_trim(&text, strlen(text));
+
+	return len == strlen(word) && !strncasecmp(text, word, len);
+}
+
 /* The spellings of a word each end in '|'. */
 static bool find_word(const char *text, const struct word *words, size_t count, size_t *value)
 {

@@ -15,6 +15,9 @@ bool text_to_ms(const char *text, size_t *ms);
 /* 1, yes, true, on and their opposites, in either case. */
 bool text_to_bool(const char *text, bool *value);
 
+/* Whether it is this word, in either case and with any space around it. */
+bool text_is(const char *text, const char *word);
+
 /* Finds the text between leading and trailing white space, and returns its length. */
 size_t text_trim(const char **text, size_t len);
 

@@ -5,7 +5,7 @@
 #define HMEM_DEVICE_H
 
 #include "util/log.h"
-#include "wire/device.h"
+#include "wire/record.h"
 
 #include <rdma/fi_domain.h>
 

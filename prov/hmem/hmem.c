@@ -152,13 +152,17 @@ int hmem_copy(void *to, const void *from, size_t len)
 		device, hmem_unmark(to), hmem_unmark(from), len);
 }
 
-bool hmem_export(const void *start, size_t len, struct wire_device_handle *handle)
+bool hmem_may_export(const void *pointer)
 {
-	const struct hmem_device *device = device_of(start);
+	return hmem_is_device(pointer) && device_of(pointer)->ops &&
+	       device_of(pointer)->ops->export;
+}
 
+void hmem_export(const void *start, size_t len, struct wire_device_handle *handle)
+{
 	handle->id = 0;
-	return hmem_is_device(start) && device->ops && device->ops->export &&
-	       device->ops->export(device, hmem_unmark(start), len, handle);
+	if (hmem_may_export(start))
+		device_of(start)->ops->export(device_of(start), hmem_unmark(start), len, handle);
 }
 
 const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
@@ -204,4 +208,22 @@ int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own
 int hmem_poll(const struct hmem_mapping *mapping)
 {
 	return mapping->device->ops->poll(mapping);
+}
+
+NOINLINE int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset, void *host,
+			    size_t len, bool scatters)
+{
+	char *at = host;
+	int err = 0;
+
+	for (size_t i = 0, left = len; i < count && left && !err; i++) {
+		const struct iovec part = iov_clip(&iov[i], &offset, &left);
+
+		err = scatters ? hmem_copy(part.iov_base, at, part.iov_len) :
+				 hmem_copy(at, part.iov_base, part.iov_len);
+		at += part.iov_len;
+	}
+	if (err && !scatters)
+		memset(host, 0, len);
+	return err;
 }

@@ -9,6 +9,7 @@
 #ifndef HMEM_HMEM_H
 #define HMEM_HMEM_H
 
+#include "base/iov.h"
 #include "hmem/device.h"
 
 #define HMEM_MARK_SHIFT 56
@@ -43,8 +44,10 @@ int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, ui
 /* At most one side is device memory. */
 int hmem_copy(void *to, const void *from, size_t len);
 
-/* False, and a handle of id 0, if other processes cannot map this range. */
-bool hmem_export(const void *start, size_t len, struct wire_device_handle *handle);
+/* Whether memory of this kind can have handles at all. */
+bool hmem_may_export(const void *pointer);
+/* Leaves the handle's id 0 if other processes cannot map this range. */
+void hmem_export(const void *start, size_t len, struct wire_device_handle *handle);
 /* The device through which a peer's memory can be copied to or from this pointer, or NULL. */
 const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
 						  const void *pointer);
@@ -58,5 +61,36 @@ int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own
 		    bool pulls);
 /* -FI_EAGAIN until all that was started is over. */
 int hmem_poll(const struct hmem_mapping *mapping);
+
+/* From here on: the copies of base/iov.h, for lists that may hold device memory. */
+static ALWAYS_INLINE bool hmem_is_among(const struct iovec *iov, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (unlikely(hmem_is_device(iov[i].iov_base)))
+			return true;
+	return false;
+}
+
+int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset, void *host, size_t len,
+		   bool scatters);
+
+static inline int hmem_scatter(const struct iovec *iov, size_t count, size_t offset,
+			       const void *from, size_t len)
+{
+	if (hmem_is_among(iov, count))
+		return hmem_copy_list(iov, count, offset, unconst(from), len, true);
+	iov_scatter(iov, count, offset, from, len);
+	return 0;
+}
+
+/* After a failure it leaves zeros. */
+static inline int hmem_gather(void *to, const struct iovec *iov, size_t count, size_t offset,
+			      size_t len)
+{
+	if (hmem_is_among(iov, count))
+		return hmem_copy_list(iov, count, offset, to, len, false);
+	iov_gather(to, iov, count, offset, len);
+	return 0;
+}
 
 #endif

@@ -73,38 +73,21 @@ static int read_mapping(char *at, struct os_backing *backing)
 	if (*at != '/' || !strncmp(at, "/dev/zero", strlen("/dev/zero")) ||
 	    !strncmp(at, "/memfd:", strlen("/memfd:")) || !strncmp(at, "/SYSV", strlen("/SYSV")))
 		return -ENOENT;
-	if (!path_names_backing(backing) && !find_by_inode(backing))
-		return -EACCES;
-	return is_in_memory(backing->path) ? 0 : -ENOENT;
+	return (path_names_backing(backing) || find_by_inode(backing)) &&
+			       is_in_memory(backing->path) ?
+		       0 :
+		       -ENOENT;
 }
 
-/* A /proc of another PID namespace has other processes under our pids. */
-static bool proc_is_ours(void)
+int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing)
 {
-	char pid[16] = "";
-
-	return readlink("/proc/self", pid, sizeof(pid) - 1) > 0 &&
-	       strtol(pid, NULL, 10) == getpid();
-}
-
-static FILE *open_maps(int64_t pid)
-{
-	char path[sizeof("/proc/-2147483648/maps")] = "/proc/self/maps";
-
-	if (pid)
-		snprintf(path, sizeof(path), "/proc/%d/maps", (int)pid);
-	return !pid || proc_is_ours() ? fopen(path, "re") : NULL;
-}
-
-int os_find_backing(int64_t pid, uintptr_t address, size_t len, struct os_backing *backing)
-{
-	FILE *maps = open_maps(pid);
+	FILE *maps = fopen("/proc/self/maps", "re");
 	char *line = NULL;
 	size_t capacity = 0;
-	int err = -EACCES;
+	int err = -ENOENT;
 
 	if (!maps)
-		return err;
+		return -errno;
 	while (getline(&line, &capacity, maps) > 0) {
 		char *at;
 		const uintptr_t low = strtoull(line, &at, 16);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The file that a range of a process maps, and mapping the same bytes in another. */
+/* The file that a range of this process maps, and mapping the same bytes in another. */
 #ifndef OS_BACKING_H
-#include <sys/types.h>
-
 #define OS_BACKING_H
 
 #include "os/memory.h"
@@ -18,11 +16,9 @@ struct os_backing {
 	char path[OS_BACKING_PATH_MAX];
 };
 
-/*
- * Gives 0 if the range lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs.
- * -ENOENT: it does not. -EACCES: that cannot be seen from here. Pid 0 is this process.
+/* Gives 0 if the range lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs.
  */
-int os_find_backing(int64_t pid, uintptr_t address, size_t len, struct os_backing *backing);
+int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing);
 
 /* Reserves none of them, and returns the first or NULL. A group, if given, must have the file to
  * use. */

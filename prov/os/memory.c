@@ -17,6 +17,8 @@
 
 /* The process's memory map is locked during a step, so its other threads get a turn between. */
 #define RESERVE_STEP (16 * MIB)
+/* The address space that reaching a part takes for a moment. */
+#define LONGEST_STEP (16 * MIB)
 #define MOST_NODES 1024
 /* The advice of madvise(2) that came with Linux 5.14. */
 #define POPULATE_READ 22
@@ -152,4 +154,68 @@ size_t os_memory_limit(void)
 void os_unmap(const struct os_mapping *mapping)
 {
 	munmap(mapping->start, mapping->len);
+}
+
+int os_file_ref_init(struct os_file_ref *ref, void *page, size_t offset)
+{
+	*ref = (struct os_file_ref){ PTHREAD_MUTEX_INITIALIZER, page, offset };
+	return mprotect(page, page_size(), PROT_NONE) ? -errno : 0;
+}
+
+void os_file_ref_destroy(struct os_file_ref *ref)
+{
+	if (ref->page)
+		os_unmap_part(ref->page, 1);
+	ref->page = NULL;
+}
+
+/* Each step grows a page, and gives back all that it has passed over. */
+static char *reach(struct os_file_ref *ref, size_t distance, size_t len)
+{
+	const size_t page = page_size();
+	char *at = ref->page;
+
+	/* After mlockall(), all that a step passes over would count as locked. */
+	munlock(at, page);
+	for (size_t kept = page; distance; kept = 0) {
+		const size_t step = min_u64(distance, LONGEST_STEP);
+		char *grown =
+			mremap(at, page, step + (step == distance ? len : page), MREMAP_MAYMOVE);
+
+		if (grown == MAP_FAILED) {
+			if (!kept)
+				munmap(at, page);
+			return NULL;
+		}
+		if (kept)
+			ref->page = grown;
+		if (step > kept)
+			munmap(grown + kept, step - kept);
+		at = grown + step;
+		distance -= step;
+	}
+	return at;
+}
+
+void *os_map_part(struct os_file_ref *ref, size_t offset, size_t len)
+{
+	const size_t lead = offset % page_size();
+	char *start;
+
+	ASSERT(offset - lead > ref->offset);
+	pthread_mutex_lock(&ref->mutex);
+	start = reach(ref, offset - lead - ref->offset, lead + len);
+	pthread_mutex_unlock(&ref->mutex);
+	if (start && mprotect(start, lead + len, PROT_READ | PROT_WRITE)) {
+		munmap(start, lead + len);
+		return NULL;
+	}
+	return start ? start + lead : NULL;
+}
+
+void os_unmap_part(void *start, size_t len)
+{
+	const size_t lead = (uintptr_t)start % page_size();
+
+	munmap((char *)start - lead, lead + len);
 }

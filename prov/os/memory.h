@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The pages behind a shared mapping. None of this needs a descriptor, or the file's name. */
+/* Shared mappings, and the pages behind them. None of this needs a descriptor, or the file's name.
+ */
 #ifndef OS_MEMORY_H
 #define OS_MEMORY_H
 
 #include "base/compiler.h"
 
 #include <limits.h>
+#include <pthread.h>
 
 /*
  * Allocates and maps the pages of a range, or gives -ENOSPC. A full tmpfs answers the first touch
@@ -42,5 +44,20 @@ struct os_mapping {
 };
 
 void os_unmap(const struct os_mapping *mapping);
+
+/* A mapping can be grown, so one page of a file is enough to reach all that follows it. */
+struct os_file_ref {
+	pthread_mutex_t mutex;
+	char *page;
+	size_t offset;
+};
+
+/* Takes over a page of a shared mapping, at this offset of its file. */
+int os_file_ref_init(struct os_file_ref *ref, void *page, size_t offset);
+void os_file_ref_destroy(struct os_file_ref *ref);
+
+/* Maps a range that lies beyond that page, and reserves none of it. NULL: no address space. */
+void *os_map_part(struct os_file_ref *ref, size_t offset, size_t len);
+void os_unmap_part(void *start, size_t len);
 
 #endif

@@ -13,7 +13,6 @@
 #define SEGMENT_SEGMENT_H
 
 #include "base/compiler.h"
-#include "os/file_ref.h"
 #include "os/memory.h"
 
 #include <sys/types.h>

@@ -77,13 +77,12 @@ struct util_biased_lock *util_lock_slow(struct util_lock_group *group)
 	}
 }
 
-bool util_lock_changed_hands(struct util_lock_group *group)
+struct util_biased_lock *util_lock_as_guest(struct util_lock_group *group)
 {
-	struct util_biased_lock *lock = load_relaxed(&group->lock);
-	const bool changed = !lock->streak;
+	struct util_biased_lock *lock = util_lock_slow(group);
 
 	lock->streak = 0;
-	return changed;
+	return lock;
 }
 
 static void retire(struct util_locks *locks, struct util_biased_lock *lock)

@@ -52,9 +52,8 @@ void util_lock_group_join(struct util_lock_group *a, struct util_lock_group *b);
 
 struct util_biased_lock *util_lock_slow(struct util_lock_group *group);
 
-/* With the lock held: whether another thread has had it since this one did. A thread that asks each
- * time never gets the bias. */
-bool util_lock_changed_hands(struct util_lock_group *group);
+/* For a thread that leaves the bias to others. */
+struct util_biased_lock *util_lock_as_guest(struct util_lock_group *group);
 
 /* Locks if the lock is biased to this thread, and says whether it is. */
 static ALWAYS_INLINE bool util_trylock_fast(struct util_lock_group *group,

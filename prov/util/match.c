@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/match.h"
 
-#define DEFAULT_MIN_MULTI_RECV 64
+/* As the built-in provider has it: no message that can be injected is cut. */
+#define DEFAULT_MIN_MULTI_RECV 4096
 
 void util_match_init(struct util_match_queues *queues)
 {

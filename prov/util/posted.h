@@ -6,10 +6,12 @@
 #ifndef UTIL_POSTED_H
 #define UTIL_POSTED_H
 
-#include "util/mr.h"
+#include "util/abi.h"
 #include "util/pattern.h"
 
 #define UTIL_POSTED_SHAPES 64
+
+#define UTIL_IOV_MAX 4
 
 struct util_recv {
 	struct util_node node;

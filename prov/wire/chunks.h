@@ -12,13 +12,15 @@
 
 #include "base/compiler.h"
 
-#define CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
-#define CHUNKS_TICKET_MASK ((UINT32_C(1) << 15) - 1)
+#include <errno.h>
 
-/* From the low end: front and back, 24 bits each; the assistant's busy bit; the copy's ticket. */
+#define CHUNKS_MAX ((UINT32_C(1) << 24) - 1)
+#define CHUNKS_SERIAL_MASK ((UINT32_C(1) << 15) - 1)
+
+/* From the low end: front and back, 24 bits each; the assistant's busy bit; the copy's serial. */
 #define CHUNKS_BACK_UNIT (UINT64_C(1) << 24)
 #define CHUNKS_BUSY (UINT64_C(1) << 48)
-#define CHUNKS_TICKET_SHIFT 49
+#define CHUNKS_SERIAL_SHIFT 49
 
 static inline uint32_t chunks_front(uint64_t word)
 {
@@ -36,43 +38,41 @@ static inline bool chunks_remain(uint64_t word)
 }
 
 /* The owner keeps chunk 0 for itself. */
-static inline void chunks_post(_Atomic uint64_t *chunk_queue, uint32_t ticket, uint32_t chunks)
+static inline void chunks_post(_Atomic uint64_t *chunk_queue, uint32_t serial, uint32_t chunks)
 {
 	store_release(chunk_queue,
-		      (uint64_t)ticket << CHUNKS_TICKET_SHIFT | chunks * CHUNKS_BACK_UNIT | 1);
+		      (uint64_t)serial << CHUNKS_SERIAL_SHIFT | chunks * CHUNKS_BACK_UNIT | 1);
 }
 
-static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue, uint32_t *chunk)
+/* Whether there was one more for the owner, which takes them in order. */
+static inline bool chunks_take_front(_Atomic uint64_t *chunk_queue)
 {
 	uint64_t word = load_acquire(chunk_queue);
 
-	while (chunks_remain(word)) {
-		*chunk = chunks_front(word);
+	while (chunks_remain(word))
 		if (atomic_compare_exchange_weak(chunk_queue, &word, word + 1))
 			return true;
-	}
 	return false;
 }
 
-/* Takes all that is left, so that the assistant starts on nothing more. */
-static inline void chunks_withdraw(_Atomic uint64_t *chunk_queue)
+/*
+ * Gives -EAGAIN unless every chunk is taken, and the assistant is through with its own, which start
+ * at back. An owner that gives up takes all that is left.
+ */
+static inline int chunks_settle(_Atomic uint64_t *chunk_queue, bool gives_up, uint32_t *back)
 {
-	atomic_fetch_or(chunk_queue, CHUNKS_MAX);
+	const uint64_t word = gives_up ? atomic_fetch_or(chunk_queue, CHUNKS_MAX) | CHUNKS_MAX :
+					 load_acquire(chunk_queue);
+
+	*back = chunks_back(word);
+	return chunks_remain(word) || (word & CHUNKS_BUSY) ? -EAGAIN : 0;
 }
 
-/* Whether every chunk is taken, and the assistant is through with its own. */
-static inline bool chunks_settled(const _Atomic uint64_t *chunk_queue)
-{
-	const uint64_t word = load_acquire(chunk_queue);
-
-	return !chunks_remain(word) && !(word & CHUNKS_BUSY);
-}
-
-static inline bool chunks_take_back(_Atomic uint64_t *chunk_queue, uint32_t ticket, uint32_t *chunk)
+static inline bool chunks_take_back(_Atomic uint64_t *chunk_queue, uint32_t serial, uint32_t *chunk)
 {
 	uint64_t word = load_acquire(chunk_queue);
 
-	while (word >> CHUNKS_TICKET_SHIFT == ticket && chunks_remain(word)) {
+	while (word >> CHUNKS_SERIAL_SHIFT == serial && chunks_remain(word)) {
 		*chunk = chunks_back(word) - 1;
 		if (atomic_compare_exchange_weak(chunk_queue, &word,
 						 (word - CHUNKS_BACK_UNIT) | CHUNKS_BUSY))

@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-static_assert(WIRE_EAGER_MAX + WIRE_IOV_MAX * sizeof(struct wire_rma_iov) + 3 * (size_t)CACHE_LINE <
+static_assert(WIRE_EAGER_MAX + WIRE_IOV_MAX * sizeof(struct wire_range) + 3 * (size_t)CACHE_LINE <
 		      WIRE_RING_SIZE,
 	      "any request fits a lane that cannot grow");
 

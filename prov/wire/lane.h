@@ -211,9 +211,9 @@ static ALWAYS_INLINE bool lane_holds(const struct lane_cursor *at, const struct 
 	return (ptrdiff_t)wire_record_size(fields->len, fields->flags) < at->end - at->next;
 }
 
-/* Reads the fields, once. False if they are out of bounds. */
-static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
-				    struct wire_fields *fields)
+/* Reads the fields, once. -EPROTO: they are out of bounds. */
+static ALWAYS_INLINE int lane_read(const struct lane_cursor *at, uint64_t head,
+				   struct wire_fields *fields)
 {
 	const struct wire_record *record = lane_record(at);
 	const uint64_t op = load_relaxed(&record->op);
@@ -226,7 +226,9 @@ static ALWAYS_INLINE bool lane_read(const struct lane_cursor *at, uint64_t head,
 	fields->op = op & WIRE_OP_MASK;
 	fields->ticket = (uint16_t)(op >> WIRE_OP_BITS);
 	return (lane_holds(at, fields) || fields->kind == WIRE_JUMP) &&
-	       fields->ticket <= WIRE_TICKETS;
+			       fields->ticket <= WIRE_TICKETS ?
+		       0 :
+		       -EPROTO;
 }
 
 static ALWAYS_INLINE void lane_consume(struct lane_cursor *at, const struct wire_fields *fields)

@@ -13,7 +13,7 @@
 #ifndef WIRE_PORT_H
 #define WIRE_PORT_H
 
-#include "os/file_ref.h"
+#include "os/memory.h"
 #include "os/process.h"
 #include "wire/record.h"
 #include "wire/ticket.h"
@@ -53,7 +53,12 @@ enum wire_feature {
 	WIRE_CLOSED = 1 << 4,
 	/* It hands out handles of device memory, and opens those of others. */
 	WIRE_IPC = 1 << 5,
+	/* Until then, peers leave the regions of its domain alone. */
+	WIRE_ENABLED = 1 << 6,
 };
+
+/* The thread that serves one-sided operations while the owner's program does not poll. */
+enum wire_thread { WIRE_NO_THREAD, WIRE_THREAD_IDLE, WIRE_THREAD_CALLED };
 
 enum wire_sleep {
 	WIRE_ON_FUTEX = 1 << 0,
@@ -100,6 +105,8 @@ struct wire_port {
 	/* The owner sets how it sleeps. Whoever clears that has to wake it. */
 	alignas(LINE_PAIR) _Atomic uint32_t asleep;
 	_Atomic uint32_t wake_word;
+	/* An initiator that finds it idle calls it, and rings the word in the domain's table. */
+	_Atomic uint32_t thread;
 
 	/* Senders set their lane's bit, then the summary's. The owner clears them in reverse. */
 	alignas(LINE_PAIR) _Atomic uint64_t summary;
@@ -113,7 +120,20 @@ struct wire_port {
 };
 static_assert(sizeof(struct wire_port) <= 4 * KIB, "an idle port takes one page");
 
-#define WIRE_RING_SIZE (7 * KIB - LINE_PAIR)
+#define WIRE_RING_SIZE (7 * KIB - 2 * (size_t)LINE_PAIR)
+
+/* Up to here a transfer is a few lines. Each size class is a doubling from there. */
+#define WIRE_SHORT_MAX 256
+#define WIRE_SIZE_CLASSES 16
+
+static inline unsigned int wire_size_class(size_t size)
+{
+	const int doublings = 63 - __builtin_clzll((max_u64(size, 1) - 1) / WIRE_SHORT_MAX | 1);
+
+	return (unsigned int)min_u64((uint64_t)doublings, WIRE_SIZE_CLASSES - 1);
+}
+
+enum wire_traffic { WIRE_MESSAGES, WIRE_WRITES, WIRE_READS, WIRE_TRAFFIC_COUNT };
 
 enum wire_signal {
 	/* The reader looks at the lane with every poll, so the doorbell need not be rung. */
@@ -137,6 +157,11 @@ struct wire_lane {
 	/* The writer fills in who it is, and then sets the state. */
 	_Atomic enum wire_lane_state state;
 	struct wire_identity writer;
+	/*
+	 * For `fi_shm stat`: the last protocol of each size class, above four bits of its copy
+	 * mode. The reader notes those of messages, and the writer those of accesses.
+	 */
+	_Atomic uint8_t uses[WIRE_TRAFFIC_COUNT][WIRE_SIZE_CLASSES];
 
 	/* The reader writes these rarely, and the writer reads them with every record. */
 	alignas(LINE_PAIR) _Atomic uint32_t signals;
@@ -154,9 +179,8 @@ struct wire_lane {
 	/* The reader's position. */
 	alignas(LINE_PAIR) _Atomic uint64_t tail;
 
-	/* The writer's. While it touches the reader's own memory, these bits say which regions
-	 * (mr.h). */
-	alignas(LINE_PAIR) _Atomic uint64_t mr_refs;
+	/* The writer's: the slots of the reader's regions that it is touching (mr.h), or 0. */
+	alignas(LINE_PAIR) _Atomic uint32_t mr_refs[WIRE_IOV_MAX];
 	/* For `fi_shm stat`. */
 	_Atomic uint64_t head;
 	_Atomic uint32_t queued;
@@ -208,6 +232,17 @@ static inline void wire_count_many(struct wire_counter *tally, size_t transfers,
 static inline void wire_count(struct wire_counter *tally, size_t bytes)
 {
 	wire_count_many(tally, 1, bytes);
+}
+
+/* The line is read with every record, so it is written only at a change. */
+static inline void wire_note_use(struct wire_lane *lane, enum wire_traffic traffic, size_t size,
+				 enum wire_kind protocol, enum wire_copy_mode mode)
+{
+	_Atomic uint8_t *last = &lane->uses[traffic][wire_size_class(size)];
+	const uint8_t use = (uint8_t)(protocol << 4 | mode);
+
+	if (load_relaxed(last) != use)
+		store_relaxed(last, use);
 }
 
 /* A lane or an extent of a port, where this process has it mapped. */

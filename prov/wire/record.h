@@ -3,7 +3,6 @@
 #ifndef WIRE_RECORD_H
 #define WIRE_RECORD_H
 
-#include "wire/device.h"
 #include "wire/header.h"
 
 /* A body of up to this many bytes shares the record's first line. A longer one follows it. */
@@ -12,25 +11,26 @@
 #define WIRE_EAGER_MAX 4096
 /* The most for a message in an extent. Below this, SAR costs more than its overlap saves. */
 #define WIRE_EAGER_IN_EXTENT_MAX (16 * KIB)
-/* The most that a WRITE may carry in its own record. */
+/* The most that a write may carry in its own record. */
 #define WIRE_WRITE_MAX (32 * KIB)
 /* The most that a SAR message may ask its reader to buffer. */
 #define WIRE_SAR_MAX (64 * MIB)
 
 /*
- * kind    tag              data          op           body
+ * kind    tag           data     op         body
+ * EAGER   tag           CQ data  to answer  the message
+ * SAR     tag           CQ data  to answer  wire_msg_header; DATA with op 0 follows
+ * RNDV    tag           CQ data  to answer  wire_rts
+ * AM      wire_access   CQ data  to answer  ranges, operands, then comparands
+ * STREAM  wire_access   CQ data  to answer  ranges, a wire_span; for a write, DATA with op 0
+ * follows WINDOW  wire_access   CQ data  -          ranges, whose bytes the writer has moved itself
+ * ZCOPY   the same
+ * CTS     writer's op   -        the RTS's  the wire_span that is wanted
+ * DATA    errno or 0    -        reader's   the next bytes
+ * ACK     errno or 0    -        reader's   what a short read or an atomic found
+ * ASSIST  -             -        the RTS's  wire_assist
+ * CM      wire_cm_msg   -        -          connection data
  * JUMP    extent + 1, or 0 for the lane's own ring
- * EAGER   tag              CQ data       to answer    the message
- * SAR     tag              CQ data       to answer    wire_msg_header; DATA with op 0 follows
- * RTS     tag              CQ data       to answer    wire_rts, or wire_device_rts
- * CTS     reader's op      bytes wanted  the RTS's    -
- * DATA    errno or 0       -             reader's op  the next bytes
- * ACK     errno or 0       -             request's    what a short read or an atomic found
- * WRITE   wire_rma_header  CQ data       to answer    ranges, then the data; or DATA follows
- * READ    wire_rma_header  -             to answer    ranges
- * ATOMIC  wire_rma_header  CQ data       to answer    ranges, operands, then comparands
- * ASSIST  -                -             the RTS's    wire_assist
- * CM      wire_cm_msg      -             -            connection data
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
  * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
@@ -39,36 +39,36 @@
 #define WIRE_OP_MASK ((UINT64_C(1) << WIRE_OP_BITS) - 1)
 
 enum wire_kind {
-	WIRE_JUMP = 1,
-	WIRE_EAGER,
+	/* One for each protocol, whose first record it is. */
+	WIRE_EAGER = 1,
 	WIRE_SAR,
-	WIRE_RTS,
+	WIRE_RNDV,
+	WIRE_AM,
+	WIRE_STREAM,
+	WIRE_WINDOW,
+	WIRE_ZCOPY,
+	/* These go on with an operation that is under way. */
 	WIRE_CTS,
 	WIRE_DATA,
 	WIRE_ACK,
-	WIRE_WRITE,
-	WIRE_READ,
-	WIRE_ATOMIC,
 	WIRE_ASSIST,
 	WIRE_CM,
-	WIRE_KIND_COUNT,
-};
+	WIRE_JUMP,
+} PACKED;
+
+#define WIRE_PROTOCOLS_END (WIRE_ZCOPY + 1)
 
 enum wire_flag {
 	WIRE_TAGGED = 1 << 0,
 	WIRE_HAS_DATA = 1 << 1,
 	/* Answer when the message is matched, not as soon as it is buffered. */
 	WIRE_AT_MATCH = 1 << 2,
-	/* The bytes bypass the writer's cache; in a CTS or a READ, they are asked to. */
+	/* The bytes bypass the writer's cache; in a CTS or a read, they are asked to. */
 	WIRE_NON_TEMPORAL = 1 << 3,
 	/* The first line of a long EAGER record says when it was sent. */
 	WIRE_TIMED = 1 << 4,
-	/* The initiator has moved the bytes itself, and this record only reports the event. */
-	WIRE_PLACED = 1 << 5,
-	/* An ATOMIC that wants the old values. */
-	WIRE_FETCH = 1 << 6,
 	/* WIRE_GAP unused bytes follow the record. */
-	WIRE_SPACED = 1 << 7,
+	WIRE_SPACED = 1 << 5,
 };
 
 /* A record's fields in private memory: what a writer publishes, and a reader has read once. */
@@ -116,13 +116,19 @@ static inline void *wire_record_body(struct wire_record *record, size_t len)
 }
 
 /* A range of a registered region. */
-struct wire_rma_iov {
+struct wire_range {
 	uint64_t addr;
 	uint64_t len;
 	uint64_t key;
 };
 
-/* Memory of the record's writer, at its own addresses. */
+/* The bytes of a transfer that DATA records are to carry. */
+struct wire_span {
+	uint64_t start;
+	uint64_t end;
+};
+
+/* Memory of a process, at its own addresses. */
 struct wire_buffer {
 	uint64_t count;
 	struct {
@@ -131,21 +137,26 @@ struct wire_buffer {
 	} parts[WIRE_IOV_MAX];
 };
 
+/* What another process needs to map an allocation of device memory. */
+struct wire_device_handle {
+	/* No other allocation of that process ever has it. 0: there is no handle. */
+	uint64_t id;
+	/* The allocation, at its owner's addresses. */
+	uint64_t base;
+	uint64_t len;
+	/* The driver's own. */
+	unsigned char bytes[64];
+};
+
 struct wire_msg_header {
 	uint64_t size;
 	uint64_t sent_at;
 };
 
+/* Ready to send. The record ends before the handle, unless its one buffer has one. */
 struct wire_rts {
 	struct wire_msg_header header;
 	struct wire_buffer buffer;
-	/* Where the message lies in a region that can be mapped; else its length is 0. */
-	struct wire_rma_iov window;
-};
-
-/* The body of an RTS whose one buffer is device memory that can be mapped. */
-struct wire_device_rts {
-	struct wire_rts rts;
 	struct wire_device_handle handle;
 };
 
@@ -153,42 +164,56 @@ struct wire_device_rts {
 struct wire_assist {
 	uint64_t size;
 	uint64_t chunk;
-	uint32_t ticket;
+	uint32_t serial;
 	/* Whether the bytes go to the writer of this record. */
 	uint32_t inbound;
 	struct wire_buffer buffer;
 	/* The reader's memory, if the record names no RTS. */
-	uint64_t rma_iov_count;
-	struct wire_rma_iov rma_iovs[WIRE_IOV_MAX];
+	uint64_t range_count;
+	struct wire_range ranges[WIRE_IOV_MAX];
 };
 
-union wire_rma_header {
+/* What a one-sided operation does. */
+union wire_access {
 	struct {
-		uint8_t rma_iov_count;
+		uint8_t range_count;
+		/* Whether bytes go back: it is a read, or an atomic that wants the old values. */
+		uint8_t fetches;
+		uint8_t is_atomic;
 		uint8_t datatype;
 		uint8_t op;
-		/* Asks the target to publish the files that the regions lie in. */
-		uint8_t wants_backing;
 	};
 	uint64_t tag;
 };
 
 enum wire_cm_msg {
-	WIRE_REQUEST = 1,
-	/* The writer has been opened for the reader's request, and will answer it. */
+	WIRE_CONNREQ = 1,
+	/* The writer has been opened for the reader's CONNREQ, and will answer it. */
 	WIRE_TAKEN,
 	WIRE_ACCEPT,
 	WIRE_REJECT,
 	WIRE_SHUTDOWN,
 };
 
-/* How bytes get from one process to another. A lane's hint is one of the first three. */
+/* How bytes get from one process to another. A hint, or a setting, names one of the first four. */
 enum wire_copy_mode {
+	/* Two copies, by way of a lane. */
 	WIRE_MODE_CACHE,
 	WIRE_MODE_MEMORY,
-	WIRE_MODE_CMA,
+	/* One copy by CMA, which the two ends share or one does alone. */
+	WIRE_MODE_KERNEL,
+	WIRE_MODE_KERNEL_ALONE,
+	/* One copy through a mapping of the peer's file or device memory. */
 	WIRE_MODE_WINDOW,
 	WIRE_MODE_COUNT,
 } PACKED;
+
+static inline const char *wire_mode_name(enum wire_copy_mode mode)
+{
+	static const char *const names[] = { "cache", "memory", "kernel", "kernel-alone",
+					     "window" };
+
+	return names[mode];
+}
 
 #endif

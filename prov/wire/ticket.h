@@ -8,8 +8,11 @@
  *	flips the bit in taken		sets the bit in cancelled
  *	light fence			heavy fence
  *	looks at cancelled		looks at taken
+ *	flips the bit in returned
  *
  * At least one sees the other. Where both may have, whoever clears the bit in cancelled decides.
+ * A ticket is issued again only once it is returned: a reader that is stopped before its look would
+ * otherwise see the cancellation of a later request.
  * Without a cancellation, neither side takes a line from the other.
  */
 #ifndef WIRE_TICKET_H
@@ -17,12 +20,15 @@
 
 #include "os/fence.h"
 
+#include <errno.h>
+
 #define WIRE_TICKETS 1024
 #define WIRE_TICKET_WORDS (WIRE_TICKETS / 64)
 
 /* Tickets count from 1. A request with ticket 0 cannot be cancelled. */
 struct wire_tickets {
 	alignas(LINE_PAIR) _Atomic uint64_t taken[WIRE_TICKET_WORDS];
+	_Atomic uint64_t returned[WIRE_TICKET_WORDS];
 	alignas(LINE_PAIR) _Atomic uint64_t cancelled[WIRE_TICKET_WORDS];
 };
 
@@ -57,8 +63,10 @@ static inline uint16_t ticket_issue(struct ticket_issuer *issuer, const struct w
 		if (tries == WIRE_TICKET_WORDS)
 			return 0;
 		issuer->word = word;
-		issuer->free = ~((load_acquire(&shared->taken[word]) ^ issuer->words[word].issued) |
-				 load_relaxed(&shared->cancelled[word]) | issuer->words[word].held);
+		/* Pairs with the release in ticket_take(). */
+		issuer->free =
+			~((load_acquire(&shared->returned[word]) ^ issuer->words[word].issued) |
+			  issuer->words[word].held);
 	}
 	const uint16_t ticket =
 		(uint16_t)(issuer->word * 64 + (uint32_t)__builtin_ctzll(issuer->free) + 1);
@@ -69,7 +77,7 @@ static inline uint16_t ticket_issue(struct ticket_issuer *issuer, const struct w
 	return ticket;
 }
 
-/* The writer will not cancel it. It is issued again once the reader has taken it. */
+/* The writer will not cancel it. It is issued again once the reader has returned it. */
 static inline void ticket_release(struct ticket_issuer *issuer, uint16_t ticket)
 {
 	issuer->words[ticket_word(ticket)].held &= ~ticket_bit(ticket);
@@ -81,17 +89,17 @@ static inline bool ticket_clear_cancelled(struct wire_tickets *shared, uint16_t 
 	       ticket_bit(ticket);
 }
 
-/* True if the reader will never act on the request. */
-static inline bool ticket_cancel(const struct ticket_issuer *issuer, struct wire_tickets *shared,
-				 uint16_t ticket, bool needs_heavy_fence)
+/* Gives 0 if the reader will never act on the request, and else -EALREADY. */
+static inline int ticket_cancel(const struct ticket_issuer *issuer, struct wire_tickets *shared,
+				uint16_t ticket, bool needs_heavy_fence)
 {
 	const uint32_t word = ticket_word(ticket);
 
 	atomic_fetch_or(&shared->cancelled[word], ticket_bit(ticket));
 	if ((!needs_heavy_fence || !os_heavy_fence()) &&
 	    ((atomic_load(&shared->taken[word]) ^ issuer->words[word].issued) & ticket_bit(ticket)))
-		return true;
-	return !ticket_clear_cancelled(shared, ticket);
+		return 0;
+	return ticket_clear_cancelled(shared, ticket) ? -EALREADY : 0;
 }
 
 static inline bool ticket_is_cancelled(const struct wire_tickets *shared, uint16_t ticket)
@@ -99,15 +107,19 @@ static inline bool ticket_is_cancelled(const struct wire_tickets *shared, uint16
 	return load_relaxed(&shared->cancelled[ticket_word(ticket)]) & ticket_bit(ticket);
 }
 
-/* The reader's, once for each ticket. False if the request has been cancelled. */
-static inline bool ticket_take(struct wire_tickets *shared, uint16_t ticket, bool writer_fences)
+/* The reader's, once for each ticket. Gives 0 or -ECANCELED. */
+static inline int ticket_take(struct wire_tickets *shared, uint16_t ticket, bool writer_fences)
 {
-	_Atomic uint64_t *taken = &shared->taken[ticket_word(ticket)];
+	const uint32_t word = ticket_word(ticket);
+	const uint64_t taken = load_relaxed(&shared->taken[word]) ^ ticket_bit(ticket);
+	bool cancelled;
 
-	store_release(taken, load_relaxed(taken) ^ ticket_bit(ticket));
+	store_release(&shared->taken[word], taken);
 	os_light_fence(writer_fences);
-	return likely(!ticket_is_cancelled(shared, ticket)) ||
-	       !ticket_clear_cancelled(shared, ticket);
+	cancelled = unlikely(ticket_is_cancelled(shared, ticket)) &&
+		    ticket_clear_cancelled(shared, ticket);
+	store_release(&shared->returned[word], taken);
+	return cancelled ? -ECANCELED : 0;
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_atomic(3). */
+#include "util/atomic.h"
 #include "shm/api/submit.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
@@ -61,17 +62,16 @@ static size_t bytes_of(size_t count, size_t size)
 	return min_u64(count, WIRE_EAGER_MAX + 1) * size;
 }
 
-static int take_list(struct fid_ep *fid, struct shm_buffer *buffer, const struct elements *elements,
-		     size_t size, size_t *len)
+static ALWAYS_INLINE int take_list(struct fid_ep *fid, struct shm_buffer *buffer,
+				   const struct elements *elements, size_t size, size_t *len)
 {
 	const struct fi_ioc *list = elements->list;
 	struct iovec iov[WIRE_IOV_MAX];
 
 	for (size_t i = 0; list && i < min_u64(elements->count, WIRE_IOV_MAX); i++)
 		iov[i] = (struct iovec){ list[i].addr, bytes_of(list[i].count, size) };
-	return shm_buffer_take(buffer, list ? iov : NULL,
-			       shm_device_descs(fid, elements->descs, elements->count),
-			       elements->count, len);
+	return shm_buffer_take(fid, buffer, list ? iov : NULL, elements->descs, elements->count,
+			       len);
 }
 
 /* A read has no operands, so its results say how long it is. */
@@ -105,38 +105,6 @@ static int take_buffers(struct fid_ep *fid, struct shm_request *request,
 	return 0;
 }
 
-static void *only_element(struct fid_ep *fid, const struct elements *elements)
-{
-	const struct fi_ioc *list = elements->list;
-
-	return elements->count == 1 && list && list->count == 1 &&
-			       !shm_device_descs(fid, elements->descs, 1) ?
-		       list->addr :
-		       NULL;
-}
-
-static bool done_fast(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-		      const struct family *family, uint64_t flags, size_t size)
-{
-	const struct fi_rma_ioc *range = msg->rma_iov;
-	struct util_atomic atomic = {
-		msg->datatype, msg->op,
-		only_element(fid, &(struct elements){ msg->msg_iov, msg->desc, msg->iov_count }),
-		only_element(fid, &family->comparands), only_element(fid, &family->results)
-	};
-
-	return msg->rma_iov_count == 1 && range && range->count &&
-	       (atomic.operands || msg->op == FI_ATOMIC_READ) &&
-	       (atomic.results || !family->kind) &&
-	       (atomic.comparands || family->kind != FI_COMPARE_ATOMIC) &&
-	       shm_submit_rma_fast(fid, &(struct shm_simple_rma){ flags,
-								  msg->addr,
-								  msg->context,
-								  { range->addr, size, range->key },
-								  NULL,
-								  &atomic });
-}
-
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		      const struct family *family, uint64_t flags)
 {
@@ -154,23 +122,24 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			"this verb cannot do operation %d on datatype %d: ask fi_query_atomic",
 			(int)msg->op, (int)msg->datatype);
 	flags |= FI_ATOMIC | (family->kind ? FI_READ : FI_WRITE);
-	if (done_fast(fid, msg, family, flags, size))
-		return 0;
-	shm_request_init(&request, flags, msg->addr, msg->context,
+	shm_request_init(&request, flags, msg->addr, msg->context, 0,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
 	err = take_buffers(fid, &request, msg, family, size);
 	if (err)
 		return err;
-	request.rma.datatype = (uint8_t)msg->datatype;
-	request.rma.op = (uint8_t)msg->op;
+	request.access.tag = 0;
+	request.access.fetches = !!family->kind;
+	request.access.is_atomic = true;
+	request.access.datatype = (uint8_t)msg->datatype;
+	request.access.op = (uint8_t)msg->op;
 	left = request.len;
 	for (size_t i = 0; msg->rma_iov && i < min_u64(msg->rma_iov_count, WIRE_IOV_MAX); i++)
-		left = shm_request_add_rma_iov(&request, left, msg->rma_iov[i].addr,
-					       bytes_of(msg->rma_iov[i].count, size),
-					       msg->rma_iov[i].key);
+		left = shm_request_add_range(&request, left, msg->rma_iov[i].addr,
+					     bytes_of(msg->rma_iov[i].count, size),
+					     msg->rma_iov[i].key);
 	if (msg->op == FI_ATOMIC_READ)
 		request.len -= left;
-	if (request.rma.rma_iov_count != msg->rma_iov_count || (left && msg->op != FI_ATOMIC_READ))
+	if (request.access.range_count != msg->rma_iov_count || (left && msg->op != FI_ATOMIC_READ))
 		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
 				"give at most %d remote ranges, with room for all operands",
 				WIRE_IOV_MAX);

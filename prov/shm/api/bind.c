@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What an endpoint is bound to. */
-#include "shm/api/ep.h"
+#include "shm/api/bind.h"
+
 #include "shm/proto/match.h"
 #include "shm/proto/recv_post.h"
 
@@ -124,7 +124,7 @@ static int bind_srx(struct shm_ep *ep, struct shm_ep *srx)
 		return refuse_second("a shared receive context");
 	/* An owner wants each message's source. It may close the context first, as efa does. */
 	if (srx->iface.match.peer_srx) {
-		shm_match_import(&ep->iface, srx->iface.match.matcher, srx->iface.match.peer_srx);
+		shm_match_import(&ep->iface, srx->iface.match.peer_srx);
 		ep->iface.caps |= FI_SOURCE;
 		return 0;
 	}
@@ -231,11 +231,12 @@ void shm_ep_unbind(struct shm_ep *ep)
 	if (ep->iface.comp.eq && ep->iface.type == FI_EP_MSG && shm_iface_is_live(&ep->iface))
 		util_eq_forget(ep->iface.comp.eq, ep->iface.cm.fid);
 	if (ep->srx) {
-		shm_match_unshare(&ep->iface);
+		list_remove(&ep->iface.match.sharers);
 		shm_ep_lead_srx(ep->srx);
 		shm_recvs_hand_over(&ep->iface, &ep->srx->handle.ep->iface);
 	}
-	ep->iface.comp = (struct shm_comp){ 0 };
+	/* What is dropped has no completion, but a shared context has to get its buffers back. */
+	ep->iface.comp = (struct shm_comp){ .rx_cq = ep->srx ? ep->iface.comp.rx_cq : NULL };
 }
 
 void shm_ep_release_bindings(struct shm_ep *ep)

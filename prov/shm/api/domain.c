@@ -3,7 +3,7 @@
 #include "shm/api/objects.h"
 #include "shm/api/submit.h"
 #include "shm/core/addr.h"
-#include "shm/core/mr_table.h"
+#include "shm/core/mr.h"
 #include "util/poll_set.h"
 
 #include <stdlib.h>
@@ -17,12 +17,10 @@ static int domain_close(struct fid *fid)
 	if (util_check_unused(&domain->util.users, FI_LOG_DOMAIN, "domain"))
 		return -FI_EBUSY;
 	shm_unregister(&domain->registration);
-	if (domain->progress)
-		shm_progress_thread_stop(domain->progress);
+	if (domain->thread)
+		shm_thread_stop(domain->thread);
 	shm_mr_table_destroy(&domain->mr_table);
-	hmem_domain_destroy(&domain->util.hmem);
-	util_table_clear(&domain->util.mrs);
-	pthread_mutex_destroy(&domain->util.mr_mutex);
+	hmem_domain_destroy(&domain->hmem);
 	pthread_mutex_destroy(&domain->mutex);
 	domain->util.fabric->users--;
 	util_set_destroy(&domain->waits);
@@ -66,7 +64,7 @@ static int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, voi
 {
 	if (!name || strcmp(name, FI_SET_OPS_HMEM_OVERRIDE) != 0)
 		return (int)util_not_offered();
-	return hmem_set_override(&container_of(fid, struct util_domain, fid.fid)->hmem, ops);
+	return hmem_set_override(&container_of(fid, struct shm_domain, util.fid.fid)->hmem, ops);
 }
 
 static struct fi_ops fid_ops = { .size = sizeof(struct fi_ops),
@@ -108,20 +106,16 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 		return util_no_memory(FI_LOG_DOMAIN);
 
 	const struct fi_domain_attr *attr = info->domain_attr;
-	const bool automatic = attr->data_progress == FI_PROGRESS_AUTO;
 
 	domain->util = (struct util_domain){
-		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &util_mr_ops },
+		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &shm_mr_ops },
 		.fabric = &fabric->util,
-		.mr_mode = attr->mr_mode == ABI_MR_BASIC ?
-				   FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
-				   attr->mr_mode,
-		.has_hmem = info->caps & FI_HMEM,
-		.hmem.may_use_cuda = shm_env.cuda,
-		.mr_hooks = &shm_mr_hooks,
-		.mr_mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
-	util_table_init(&domain->util.mrs);
+	domain->mr_mode = attr->mr_mode == ABI_MR_BASIC ?
+				  FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED :
+				  attr->mr_mode;
+	domain->has_hmem = info->caps & FI_HMEM;
+	domain->hmem.may_use_cuda = shm_env.cuda;
 	domain->fabric = fabric;
 	domain->addr_format = shm_format_of(info);
 	domain->attr = (struct fi_domain_attr){ .threading = attr->threading,
@@ -132,8 +126,8 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	fabric->util.users++;
 
 	err = shm_mr_table_init(&domain->mr_table);
-	if (!err && automatic)
-		err = shm_progress_thread_start(domain, NULL);
+	if (!err && attr->data_progress == FI_PROGRESS_AUTO)
+		err = shm_thread_start(domain);
 	if (err) {
 		domain_close(&domain->util.fid.fid);
 		return err;

@@ -109,12 +109,12 @@ static int choose_name(const struct shm_domain *domain, const struct fi_info *in
 	return shm_name_make_up(name, domain->fabric->dir_id);
 }
 
-static int take_request(struct shm_ep *ep, const struct fi_info *info)
+static int take_connreq(struct shm_ep *ep, const struct fi_info *info)
 {
 	const uint32_t format = ep->iface.domain->addr_format;
-	struct fid *request = info->handle;
+	struct fid *connreq = info->handle;
 	char client[WIRE_NAME_MAX];
-	int err = shm_request_client(ep->iface.domain->fabric, request, client);
+	int err = shm_connreq_client(ep->iface.domain->fabric, connreq, client);
 
 	ep->accepts = true;
 	if (!err && format != FI_ADDR_STR && info->src_addr)
@@ -124,7 +124,7 @@ static int take_request(struct shm_ep *ep, const struct fi_info *info)
 	if (!err)
 		err = shm_cm_take(&ep->iface, client);
 	if (!err)
-		shm_request_free(request);
+		shm_connreq_free(connreq);
 	return err;
 }
 
@@ -153,7 +153,7 @@ int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struc
 		return err;
 	err = shm_ep_set_name(ep, name);
 	if (!err && info->handle && !pep.fid && ep->iface.type == FI_EP_MSG)
-		err = take_request(ep, info);
+		err = take_connreq(ep, info);
 	if (err)
 		shm_ep_close(ep);
 	else

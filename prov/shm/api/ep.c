@@ -2,18 +2,16 @@
 /* An endpoint's life: created, named, published, enabled and closed. */
 #include "shm/api/ep.h"
 
+#include "shm/api/objects.h"
 #include "shm/core/addr.h"
-#include "shm/progress/lifecycle.h"
 #include "shm/progress/progress.h"
-#include "shm/progress/sleep.h"
+#include "shm/progress/timer.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/match.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/session.h"
 #include "shm/proto/trigger.h"
-#include "shm/proto/unexpected.h"
-#include "shm/transport/cma.h"
 #include "shm/transport/lane_io.h"
-#include "shm/transport/session.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,7 +39,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 
 	if (!ep)
 		return util_no_memory(FI_LOG_EP_CTRL);
-	*ep = (struct shm_ep){ .handle = { .ep = ep, .has_hmem = domain->util.has_hmem },
+	*ep = (struct shm_ep){ .handle = { .ep = ep, .has_hmem = domain->has_hmem },
 			       .iface = { .live = &not_live,
 					  .domain = domain,
 					  .identity.process = domain->fabric->self } };
@@ -55,10 +53,8 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	list_init(&ep->link);
 	list_init(&ep->iface.pending.peers);
 	list_init(&ep->iface.active.peers);
-	list_init(&ep->iface.rma_targets);
 	shm_peers_init(&ep->iface);
 	shm_ops_init(&ep->iface);
-	shm_unexps_init(&ep->iface);
 	shm_match_init(&ep->iface);
 	shm_cm_init(&ep->iface, &ep->handle.fid.fid, NULL);
 	shm_triggers_init(&ep->iface);
@@ -193,23 +189,25 @@ int shm_ep_enable(struct shm_ep *ep)
 			shm_ep_lead_srx(ep->srx);
 		shm_iface_wake(&ep->iface);
 		util_unlock(lock);
+		shm_thread_attend(ep);
+		atomic_fetch_or(&ep->iface.port->features, WIRE_ENABLED);
 	}
 	pthread_mutex_unlock(&domain->mutex);
 	return !err && ep->hooks ? ep->hooks->after_enable(ep) : err;
 }
 
-/* Keeps peers from starting on our memory, and says whether none is still at it. */
-static bool exclude_peers(struct shm_ep *ep)
+/* Keeps peers from starting on our memory. -FI_EAGAIN: one is still at it. */
+static int exclude_peers(struct shm_ep *ep)
 {
-	bool alone;
+	bool busy;
 
 	if (!ep->iface.port)
-		return true;
+		return 0;
 	atomic_fetch_or(&ep->iface.port->features, WIRE_CLOSED);
-	alone = !shm_mr_is_in_use(&ep->iface, UINT64_MAX);
+	busy = shm_mr_is_in_use(&ep->iface, 0);
 	list_for_each (at, &ep->iface.peers.all)
-		alone &= shm_copy_cancel(container_of(at, struct shm_peer, link));
-	return alone;
+		busy |= shm_session_stop_copy(container_of(at, struct shm_peer, link)) != 0;
+	return busy ? -FI_EAGAIN : 0;
 }
 
 /* What was pending is dropped without a completion. */
@@ -221,18 +219,21 @@ static void drop_work(struct shm_ep *ep)
 	if (ep->hooks)
 		ep->hooks->on_stop(ep);
 	shm_triggers_drop(&ep->iface);
-	shm_sessions_drop(&ep->iface);
+	list_for_each (at, &ep->iface.peers.all) {
+		shm_session_drop(container_of(at, struct shm_peer, link));
+		shm_peer_free(container_of(at, struct shm_peer, link));
+	}
 }
 
-static bool try_to_stop(struct shm_ep *ep)
+static int try_to_stop(struct shm_ep *ep)
 {
 	struct util_biased_lock *lock;
-	bool stopped;
+	int err;
 
 	pthread_mutex_lock(&ep->iface.domain->mutex);
 	lock = util_lock(&ep->handle.group);
-	stopped = exclude_peers(ep);
-	if (stopped) {
+	err = exclude_peers(ep);
+	if (!err) {
 		shm_ep_unbind(ep);
 		list_remove(&ep->link);
 		drop_work(ep);
@@ -243,7 +244,7 @@ static bool try_to_stop(struct shm_ep *ep)
 		util_unlock(lock);
 	}
 	pthread_mutex_unlock(&ep->iface.domain->mutex);
-	return stopped;
+	return err;
 }
 
 int shm_ep_close(struct shm_ep *ep)
@@ -254,7 +255,7 @@ int shm_ep_close(struct shm_ep *ep)
 		return 0;
 	if (util_check_unused(&ep->users, FI_LOG_EP_CTRL, "endpoint or context"))
 		return -FI_EBUSY;
-	while (!try_to_stop(ep)) {
+	while (try_to_stop(ep)) {
 		if (os_now() > deadline)
 			return util_err(
 				FI_EBUSY, FI_LOG_EP_CTRL,
@@ -270,9 +271,8 @@ int shm_ep_close(struct shm_ep *ep)
 	if (ep->hooks)
 		ep->hooks->on_free(ep);
 	shm_ops_clear(&ep->iface);
-	shm_unexps_destroy(&ep->iface);
 	shm_peers_destroy(&ep->iface);
-	util_match_destroy(&ep->iface.match.own_queues);
+	shm_match_destroy(&ep->iface);
 	shm_lanes_destroy(&ep->iface);
 	ep->iface.domain->util.users--;
 	free(ep);

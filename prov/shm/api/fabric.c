@@ -43,7 +43,7 @@ static int fabric_close(struct fid *fid)
 	if (util_check_unused(&fabric->util.users, FI_LOG_FABRIC, "fabric"))
 		return -FI_EBUSY;
 	shm_unregister(&fabric->registration);
-	shm_requests_drop(fabric);
+	shm_connreqs_drop(fabric);
 	shm_seg_cache_destroy(&fabric->seg_cache);
 	util_locks_destroy(&fabric->util.locks);
 	os_process_destroy(&fabric->self);

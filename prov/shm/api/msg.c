@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The verbs of fi_msg(3) and fi_tagged(3). */
 #include "shm/api/submit.h"
+#include "shm/proto/eager.h"
 #include "shm/proto/recv_post.h"
-#include "shm/proto/tx.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 #define RX(fid) (shm_handle_of(fid)->rx_flags)
@@ -29,35 +29,19 @@ static NOINLINE ssize_t submit(struct fid_ep *fid, const struct iovec *iov, void
 	    (fid->fid.fclass == FI_CLASS_SRX_CTX ||
 	     shm_handle_of(fid)->ep->iface.type == FI_EP_MSG))
 		count = 0;
-	shm_request_init(&request, flags, addr, context, data);
-	request.tag = tag;
-	err = shm_buffer_take(&request.buffer, iov, descs,
+	shm_request_init(&request, flags, addr, context, tag, data);
+	err = shm_buffer_take(fid, &request.buffer, iov, descs,
 			      flags & (FI_PEEK | FI_DISCARD) ? 0 : count, &request.len);
 	return err ? err : shm_submit(fid, &request);
 }
 
-/* A send of one record still needs no request. */
-static NOINLINE ssize_t transfer_slow(struct fid_ep *fid, const void *buf, size_t len,
-				      fi_addr_t addr, uint64_t tag, uint64_t data, uint64_t flags,
-				      void *context)
+static NOINLINE ssize_t submit_one(struct fid_ep *fid, const void *buf, size_t len,
+				   const void *desc, fi_addr_t addr, uint64_t tag, uint64_t data,
+				   uint64_t flags, void *context)
 {
-	struct shm_handle *handle = shm_handle_of(fid);
+	void *descs[] = { unconst(desc) };
 
-	if (!(flags & FI_RECV) && len <= WIRE_EAGER_IN_EXTENT_MAX && (buf || !len) &&
-	    !hmem_is_device(buf)) {
-		struct util_biased_lock *lock = util_lock(&handle->group);
-		const struct shm_transfer send = {
-			unconst(buf), len,	addr,
-			tag,	      { data }, shm_with_implied(&handle->ep->iface, flags),
-			context
-		};
-		const bool sent = shm_send_eager(&handle->ep->iface, &send);
-
-		util_unlock(lock);
-		if (sent)
-			return 0;
-	}
-	return submit(fid, &(struct iovec){ unconst(buf), len }, NULL, 1, addr, tag, data, flags,
+	return submit(fid, &(struct iovec){ unconst(buf), len }, descs, 1, addr, tag, data, flags,
 		      context);
 }
 
@@ -70,34 +54,33 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 	struct util_biased_lock *lock;
 
 	flags = kind | (flags & ~SHM_KIND_FLAGS);
-	if (unlikely(hmem_describes_device(desc)))
-		return transfer_slow(fid, hmem_mark(buf, desc), len, addr, tag, data, flags,
-				     context);
-	if (likely(((kind & FI_RECV) || len <= SHM_SHORT_MAX) && (buf || !len) &&
-		   util_trylock_fast(&handle->group, &lock))) {
+	if (likely(((kind & FI_RECV) || len <= WIRE_SHORT_MAX) && (buf || !len) &&
+		   !hmem_describes_device(desc) && util_trylock_fast(&handle->group, &lock))) {
 		struct shm_iface *iface = &handle->ep->iface;
-		const struct shm_transfer call = { unconst(buf), len,
-						   addr,	 tag,
-						   { data },	 shm_with_implied(iface, flags),
-						   context };
-		const bool done =
-			kind & FI_RECV ? shm_recv_fast(iface, &call) : shm_send_short(iface, &call);
+		struct shm_request request;
+		int err;
 
+		shm_request_init(&request, shm_with_implied(iface, flags), addr, context, tag,
+				 data);
+		request.buffer.iov[0] = (struct iovec){ unconst(buf), len };
+		request.len = len;
+		err = kind & FI_RECV ? shm_recv_fast(iface, &request) :
+				       shm_send_short(iface, &request);
 		util_unlock_fast(lock);
-		if (likely(done))
+		if (likely(!err))
 			return 0;
 	}
-	return transfer_slow(fid, buf, len, addr, tag, data, flags, context);
+	return submit_one(fid, buf, len, desc, addr, tag, data, flags, context);
 }
 
 static ssize_t transfer_list(struct fid_ep *fid, const struct iovec *iov, void **descs,
 			     size_t count, fi_addr_t addr, uint64_t tag, uint64_t data,
 			     uint64_t kind, uint64_t flags, void *context)
 {
-	descs = shm_device_descs(fid, descs, count);
-	if (count == 1 && iov && !descs && !(flags & PROBE_FLAGS))
-		return transfer(fid, iov->iov_base, iov->iov_len, NULL, addr, tag, data, kind,
-				flags, context);
+	if (count == 1 && iov && !(flags & PROBE_FLAGS))
+		return transfer(fid, iov->iov_base, iov->iov_len,
+				descs && shm_handle_of(fid)->has_hmem ? *descs : NULL, addr, tag,
+				data, kind, flags, context);
 	return submit(fid, iov, descs, count, addr, tag, data, kind | flags, context);
 }
 

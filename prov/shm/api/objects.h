@@ -3,7 +3,7 @@
 #ifndef SHM_API_OBJECTS_H
 #define SHM_API_OBJECTS_H
 
-#include "shm/core/iface.h"
+#include "shm/api/handle.h"
 
 int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
 		void *context);
@@ -31,10 +31,13 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
 		    void *context);
 
-/* A thread that waits for the domain's endpoints, as a program's would. Given a word, it stands by.
+/* Starts the thread of FI_PROGRESS_AUTO. */
+int shm_thread_start(struct shm_domain *domain);
+void shm_thread_stop(struct shm_thread *thread);
+
+/* Under the domain's mutex: has a thread serve an enabled endpoint's peers, if one should and may.
  */
-int shm_progress_thread_start(struct shm_domain *domain, _Atomic uint32_t *standby);
-void shm_progress_thread_stop(struct shm_progress_thread *progress);
+void shm_thread_attend(struct shm_ep *ep);
 
 int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
 
@@ -47,12 +50,10 @@ int shm_info_check(const struct fi_info *info);
 int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
 		      void *context);
 
-extern const struct abi_srx_peer_ops shm_peer_srx_ops;
-
 /* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
 void shm_peer_srx_resolve_sources(struct shm_iface *iface);
 
-extern const struct util_mr_hooks shm_mr_hooks;
+extern struct fi_ops_mr shm_mr_ops;
 
 int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
 		      void *context);

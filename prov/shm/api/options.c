@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* An endpoint's control calls: options, default flags, aliases and cancellation. */
 #include "shm/api/ep.h"
+#include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
 #include "shm/proto/trigger.h"
-#include "shm/proto/tx.h"
 
 #include <stdlib.h>
 
@@ -13,9 +13,10 @@ static struct shm_handle *handle_of(struct fid *fid)
 }
 
 /* Mercury awaits FI_ECANCELED for what it has cancelled, even if that has failed meanwhile. */
-static bool cancel_failed(struct util_cq *cq, const void *context)
+static void cancel_failed(const struct shm_comp *comp, const void *context)
 {
-	return cq && util_cq_cancel_failed(cq, context);
+	if (!(comp->tx_cq && util_cq_cancel_failed(comp->tx_cq, context)) && comp->rx_cq)
+		util_cq_cancel_failed(comp->rx_cq, context);
 }
 
 static ssize_t ep_cancel(struct fid *fid, void *context)
@@ -24,10 +25,9 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	struct shm_ep *ep = shm_ep_of(fid);
 
 	/* An operation that is too far along completes as it would have. */
-	if (!shm_recv_cancel(&ep->iface, context) && !shm_request_cancel(&ep->iface, context) &&
-	    !shm_trigger_cancel(&ep->iface, context) &&
-	    !cancel_failed(ep->iface.comp.tx_cq, context))
-		cancel_failed(ep->iface.comp.rx_cq, context);
+	if (shm_recv_cancel(&ep->iface, context) && shm_request_cancel(&ep->iface, context) &&
+	    shm_trigger_cancel(&ep->iface, context))
+		cancel_failed(&ep->iface.comp, context);
 	util_unlock(lock);
 	return 0;
 }
@@ -109,7 +109,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	const bool is_switch =
 		name == ABI_OPT_CUDA_API_PERMITTED || name == ABI_OPT_SHARED_MEMORY_PERMITTED;
 	struct util_biased_lock *lock;
-	const struct util_domain *domain = &shm_ep_of(fid)->iface.domain->util;
+	const struct shm_domain *domain = shm_ep_of(fid)->iface.domain;
 
 	if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P)
 		return set_p2p(&shm_ep_of(fid)->iface, value, len);

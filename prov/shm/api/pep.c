@@ -31,14 +31,14 @@ static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, 
 	if (len > UTIL_CM_DATA_MAX || (len && !data))
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"a rejection's data is NULL, or over %d bytes", UTIL_CM_DATA_MAX);
-	err = shm_request_client(ep->iface.domain->fabric, handle, name);
+	err = shm_connreq_client(ep->iface.domain->fabric, handle, name);
 	if (err)
 		return err;
 	lock = util_lock(&ep->handle.group);
 	shm_cm_reject(&ep->iface, name, data, len);
 	shm_progress_end_sessions(&ep->iface);
 	util_unlock(lock);
-	shm_request_free(handle);
+	shm_connreq_free(handle);
 	return 0;
 }
 

@@ -6,22 +6,6 @@
 #define WRITE(flags) ((flags) | FI_RMA | FI_WRITE)
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 
-static bool done_fast(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
-{
-	const struct iovec *iov = msg->msg_iov;
-	const struct fi_rma_iov *range = msg->rma_iov;
-
-	return msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range && iov->iov_base &&
-	       range->len >= iov->iov_len &&
-	       shm_submit_rma_fast(
-		       fid, &(struct shm_simple_rma){ flags,
-						      msg->addr,
-						      msg->context,
-						      { range->addr, iov->iov_len, range->key },
-						      iov->iov_base,
-						      NULL });
-}
-
 /* Remote ranges may be longer than the buffers, which then say how much moves. */
 static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
@@ -31,13 +15,12 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 
 	if (!msg)
 		return shm_refuse_null_message();
-	void **descs = shm_device_descs(fid, msg->desc, msg->iov_count);
-
-	if (!descs && done_fast(fid, msg, flags))
-		return 0;
-	shm_request_init(&request, flags, msg->addr, msg->context,
+	shm_request_init(&request, flags, msg->addr, msg->context, 0,
 			 flags & FI_REMOTE_CQ_DATA ? msg->data : 0);
-	err = shm_buffer_take(&request.buffer, msg->msg_iov, descs, msg->iov_count, &request.len);
+	request.access.tag = 0;
+	request.access.fetches = !!(flags & FI_READ);
+	err = shm_buffer_take(fid, &request.buffer, msg->msg_iov, msg->desc, msg->iov_count,
+			      &request.len);
 	if (err)
 		return err;
 	if (msg->rma_iov_count > WIRE_IOV_MAX || (msg->rma_iov_count && !msg->rma_iov))
@@ -46,8 +29,8 @@ static ssize_t submit(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t
 				WIRE_IOV_MAX);
 	left = request.len;
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		left = shm_request_add_rma_iov(&request, left, msg->rma_iov[i].addr,
-					       msg->rma_iov[i].len, msg->rma_iov[i].key);
+		left = shm_request_add_range(&request, left, msg->rma_iov[i].addr,
+					     msg->rma_iov[i].len, msg->rma_iov[i].key);
 	if (left)
 		return util_err(FI_EINVAL, FI_LOG_EP_DATA,
 				"the remote ranges are %zu bytes shorter than the buffers", left);

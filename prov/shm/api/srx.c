@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Contexts that endpoints share. */
+/* Contexts that endpoints share, and an owner's calls on its unexpected messages (fi_peer(3)). */
 #include "shm/api/ep.h"
 #include "shm/api/objects.h"
-#include "shm/proto/match.h"
-#include "shm/proto/peer_srx.h"
+#include "shm/proto/message.h"
 
 #include <stdlib.h>
 
@@ -41,6 +40,46 @@ int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_
 	return 0;
 }
 
+static int hand_over(struct abi_rx_entry *entry, bool wanted)
+{
+	struct shm_unexp *unexp = entry->peer_context;
+	struct util_biased_lock *lock =
+		util_lock(&shm_ep_from_iface(unexp->peer->iface)->handle.group);
+
+	shm_unexp_deliver(unexp, wanted ? shm_recv_of_entry(unexp, entry) : NULL);
+	util_unlock(lock);
+	return 0;
+}
+
+static int start(struct abi_rx_entry *entry)
+{
+	return hand_over(entry, true);
+}
+
+static int discard(struct abi_rx_entry *entry)
+{
+	return hand_over(entry, false);
+}
+
+static const struct abi_srx_peer_ops peer_ops = {
+	sizeof(peer_ops),
+	{ start, start },
+	{ discard, discard },
+};
+
+static fi_addr_t address_of(struct abi_rx_entry *entry)
+{
+	/* lnx shows us the entries of its other links too. */
+	if (entry->srx && entry->srx->peer_ops != &peer_ops)
+		return FI_ADDR_UNSPEC;
+	return shm_peer_address(((const struct shm_unexp *)entry->peer_context)->peer);
+}
+
+void shm_peer_srx_resolve_sources(struct shm_iface *iface)
+{
+	iface->match.peer_srx->owner_ops->foreach_unspec_addr(iface->match.peer_srx, address_of);
+}
+
 static int srx_close(struct fid *fid)
 {
 	return shm_ep_close(container_of(fid, struct shm_ep, handle.fid.fid));
@@ -71,8 +110,8 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 	srx->handle.rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
 	shm_ep_make_srx(srx, attr->caps);
 	if (peer) {
-		shm_match_import(&srx->iface, &shm_peer_srx_matcher, peer->object);
-		srx->iface.match.peer_srx->peer_ops = &shm_peer_srx_ops;
+		shm_match_import(&srx->iface, peer->object);
+		srx->iface.match.peer_srx->peer_ops = &peer_ops;
 	}
 	*fid = &srx->handle.fid;
 	return 0;

@@ -3,9 +3,9 @@
 
 #include "shm/progress/progress.h"
 #include "shm/progress/timer.h"
+#include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
 #include "shm/proto/trigger.h"
-#include "shm/proto/tx.h"
 
 #include <rdma/fi_trigger.h>
 
@@ -35,8 +35,8 @@ static ssize_t submit_triggered(struct shm_ep *ep, const struct shm_request *req
 	return err;
 }
 
-int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, void **descs, size_t count,
-		    size_t *len)
+int shm_buffer_take_list(struct shm_buffer *buffer, const struct iovec *iov, void **descs,
+			 size_t count, size_t *len)
 {
 	if (count > WIRE_IOV_MAX || (count && !iov))
 		return util_err(FI_EINVAL, FI_LOG_EP_DATA,

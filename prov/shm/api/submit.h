@@ -4,7 +4,6 @@
 #define SHM_API_SUBMIT_H
 
 #include "shm/api/ep.h"
-#include "shm/proto/rma.h"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
@@ -33,34 +32,26 @@ static inline uint64_t shm_given_tx_flags(uint64_t flags)
 	return flags & (SHM_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE);
 }
 
-/* A list's descriptors if any is of device memory, and else NULL. */
-static ALWAYS_INLINE void **shm_device_descs(struct fid_ep *fid, void **descs, size_t count)
-{
-	for (size_t i = 0;
-	     descs && shm_handle_of(fid)->has_hmem && i < min_u64(count, WIRE_IOV_MAX); i++)
-		if (unlikely(hmem_describes_device(descs[i])))
-			return descs;
-	return NULL;
-}
+int shm_buffer_take_list(struct shm_buffer *buffer, const struct iovec *iov, void **descs,
+			 size_t count, size_t *len);
 
-/* Checks and copies a scatter list, marks it by those, and adds up its length. */
-int shm_buffer_take(struct shm_buffer *buffer, const struct iovec *iov, void **descs, size_t count,
-		    size_t *len);
+/* Checks and copies a scatter list, marks its device memory, and adds up its length. */
+static ALWAYS_INLINE int shm_buffer_take(struct fid_ep *fid, struct shm_buffer *buffer,
+					 const struct iovec *iov, void **descs, size_t count,
+					 size_t *len)
+{
+	descs = shm_handle_of(fid)->has_hmem ? descs : NULL;
+	if (count != 1 || !iov || !iov->iov_base || descs)
+		return shm_buffer_take_list(buffer, iov, descs, count, len);
+	buffer->count = 1;
+	buffer->iov[0].iov_base = iov->iov_base;
+	*len = buffer->iov[0].iov_len = iov->iov_len;
+	return 0;
+}
 
 int shm_refuse_null_message(void);
 
 /* Hands a filled request to the endpoint. It takes the lock. */
 ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request);
-
-static ALWAYS_INLINE bool shm_submit_rma_fast(struct fid_ep *fid,
-					      const struct shm_simple_rma *access)
-{
-	struct shm_handle *handle = shm_handle_of(fid);
-	struct util_biased_lock *lock = util_lock(&handle->group);
-	const bool done = shm_rma_fast(&handle->ep->iface, access);
-
-	util_unlock(lock);
-	return done;
-}
 
 #endif

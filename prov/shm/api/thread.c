@@ -1,66 +1,112 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A domain's thread. With FI_PROGRESS_AUTO it always waits for work. With FI_SHM_PASSIVE_PROGRESS
- * it stands by until a peer wakes it, and then serves until the program is back. */
-#include "shm/api/ep.h"
+/*
+ * A domain's thread. With FI_PROGRESS_AUTO it always waits for work, as a program's thread would.
+ * Otherwise it sleeps until a peer calls it for an access, and then polls that endpoint once,
+ * unless the program is doing so.
+ */
+#include "shm/api/bind.h"
 #include "shm/api/objects.h"
+#include "shm/progress/progress.h"
+#include "shm/progress/timer.h"
 
 #include <signal.h>
 #include <stdlib.h>
 
-struct shm_progress_thread {
-	struct util_wait wait;
+/* A program that has polled gets this long to poll again. Peers cannot wake us meanwhile. */
+#define PATIENCE (4 * MILLISECOND)
+/* A peer may have failed to ring, or have hidden another's ring. */
+#define LONGEST_SLEEP SECOND
+
+struct shm_thread {
+	struct shm_domain *domain;
 	pthread_t thread;
 	_Atomic bool stop;
-	/* The domain's wire_standby, or NULL. */
-	_Atomic uint32_t *standby;
-	bool has_served;
+	/* In the domain's table if there is one, and else the next field. */
+	_Atomic uint32_t *wake_word;
+	_Atomic uint32_t own_word;
+	/* With FI_PROGRESS_AUTO. */
+	struct util_wait wait;
 };
 
-static ssize_t told_to_stop(void *arg)
+static bool is_automatic(const struct shm_domain *domain)
 {
-	return ((struct shm_progress_thread *)arg)->stop ? 0 : -FI_EAGAIN;
+	return domain->attr.data_progress == FI_PROGRESS_AUTO;
 }
 
-static ssize_t program_is_back(void *arg)
-{
-	struct shm_progress_thread *progress = arg;
-	const bool back = util_lock_changed_hands(&progress->wait.group) && progress->has_served;
+/* What a round of the endpoints has done. */
+enum outcome { SERVED_A_CALL = 1 << 0, LEFT_TO_PROGRAM = 1 << 1, OWES_A_VISIT = 1 << 2 };
 
-	progress->has_served = true;
-	return back ? 0 : told_to_stop(arg);
+/*
+ * Each call is followed by one more visit. That one finds what the program's polls have left, and
+ * the record of a peer that took us for called just as we were.
+ */
+static unsigned int visit(struct shm_ep *ep)
+{
+	struct shm_iface *iface = &ep->iface;
+	const bool called = load_relaxed(&iface->port->thread) != WIRE_THREAD_IDLE;
+
+	if (!called && !ep->is_owed_visit)
+		return 0;
+	if (called)
+		atomic_store(&iface->port->thread, WIRE_THREAD_IDLE);
+
+	const bool polled = shm_progress_take_polled(iface);
+
+	ep->is_owed_visit = called;
+	if (called && polled)
+		return LEFT_TO_PROGRAM | OWES_A_VISIT;
+
+	struct util_biased_lock *lock = util_lock_as_guest(&ep->handle.group);
+
+	shm_timer_tick(&iface->waits.source, os_coarse_now());
+	shm_progress_drain(iface);
+	ep->is_owed_visit |=
+		!polled && (iface->pending.count || load_relaxed(&iface->port->summary));
+	util_unlock(lock);
+	return (called ? SERVED_A_CALL : 0) | (ep->is_owed_visit ? OWES_A_VISIT : 0);
 }
 
-static void stand_by(struct shm_progress_thread *progress)
+static void stand_by(struct shm_thread *thread)
 {
-	const struct os_alarm alarm = { progress->standby, WIRE_STANDING_BY };
+	struct shm_domain *domain = thread->domain;
 
 	for (;;) {
-		atomic_store(alarm.word, WIRE_STANDING_BY);
-		/* The word is in shared memory, where anybody could hide a change. */
-		while (!progress->stop && atomic_load(alarm.word) == WIRE_STANDING_BY)
-			os_sleep(&alarm, 1, os_now() + SECOND);
-		if (progress->stop)
+		const struct os_alarm alarm = { thread->wake_word, atomic_load(thread->wake_word) };
+		unsigned int outcome = alarm.word == &thread->own_word ? OWES_A_VISIT : 0;
+
+		if (thread->stop)
 			return;
-		progress->has_served = false;
-		util_wait_for(&progress->wait, program_is_back, progress, -1,
-			      UTIL_OUTLASTS_SIGNALS);
+		pthread_mutex_lock(&domain->mutex);
+		list_for_each (at, &domain->endpoints)
+			if (container_of(at, struct shm_ep, link)->is_attended)
+				outcome |= visit(container_of(at, struct shm_ep, link));
+		pthread_mutex_unlock(&domain->mutex);
+		if ((outcome & (SERVED_A_CALL | LEFT_TO_PROGRAM)) == LEFT_TO_PROGRAM)
+			os_nap(PATIENCE);
+		else
+			os_sleep(&alarm, 1, os_now() + (outcome ? PATIENCE : LONGEST_SLEEP));
 	}
 }
 
-static void *run_thread(void *arg)
+static ssize_t told_to_stop(void *arg)
 {
-	struct shm_progress_thread *progress = arg;
+	return ((struct shm_thread *)arg)->stop ? 0 : -FI_EAGAIN;
+}
+
+static void *run(void *arg)
+{
+	struct shm_thread *thread = arg;
 
 	pthread_setname_np(pthread_self(), "fi_shm progress");
-	if (progress->standby)
-		stand_by(progress);
+	if (is_automatic(thread->domain))
+		util_wait_for(&thread->wait, told_to_stop, thread, -1, UTIL_OUTLASTS_SIGNALS);
 	else
-		util_wait_for(&progress->wait, told_to_stop, progress, -1, UTIL_OUTLASTS_SIGNALS);
+		stand_by(thread);
 	return NULL;
 }
 
 /* The program's signals go to its own threads. */
-static int spawn(struct shm_progress_thread *progress)
+static int spawn(struct shm_thread *thread)
 {
 	sigset_t all;
 	sigset_t before;
@@ -68,47 +114,59 @@ static int spawn(struct shm_progress_thread *progress)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&progress->thread, NULL, run_thread, progress);
+	err = pthread_create(&thread->thread, NULL, run, thread);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return err ? util_err(FI_ENOMEM, FI_LOG_DOMAIN,
 			      "cannot start the progress thread: raise ulimit -u") :
 		     0;
 }
 
-int shm_progress_thread_start(struct shm_domain *domain, _Atomic uint32_t *standby)
+int shm_thread_start(struct shm_domain *domain)
 {
-	struct shm_progress_thread *progress = calloc(1, sizeof(*progress));
+	struct wire_mr_table *table = domain->mr_table.view.table;
+	struct shm_thread *thread = calloc(1, sizeof(*thread));
 	int err;
 
-	if (!progress)
+	if (!thread)
 		return util_no_memory(FI_LOG_DOMAIN);
-	progress->standby = standby;
-	err = util_wait_init(&progress->wait, domain->util.fabric, FI_WAIT_UNSPEC, NULL, NULL);
+	thread->domain = domain;
+	thread->wake_word = table ? &table->wake_word : &thread->own_word;
+	err = util_wait_init(&thread->wait, domain->util.fabric, FI_WAIT_UNSPEC, NULL, NULL);
 	if (err)
 		goto free_memory;
-	err = shm_domain_add_wait(domain, &progress->wait);
-	if (!err)
-		err = spawn(progress);
+	err = spawn(thread);
 	if (err)
 		goto destroy_wait;
-	domain->progress = progress;
-	return 0;
+	domain->thread = thread;
+	return is_automatic(domain) ? shm_domain_add_wait(domain, &thread->wait) : 0;
 
 destroy_wait:
-	shm_domain_remove_wait(domain, &progress->wait);
-	util_wait_destroy(&progress->wait);
+	util_wait_destroy(&thread->wait);
 free_memory:
-	free(progress);
+	free(thread);
 	return err;
 }
 
-void shm_progress_thread_stop(struct shm_progress_thread *progress)
+void shm_thread_stop(struct shm_thread *thread)
 {
-	progress->stop = true;
-	if (progress->standby)
-		os_ring(progress->standby);
-	util_wait_wake(&progress->wait);
-	pthread_join(progress->thread, NULL);
-	util_wait_destroy(&progress->wait);
-	free(progress);
+	thread->stop = true;
+	os_ring(thread->wake_word);
+	util_wait_wake(&thread->wait);
+	pthread_join(thread->thread, NULL);
+	util_wait_destroy(&thread->wait);
+	free(thread);
+}
+
+/* It starts as called, since an access may have come before. An automatic one stays so. */
+void shm_thread_attend(struct shm_ep *ep)
+{
+	struct shm_domain *domain = ep->iface.domain;
+
+	if (shm_iface_has_owner(&ep->iface) ||
+	    !(is_automatic(domain) || (shm_env.passive_progress && domain->has_remote_regions)) ||
+	    (!domain->thread && shm_thread_start(domain)))
+		return;
+	ep->is_attended = true;
+	atomic_store(&ep->iface.port->thread, WIRE_THREAD_CALLED);
+	os_ring(domain->thread->wake_word);
 }

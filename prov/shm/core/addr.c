@@ -16,8 +16,6 @@
 #define OWN_PREFIX "fi_shm://"
 #define SERVICE_PREFIX "fi_ns://"
 #define HOST_DIGITS 12
-/* Programs may have kept the names of earlier releases. */
-#define OLD_HOST_DIGITS 26
 #define PLACE_DIGITS 8
 #define NONCE_DIGITS 16
 /* What follows the host. */
@@ -68,11 +66,10 @@ bool shm_name_is_made_up(const char *name)
 {
 	static const char hex[] = "0123456789abcdef";
 	const char *body = without_prefix(name);
-	const size_t host_len = strlen(body) - TAIL_DIGITS;
 
-	if (host_len != OLD_HOST_DIGITS && host_len != HOST_DIGITS)
+	if (strlen(body) != HOST_DIGITS + TAIL_DIGITS)
 		return false;
-	const char *place = body + host_len + 1;
+	const char *place = body + HOST_DIGITS + 1;
 
 	return place[-1] == ':' && strspn(place, hex) == PLACE_DIGITS &&
 	       place[PLACE_DIGITS] == ':' && strspn(place + PLACE_DIGITS + 1, hex) == NONCE_DIGITS;

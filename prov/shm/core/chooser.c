@@ -26,8 +26,8 @@ void shm_chooser_settle(struct shm_chooser *chooser, uint8_t choice)
 	chooser->sample_count = chooser->trial_rounds = 0;
 }
 
-void shm_chooser_back_off(struct shm_chooser *chooser, uint8_t choice, uint64_t wasted,
-			  uint64_t now)
+/* Keeps a choice from being tried for long enough to make up for the time that it has wasted. */
+static void back_off(struct shm_chooser *chooser, uint8_t choice, uint64_t wasted, uint64_t now)
 {
 	chooser->next_trial[choice] =
 		now + clamp_u64(BACKOFF * wasted, SHORTEST_WAIT, LONGEST_WAIT);
@@ -65,14 +65,14 @@ static void judge_trial(struct shm_chooser *chooser, uint64_t now)
 
 	if (cost + cost / 16 < chooser->best_cost) {
 		/* Its last rounds may have been unlucky, so the loser soon has another chance. */
-		shm_chooser_back_off(chooser, chooser->best, 0, now);
+		back_off(chooser, chooser->best, 0, now);
 		chooser->best = chooser->current;
 		chooser->best_cost = cost;
 		return;
 	}
 	const uint64_t wasted = spent * (cost - min_u64(cost, chooser->best_cost)) / cost;
 
-	shm_chooser_back_off(chooser, chooser->current, wasted + spent / 8, now);
+	back_off(chooser, chooser->current, wasted + spent / 8, now);
 }
 
 /* A choice needs some rounds to warm its caches, which cost little if it is nearly the best. */

@@ -33,8 +33,4 @@ void shm_chooser_learn(struct shm_chooser *chooser, uint32_t cost, size_t size, 
 /* Makes a choice the best, without a trial. */
 void shm_chooser_settle(struct shm_chooser *chooser, uint8_t choice);
 
-/* Keeps a choice from being tried for long enough to make up for the time that it has wasted. */
-void shm_chooser_back_off(struct shm_chooser *chooser, uint8_t choice, uint64_t wasted,
-			  uint64_t now);
-
 #endif

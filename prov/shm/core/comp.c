@@ -12,7 +12,7 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 	struct util_completion completion = {
 		.entry = *entry,
 		.source = shm_rx_source(peer),
-		.err = (uint64_t)err & 0xfff,
+		.err = (uint64_t)-err & 0xfff,
 		.olen = olen & OLEN_MAX,
 	};
 
@@ -33,10 +33,10 @@ void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry
 		util_cq_write(iface->comp.rx_cq, &(struct util_completion){
 							 .entry = *entry,
 							 .source = FI_ADDR_NOTAVAIL,
-							 .err = (uint64_t)err & 0xfff,
+							 .err = (uint64_t)-err & 0xfff,
 						 });
 	/* A peek that finds nothing is an answer, and not an operation that failed. */
-	if (iface->comp.counters[SHM_COUNT_RECV] && err != FI_ENOMSG)
+	if (iface->comp.counters[SHM_COUNT_RECV] && err != -FI_ENOMSG)
 		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], true);
 }
 
@@ -44,8 +44,7 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 		     const struct util_message *message, int err)
 {
 	struct shm_iface *iface = peer->iface;
-	struct abi_rx_entry *owners_entry =
-		iface->match.matcher->release ? recv->owners_entry : NULL;
+	struct abi_rx_entry *owners_entry = iface->match.peer_srx ? recv->owners_entry : NULL;
 	const size_t len = err ? 0 : min_u64(message->size, recv->len);
 	const size_t olen = err ? 0 : message->size - len;
 	const bool wanted = recv->flags & FI_COMPLETION;
@@ -60,13 +59,13 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	if (place)
 		return;
 	if (olen)
-		err = FI_ETRUNC;
+		err = -FI_ETRUNC;
 	if (err || wanted || (own.flags & (FI_MULTI_RECV | FI_REMOTE_CQ_DATA)))
 		shm_report_rx(peer, &own, err, olen);
 	if (iface->comp.counters[SHM_COUNT_RECV])
 		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], err);
 	if (owners_entry)
-		iface->match.matcher->release(iface, owners_entry);
+		iface->match.peer_srx->owner_ops->free_entry(owners_entry);
 }
 
 void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int err)
@@ -78,7 +77,7 @@ void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int
 			      &(struct util_completion){
 				      .entry = { context, flags & SHM_KIND_FLAGS },
 				      .source = FI_ADDR_NOTAVAIL,
-				      .err = (uint64_t)err & 0xfff,
+				      .err = (uint64_t)-err & 0xfff,
 			      });
 	if (counter)
 		util_cntr_count(counter, err);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reporting to CQs and counters. Codes are positive, and 0 is success. */
+/* Reporting to CQs and counters. A code is 0 or negative, and the CQ shows its opposite. */
 #ifndef SHM_CORE_COMP_H
 #define SHM_CORE_COMP_H
 
@@ -90,7 +90,7 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_peer *pe
 		       NULL;
 }
 
-/* Completes a request, with a positive code if it failed, and frees its operation. */
+/* Completes a request, and frees its operation. */
 void shm_op_finish(struct shm_op *op, int err);
 
 #endif

@@ -3,10 +3,13 @@
 
 #include "os/cache.h"
 
+#include <stdlib.h>
+
 /* A receiver without a core is late with its receives, and a longer message should wait for one. */
 #define OVERSUBSCRIBED_CMA_ABOVE (32 * KIB)
 /* Messages that are further apart than this many latencies measure the program, not the mode. */
 #define FLIGHTS_WHILE_BUSY 4
+#define LANE_MODES (1U << WIRE_MODE_CACHE | (OS_CAN_BYPASS_CACHE ? 1U << WIRE_MODE_MEMORY : 0))
 
 static void update_hint(struct shm_modes *modes, unsigned int index)
 {
@@ -18,8 +21,8 @@ void shm_modes_init(struct shm_modes *modes)
 {
 	*modes = (struct shm_modes){ 0 };
 	/* A CMA copy needs no shared memory, so a pair that talks once takes none. */
-	for (unsigned int i = shm_size_class(SHM_RNDV_ABOVE + 1); i < SHM_SIZE_CLASSES; i++) {
-		shm_chooser_settle(&modes->classes[i].chooser, WIRE_MODE_CMA);
+	for (unsigned int i = wire_size_class(SHM_RNDV_ABOVE + 1); i < WIRE_SIZE_CLASSES; i++) {
+		shm_chooser_settle(&modes->classes[i].chooser, WIRE_MODE_KERNEL);
 		update_hint(modes, i);
 	}
 }
@@ -30,10 +33,9 @@ static unsigned int usable_modes(const struct shm_sample *sample)
 	const bool by_cma = sample->cma_works && sample->size > WIRE_EAGER_IN_EXTENT_MAX;
 
 	if (sample->oversubscribed)
-		return 1U << (by_cma && sample->size > OVERSUBSCRIBED_CMA_ABOVE ? WIRE_MODE_CMA :
+		return 1U << (by_cma && sample->size > OVERSUBSCRIBED_CMA_ABOVE ? WIRE_MODE_KERNEL :
 										  WIRE_MODE_CACHE);
-	return 1U << WIRE_MODE_CACHE | (OS_CAN_BYPASS_CACHE ? 1U << WIRE_MODE_MEMORY : 0) |
-	       (by_cma ? 1U << WIRE_MODE_CMA : 0);
+	return LANE_MODES | (by_cma ? 1U << WIRE_MODE_KERNEL : 0);
 }
 
 /* While a program is busy with messages, their spacing is what a mode costs it in all: on both
@@ -52,7 +54,7 @@ static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample
 
 bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample)
 {
-	const unsigned int index = shm_size_class(sample->size);
+	const unsigned int index = wire_size_class(sample->size);
 	struct shm_chooser *chooser = &modes->classes[index].chooser;
 	const unsigned int usable = usable_modes(sample);
 	const uint32_t before = modes->mode_hints;
@@ -76,4 +78,38 @@ bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample)
 						    (uint8_t)__builtin_ctz(usable));
 	update_hint(modes, index);
 	return modes->mode_hints != before;
+}
+
+enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,
+					  bool may_use_lane, uint64_t now)
+{
+	if (!modes->choosers)
+		modes->choosers = calloc(2, sizeof(*modes->choosers));
+	if (!modes->choosers)
+		return WIRE_MODE_KERNEL;
+
+	struct shm_chooser *chooser = &modes->choosers[reads][wire_size_class(size)];
+
+	modes->timing = chooser;
+	modes->since = now;
+	modes->usable = 1U << WIRE_MODE_KERNEL | 1U << WIRE_MODE_KERNEL_ALONE |
+			(may_use_lane ? LANE_MODES : 0);
+	/* As with messages, the first ones take no shared memory. */
+	if (!(modes->usable >> chooser->current & 1) ||
+	    (!chooser->best_cost && !chooser->sample_count))
+		shm_chooser_settle(chooser, WIRE_MODE_KERNEL);
+	return chooser->current;
+}
+
+void shm_access_modes_learn(struct shm_access_modes *modes, size_t size, uint64_t now)
+{
+	shm_chooser_learn(modes->timing, shm_cost_of(now - modes->since, size), size, modes->usable,
+			  now);
+	modes->timing = NULL;
+}
+
+void shm_access_modes_reset(struct shm_access_modes *modes)
+{
+	free(modes->choosers);
+	*modes = (struct shm_access_modes){ 0 };
 }

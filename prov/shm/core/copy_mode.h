@@ -8,20 +8,18 @@
  *
  * Where messages go both ways, each direction's mode changes what the other costs, and two
  * choosers would settle on a poor mix. So one side leads, and the other repeats its hint.
+ *
+ * A large access is timed by its initiator, which chooses for itself.
  */
 #ifndef SHM_CORE_COPY_MODE_H
 #define SHM_CORE_COPY_MODE_H
 
 #include "shm/core/chooser.h"
-#include "wire/record.h"
+#include "wire/port.h"
 
-/* Up to here a message is a few lines, which always go through the cache. */
-#define SHM_SHORT_MAX 256
-/* A larger message waits for its receive, and the receiver picks the mode. */
+/* A message over this waits for its receive, and the receiver picks the mode. */
 #define SHM_RNDV_ABOVE (256 * KIB)
 
-#define SHM_SIZE_CLASSES 16
-#define SHM_MEASURED_MODES WIRE_MODE_WINDOW
 #define SHM_MESSAGES_PER_TIMED 8
 #define SHM_BYTES_PER_TIMED (256 * KIB)
 /* A size class counts as two-way for this many samples after we have sent in it. */
@@ -38,7 +36,7 @@ struct shm_modes {
 	uint64_t last_sample_at;
 	uint64_t bytes_since;
 	uint32_t mode_hints;
-	struct shm_size_class_stats classes[SHM_SIZE_CLASSES];
+	struct shm_size_class_stats classes[WIRE_SIZE_CLASSES];
 };
 
 struct shm_sample {
@@ -54,33 +52,37 @@ struct shm_sample {
 	const _Atomic uint32_t *leader;
 };
 
-/* Each class is a doubling, from SHM_SHORT_MAX on. */
-static inline unsigned int shm_size_class(size_t size)
-{
-	const int doublings = 63 - __builtin_clzll((size - 1) / SHM_SHORT_MAX | 1);
+struct shm_access_modes {
+	/* For writes and for reads. NULL until there has been a large one. */
+	struct shm_chooser (*choosers)[WIRE_SIZE_CLASSES];
+	/* The chooser of the access that is being timed, or NULL. */
+	struct shm_chooser *timing;
+	unsigned int usable;
+	uint64_t since;
+};
 
-	return (unsigned int)min_u64((uint64_t)doublings, SHM_SIZE_CLASSES - 1);
+static inline bool shm_mode_is_kernel(enum wire_copy_mode mode)
+{
+	return mode == WIRE_MODE_KERNEL || mode == WIRE_MODE_KERNEL_ALONE;
 }
 
 static inline enum wire_copy_mode shm_hinted_mode(uint32_t mode_hints, size_t size)
 {
-	const uint32_t mode = mode_hints >> 2 * shm_size_class(size) & 3;
-
-	return mode < SHM_MEASURED_MODES ? (enum wire_copy_mode)mode : WIRE_MODE_CACHE;
+	return mode_hints >> 2 * wire_size_class(size) & 3;
 }
 
 /* The mode for a message that we send, by its reader's hint. */
 static inline enum wire_copy_mode shm_modes_send(struct shm_modes *modes, uint32_t mode_hints,
 						 size_t size)
 {
-	modes->classes[shm_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
+	modes->classes[wire_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
 	return shm_hinted_mode(mode_hints, size);
 }
 
 /* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */
 static inline bool shm_modes_want_time(struct shm_modes *modes, size_t size)
 {
-	uint8_t *untimed = &modes->classes[shm_size_class(size)].untimed;
+	uint8_t *untimed = &modes->classes[wire_size_class(size)].untimed;
 
 	if (++*untimed < SHM_MESSAGES_PER_TIMED && *untimed * size < SHM_BYTES_PER_TIMED)
 		return false;
@@ -97,5 +99,20 @@ void shm_modes_init(struct shm_modes *modes);
 
 /* Takes note of a message that has just arrived whole. True if the hints have changed. */
 bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample);
+
+/* Picks the mode of a large access, by the kernel or else by the lane too, and starts to time it.
+ */
+enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,
+					  bool may_use_lane, uint64_t now);
+
+/* That access has succeeded. */
+void shm_access_modes_learn(struct shm_access_modes *modes, size_t size, uint64_t now);
+
+static inline void shm_access_modes_stop_timing(struct shm_access_modes *modes)
+{
+	modes->timing = NULL;
+}
+
+void shm_access_modes_reset(struct shm_access_modes *modes);
 
 #endif

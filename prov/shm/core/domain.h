@@ -6,9 +6,11 @@
 #ifndef SHM_CORE_DOMAIN_H
 #define SHM_CORE_DOMAIN_H
 
+#include "hmem/hmem.h"
 #include "shm/core/files.h"
 #include "shm/core/registry.h"
 #include "shm/core/seg_cache.h"
+#include "util/array.h"
 #include "util/av.h"
 #include "util/domain.h"
 #include "wire/mr.h"
@@ -33,14 +35,16 @@ struct shm_av {
 	uint64_t generation;
 };
 
-/* Under the domain's mr_mutex. */
+/* The regions that peers may name. */
 struct shm_mr_table {
+	/* Nothing else is locked under this. */
+	pthread_mutex_t mutex;
+	struct util_table by_key;
+	uint64_t next_key;
+	/* What peers see of them. The file is made with the first. */
 	uint64_t id;
-	/* The first is created with the first region that peers can use. */
-	struct shm_file levels[WIRE_MR_LEVELS];
-	/* For tsearch(), by address: large regions that are windows, or may turn out to be. */
-	void *tree;
-	_Atomic size_t tree_size;
+	struct shm_file file;
+	struct wire_mr_view view;
 };
 
 struct shm_domain {
@@ -50,14 +54,19 @@ struct shm_domain {
 	/* What it was opened with. */
 	struct fi_domain_attr attr;
 	uint32_t addr_format;
+	int mr_mode;
+	/* Whether it has FI_HMEM. */
+	bool has_hmem;
+	struct hmem_domain hmem;
 	struct shm_mr_table mr_table;
 
 	pthread_mutex_t mutex;
 	struct list endpoints;
-	/* Those that drive every endpoint: regions' counters, and the progress thread. */
+	/* Those that drive every endpoint: regions' counters, and the thread of FI_PROGRESS_AUTO.
+	 */
 	struct util_set waits;
-	struct shm_progress_thread *progress;
-	_Atomic bool stands_by;
+	struct shm_thread *thread;
+	_Atomic bool has_remote_regions;
 };
 
 struct shm_fabric {

@@ -5,7 +5,6 @@
 #include "segment/segment.h"
 #include "shm/core/select.h"
 #include "util/log.h"
-#include "wire/header.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -125,6 +124,24 @@ static void read_windows(void)
 		ignore("direct_windows", text, "yes or no");
 }
 
+static void read_copy_mode(void)
+{
+	const char *text =
+		declare("copy_mode",
+			"Pins how bytes move, and so the protocols: auto, cache, "
+			"memory, kernel or kernel-alone (default: auto, the fastest by timing)");
+
+	shm_env.pins_mode = false;
+	for (enum wire_copy_mode mode = 0; text && mode < WIRE_MODE_WINDOW; mode++) {
+		if (text_is(text, wire_mode_name(mode))) {
+			shm_env.pins_mode = true;
+			shm_env.mode = mode;
+		}
+	}
+	if (text && !shm_env.pins_mode && !text_is(text, "auto"))
+		ignore("copy_mode", text, "auto, cache, memory, kernel or kernel-alone");
+}
+
 static void read_report_to(void)
 {
 	const char *text = declare("report_to",
@@ -206,9 +223,10 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 		"Grant FI_REMOTE_COMM, which Open MPI demands even on one node (default: only if "
 		"FI_PROVIDER is shm alone)");
 	shm_env.passive_progress =
-		read_flag("passive_progress", false,
+		read_flag("passive_progress", true,
 			  "Have a thread serve peers' one-sided operations while the program does "
-			  "not poll (default: no; fi_shm run sets it)");
+			  "not poll (default: yes)");
+	read_copy_mode();
 	read_report_to();
 	shm_env.cuda = read_flag("cuda", false,
 				 "Reach CUDA memory through NVIDIA's driver, which has not been "

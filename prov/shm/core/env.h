@@ -3,8 +3,8 @@
 #ifndef SHM_CORE_ENV_H
 #define SHM_CORE_ENV_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "wire/record.h"
+
 #include <sys/types.h>
 
 /* `fi_shm run` listens on this name, followed by the value of FI_SHM_REPORT_TO. */
@@ -29,6 +29,9 @@ struct shm_env {
 	bool cuda;
 	bool disable_p2p;
 	bool passive_progress;
+	/* FI_SHM_COPY_MODE. */
+	bool pins_mode;
+	enum wire_copy_mode mode;
 	/* Where `fi_shm run` hears that its job uses us, or empty. */
 	char report_to[64];
 	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */

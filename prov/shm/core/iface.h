@@ -6,6 +6,7 @@
 
 #include "shm/core/domain.h"
 #include "shm/core/request.h"
+#include "util/cntr.h"
 #include "util/cq.h"
 #include "util/eq.h"
 #include "util/match.h"
@@ -68,14 +69,14 @@ struct shm_iface {
 		struct list peers;
 		/* The last heavy fence failed, so writers may not have seen that they must ring. */
 		bool fence_owed;
-	} active; /* transport/active */
+	} active; /* progress/inbound */
 	struct {
 		/* Those for which progress has work. */
 		struct list peers;
 		size_t count;
 	} pending; /* core/peer */
-	/* The peers that one-sided operations may be waiting for. */
-	struct list rma_targets; /* transport/standby */
+	/* Whether the program has polled since the domain's thread last looked. */
+	_Atomic bool polled; /* progress/progress */
 	struct {
 		struct list fired;
 		struct list all;
@@ -89,7 +90,6 @@ struct shm_iface {
 		struct util_match_queues *queues;
 		/* With FI_PEER: the provider that matches, from whose calls alone we may poll. */
 		struct abi_peer_srx *peer_srx;
-		const struct shm_matcher *matcher;
 		/* A shared receive context and its endpoints. */
 		struct list sharers;
 		struct util_match_queues own_queues;
@@ -112,8 +112,8 @@ struct shm_iface {
 		struct wire_lane **mapped;
 		size_t mapped_count;
 	} lanes; /* transport/lane_io */
-	struct util_pool unexp_pools[SHM_UNEXP_POOLS]; /* proto/unexpected */
-	struct util_mr *recent_mrs[SHM_RECENT_MRS]; /* core/mr_table */
+	struct util_pool unexp_pools[SHM_UNEXP_POOLS]; /* proto/match */
+	struct shm_mr *recent_mrs[SHM_RECENT_MRS]; /* core/mr */
 	struct {
 		uint64_t last_tick;
 		uint64_t next_tick;
@@ -149,31 +149,18 @@ struct shm_iface {
 	struct wire_identity identity; /* api */
 };
 
-struct shm_iface;
-struct shm_peer;
-
-struct shm_match {
-	struct util_recv *recv;
-	struct shm_unexp *unexp;
-};
-
-/* Who matches messages with receives: our own queues, or another provider through the peer API. */
-struct shm_matcher {
-	/*
-	 * Finds a receive, or else queues an unexpected message with room for this many bytes.
-	 * -EAGAIN: out of memory. -ECANCELED: the sender has cancelled it.
-	 */
-	int (*match)(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		     uint16_t ticket, struct shm_match *found);
-	/* Takes an unexpected message out, as the endpoint closes. */
-	void (*drop)(struct shm_unexp *unexp);
-	/* After the completion of a receive that stood for an owner's entry, or NULL. */
-	void (*release)(struct shm_iface *iface, struct abi_rx_entry *entry);
-};
-
 static inline bool shm_iface_is_live(const struct shm_iface *iface)
 {
 	return *iface->live;
+}
+
+/* Another provider's queues may be touched only from within its own calls. */
+static inline bool shm_iface_has_owner(const struct shm_iface *iface)
+{
+	const struct shm_comp *comp = &iface->comp;
+
+	return iface->match.peer_srx || (comp->tx_cq && comp->tx_cq->owner) ||
+	       (comp->rx_cq && comp->rx_cq->owner);
 }
 
 static ALWAYS_INLINE uint64_t shm_with_implied(const struct shm_iface *iface, uint64_t flags)

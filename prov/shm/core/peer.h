@@ -10,31 +10,9 @@
 #ifndef SHM_CORE_PEER_H
 #define SHM_CORE_PEER_H
 
-#include "shm/core/copy_loop.h"
+#include "shm/core/copy_mode.h"
 #include "shm/core/iface.h"
-#include "shm/core/rma_route.h"
 #include "wire/lane.h"
-
-/* A copy straight between our memory and the peer's, in chunks. */
-struct shm_copy {
-	struct shm_op *op;
-	enum os_direction direction;
-	/* The far side: the peer's addresses, or with a window ours. */
-	struct shm_buffer far;
-	/* Or else a place in a mapping of its device memory. */
-	const struct hmem_mapping *mapping;
-	size_t offset;
-	size_t size;
-	size_t chunk;
-	uint32_t chunks;
-	uint32_t next;
-	/* The chunk queue's ticket, if the peer may assist. */
-	uint32_t ticket;
-	bool shared;
-	int err;
-	/* The regions that we hold references to meanwhile. */
-	uint64_t mr_refs;
-};
 
 enum shm_session_state {
 	/* Nobody has been seen under this name, and somebody may yet appear. */
@@ -52,7 +30,7 @@ enum shm_session_state {
 
 struct shm_session {
 	enum shm_session_state state;
-	/* From CLOSING on: why nothing more will be read from the peer. Positive. */
+	/* From CLOSING on: why nothing more will be read from the peer. */
 	int rx_err;
 	/* Why the last try to get a lane to the peer failed, or 0. It concerns that direction
 	 * alone. */
@@ -69,10 +47,21 @@ struct shm_session {
 	uint64_t linger_until;
 };
 
+/* Chooses between libc's copy and a vector loop, for one end of a lane. Zeros start with libc. */
+struct shm_copy_loop {
+	uint8_t untimed;
+	struct shm_chooser chooser;
+};
+
 struct shm_tx_state {
 	struct lane_writer writer;
 	/* Whether the peer pays for the fences between us (os/fence.h). */
 	bool peer_fences;
+	/* Where the last message ends, and the last access that a direct one must not overtake. */
+	uint64_t messages_end;
+	uint64_t accesses_end;
+	/* An answer has shown that the peer is through with the lane up to here. */
+	uint64_t answered_until;
 	/* Its position when the peer's last batch came, and at the last scan. */
 	uint64_t position_at_reply;
 	uint64_t position_at_scan;
@@ -101,15 +90,57 @@ struct shm_rx_state {
 	struct shm_copy_loop copy_loop;
 };
 
-struct shm_cma {
-	struct shm_copy copy;
-	uint64_t assist_requested_at;
+/* A copy straight between our memory and the peer's, in chunks. Zeros are a peer's first state. */
+struct shm_copy {
+	/* NULL unless one is under way. */
+	struct shm_payload *payload;
+	enum os_direction direction;
+	/* The far side, at the peer's addresses; or a place in a mapping of its device memory. */
+	size_t far_count;
+	struct iovec far[WIRE_IOV_MAX * WIRE_IOV_MAX];
+	const struct hmem_mapping *mapping;
+	size_t offset;
+	size_t chunk;
+	uint32_t chunks;
+	/* How many of them we have copied, from the front. */
+	uint32_t copied;
+	/* Whether the peer may assist, and the copy's number in the chunk queue. */
+	bool shared;
+	uint32_t serial;
+	int err;
+
+	/* Counts up with each piece of work. */
+	uint32_t steps;
+	uint64_t assist_asked_at;
 	uint64_t proven_at;
+	bool cma_tried;
+	bool cma_refused;
 	/* The peer's copy that we assist with, if its size is not 0, and the RTS that it is for. */
 	struct wire_assist assist;
 	uint64_t assist_op;
-	bool tried;
-	bool refused;
+};
+
+/* A range of the access that is being issued, as the peer's table shows it. */
+struct shm_remote_range {
+	struct wire_mr *slot;
+	uint32_t slot_id;
+	uint32_t generation;
+	uint32_t flags;
+	uint64_t region_len;
+	/* Where the region is in the peer, and the range in the region. */
+	uint64_t address;
+	uint64_t offset;
+};
+
+struct shm_remote {
+	/* Whether the table has them all. */
+	bool known;
+	/* The flags that some of them have. */
+	uint32_t flags;
+	size_t count;
+	struct shm_remote_range ranges[WIRE_IOV_MAX];
+	struct shm_seg_map *map;
+	struct wire_mr_view view;
 };
 
 /* Each field is written by the file named beside it alone, which `make lint` checks. */
@@ -127,7 +158,7 @@ struct shm_peer {
 		/* Batches of records since the lane became active, and at the last tick. */
 		uint32_t batches;
 		uint32_t batches_at_tick;
-	} active; /* transport/active */
+	} active; /* progress/inbound */
 	struct shm_rx_state rx; /* transport/lane_io */
 	struct shm_tx_state tx; /* transport/lane_io */
 
@@ -140,43 +171,35 @@ struct shm_peer {
 		struct list replies;
 		/* RTSs that have their receives. */
 		struct list matched;
-		size_t unanswered[SHM_RMA + 1];
+		/* By whether they are accesses. */
+		size_t unanswered[2];
+		/* Accesses, whatever they wait for. */
+		size_t accesses;
 		/* An access that later requests must not overtake. */
 		struct shm_op *barrier;
-		/* The inbound request whose DATA comes next. */
+		/* The inbound operation whose DATA comes next. */
 		struct shm_op *filling;
 	} ops; /* core/op */
 	struct list pending_link; /* core/peer */
-	/* A direct access waits until the peer has read the lane up to here. */
-	uint64_t ordered_until; /* proto/rma */
-	/* While the lane ends here, it holds nothing that an access must follow. */
-	uint64_t unordered_at; /* proto/rma */
-	struct shm_routes routes; /* core/rma_route */
-	struct {
-		struct list link;
-		/* How far the peer had read and written at the last tick. */
-		uint64_t progress;
-	} standby; /* transport/standby */
 	/* The program was told -FI_EAGAIN for a body of this length + 1, and may sleep for room. */
-	size_t refused_len; /* proto/tx */
+	size_t refused_len; /* proto/post */
 	struct {
 		struct list msgs;
 		size_t bytes;
-	} unexp; /* proto/unexpected */
-	struct shm_session session; /* transport/session */
-	struct shm_cma cma; /* transport/cma */
+	} unexp; /* proto/match */
+	struct shm_session session; /* proto/session */
+	struct shm_copy copy; /* transport/copy */
+	struct shm_remote remote; /* transport/remote */
 	struct {
-		struct shm_seg_map *tables[WIRE_MR_LEVELS];
-		bool has_no_table;
-		struct list windows;
-		struct util_table by_key;
+		/* From the one that has gone unused for longest. */
+		struct list list;
+		struct util_table by_slot;
 		unsigned int newly_mapped;
-		/* The last region that was found to have no window and no device, or zeros. */
-		struct wire_mr_snapshot plain;
-	} mr_cache; /* transport/mr_cache */
+	} windows; /* proto/window */
 	/* Our mappings of its device memory, from the one that has gone unused for longest. */
 	struct list ipc_cache; /* transport/ipc_cache */
 	struct shm_modes modes; /* core/copy_mode */
+	struct shm_access_modes access_modes; /* core/copy_mode */
 
 	/* What completions report as the source, as of an epoch of the AV. */
 	fi_addr_t address; /* core/peer */
@@ -217,7 +240,7 @@ static inline bool shm_peer_has(const struct shm_peer *peer, enum wire_feature f
 
 static inline size_t shm_peer_unanswered(const struct shm_peer *peer)
 {
-	return peer->ops.unanswered[SHM_SEND] + peer->ops.unanswered[SHM_RMA];
+	return peer->ops.unanswered[false] + peer->ops.unanswered[true];
 }
 
 static inline struct shm_peer *shm_lane_reader(const struct shm_iface *iface, uint32_t lane)
@@ -248,6 +271,22 @@ static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface,
 		     (flags & (FI_FENCE | FI_TRIGGER))))
 		return NULL;
 	return peer;
+}
+
+/* How a message of this size is to come from the peer, or to go to it. */
+static inline enum wire_copy_mode shm_mode_from(const struct shm_peer *peer, size_t size)
+{
+	return shm_env.pins_mode ? shm_env.mode : shm_hinted_mode(peer->modes.mode_hints, size);
+}
+
+static inline enum wire_copy_mode shm_mode_to(struct shm_peer *peer, size_t size)
+{
+	if (size <= WIRE_SHORT_MAX)
+		return WIRE_MODE_CACHE;
+	return shm_env.pins_mode ?
+		       shm_env.mode :
+		       shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints),
+				      size);
 }
 
 /* Its name, for a log line. */

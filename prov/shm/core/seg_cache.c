@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "os/clock.h"
 #include "shm/core/files.h"
+#include "wire/mr.h"
 #include "wire/port.h"
 
 #include <errno.h>
@@ -23,15 +24,17 @@ void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache)
 }
 
 static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t id,
-				size_t size, struct seg_fault *fault)
+				struct seg_fault *fault)
 {
 	const bool is_port = magic == WIRE_PORT_MAGIC;
-	int err = seg_attach(shm_path_of(magic, id, "").chars, size, is_port ? WIRE_HEAD_SIZE : 0,
+	const size_t size = is_port ? WIRE_PORT_SIZE : WIRE_MR_FILE_SIZE;
+	int err = seg_attach(shm_path_of(magic, id, "").chars, size,
+			     is_port ? WIRE_HEAD_SIZE : sizeof(struct wire_mr_table),
 			     shm_env.has_group, &map->seg, fault);
 
 	if (err)
 		return err;
-	err = os_reserve(map->seg.mem, is_port ? sizeof(struct wire_port) : size);
+	err = os_reserve(map->seg.mem, sizeof(struct wire_port));
 	if (err) {
 		strcpy(fault->text, "there is no memory to map it");
 	} else if (!wire_header_fits(map->seg.mem, magic, size)) {
@@ -62,11 +65,11 @@ static struct shm_seg_map *find_map(struct shm_seg_cache *seg_cache, uint64_t id
 	return NULL;
 }
 
-static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id, size_t size,
+static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
 		   struct shm_seg_map **result, struct seg_fault *fault)
 {
 	struct shm_seg_map *map = calloc(1, sizeof(*map));
-	const int err = map ? map_segment(map, magic, id, size, fault) : -ENOMEM;
+	const int err = map ? map_segment(map, magic, id, fault) : -ENOMEM;
 
 	if (!map)
 		strcpy(fault->text, "out of memory");
@@ -81,14 +84,14 @@ static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint6
 }
 
 int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
-		     size_t size, struct shm_seg_map **map, struct seg_fault *fault)
+		     struct shm_seg_map **map, struct seg_fault *fault)
 {
 	int err = 0;
 
 	pthread_mutex_lock(&seg_cache->mutex);
 	*map = find_map(seg_cache, id);
 	if (!*map)
-		err = add_map(seg_cache, magic, id, size, map, fault);
+		err = add_map(seg_cache, magic, id, map, fault);
 	if (*map)
 		(*map)->users++;
 	pthread_mutex_unlock(&seg_cache->mutex);

@@ -27,7 +27,7 @@ void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache);
 
 /* -ENOENT: there is no such file. -ESTALE: its process has died. */
 int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
-		     size_t size, struct shm_seg_map **map, struct seg_fault *fault);
+		     struct shm_seg_map **map, struct seg_fault *fault);
 void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map);
 
 /* Whether a segment's owner lives. The answer may be as old as max_age. */

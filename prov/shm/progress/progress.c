@@ -1,18 +1,89 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/progress/progress.h"
 
-#include "shm/progress/dispatch.h"
-#include "shm/progress/lifecycle.h"
-#include "shm/proto/reply.h"
-#include "shm/proto/rx.h"
+#include "shm/core/addr.h"
+#include "shm/progress/inbound.h"
+#include "shm/proto/cm.h"
+#include "shm/proto/peers.h"
+#include "shm/proto/post.h"
+#include "shm/proto/recv_post.h"
+#include "shm/proto/session.h"
 #include "shm/proto/trigger.h"
-#include "shm/proto/tx.h"
-#include "shm/transport/active.h"
-#include "shm/transport/cma.h"
-#include "shm/transport/session.h"
+#include "shm/transport/copy.h"
+#include "shm/transport/lane_io.h"
+#include "shm/transport/remote.h"
 
+#define LANES_PER_POLL 32
 /* Getting a lane or ending a session takes some tens of microseconds. */
 #define SLOW_PEERS_PER_POLL 4
+
+/*
+ * A scalable endpoint outlives each of its contexts, and has a port of its own to show that. Gives
+ * 0 if that port's peer has taken over the receives, -FI_EAGAIN if it may yet, or -FI_ENOENT.
+ */
+static NOINLINE int pass_to_scalable(struct shm_peer *context)
+{
+	const struct shm_session *session = &context->session;
+	const uint64_t id = shm_context_id(context->source, SHM_SCALABLE_PORT);
+	struct shm_peer *whole;
+	enum seg_state state;
+
+	if ((session->incarnation && !session->family) || context->node.hash == id)
+		return -FI_ENOENT;
+	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, id, "").chars, NULL);
+	if (state == SEG_ABSENT || state == SEG_STALE || (state == SEG_UNKNOWN && !session->family))
+		return -FI_ENOENT;
+	whole = shm_peer_get(context->iface, id, context->source, context->name);
+	if (!whole || shm_session_watch(whole))
+		return -FI_EAGAIN;
+	if (whole->session.state == SHM_SESSION_OPEN && session->family &&
+	    whole->session.family != session->family)
+		return -FI_ENOENT;
+	shm_session_expect(whole);
+	list_splice(&whole->directed, &context->directed);
+	return 0;
+}
+
+int shm_progress_fail_recvs(struct shm_peer *peer)
+{
+	struct shm_iface *iface = peer->iface;
+	const int err = list_empty(&peer->directed) ? 0 : pass_to_scalable(peer);
+
+	if (err != -FI_ENOENT)
+		return err;
+	/* Its messages may have come from another context, or to another endpoint that shares ours.
+	 */
+	shm_read_all_lanes(iface);
+	list_for_each (at, &iface->match.sharers) {
+		struct shm_iface *other = container_of(at, struct shm_iface, match.sharers);
+
+		if (other->port && shm_iface_is_live(other))
+			shm_read_all_lanes(other);
+	}
+	/* That may have brought a new holder of the name. */
+	while (shm_session_has_ended(peer) && !list_empty(&peer->directed))
+		shm_recv_fail(iface, list_first(&peer->directed, struct util_recv, directed),
+			      peer->session.rx_err);
+	return 0;
+}
+
+int shm_progress_end_session(struct shm_peer *peer)
+{
+	if (peer->session.state == SHM_SESSION_CLOSING) {
+		if (shm_read_all_from(peer) || shm_session_finish(peer))
+			return -FI_EAGAIN;
+		/* A listener's last act may have been to accept us. */
+		if (peer->iface->cm.state == SHM_CONNECTING)
+			shm_read_all_lanes(peer->iface);
+		shm_cm_check(peer->iface);
+	}
+	if (!shm_session_is_ending(peer))
+		return 0;
+	if (shm_progress_fail_recvs(peer))
+		return -FI_EAGAIN;
+	shm_session_end_lingering(peer);
+	return 0;
+}
 
 bool shm_progress_end_sessions(struct shm_iface *iface)
 {
@@ -23,7 +94,7 @@ bool shm_progress_end_sessions(struct shm_iface *iface)
 	list_for_each (at, &iface->pending.peers) {
 		struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
 
-		ended |= shm_session_is_ending(peer) && shm_session_end(peer);
+		ended |= shm_session_is_ending(peer) && !shm_progress_end_session(peer);
 	}
 	return ended;
 }
@@ -34,7 +105,7 @@ static bool needs_lane(const struct shm_peer *peer)
 	       !list_empty(&peer->ops.matched);
 }
 
-/* False if the peer still has no lane, and all that needs one waits on. */
+/* Says whether anything happened. */
 static bool retry_connect(struct shm_peer *peer)
 {
 	int err;
@@ -43,50 +114,64 @@ static bool retry_connect(struct shm_peer *peer)
 		return false;
 	err = shm_session_connect(peer);
 	if (err && err != -FI_EAGAIN && err != -FI_EBUSY)
-		shm_session_fail_tx(peer, -err);
+		shm_session_fail_tx(peer, err);
 	return err != -FI_EAGAIN;
 }
 
 static bool has_pending_work(struct shm_peer *peer)
 {
-	return shm_send_is_refusing(peer) || shm_session_is_ending(peer) || needs_lane(peer) ||
-	       peer->cma.assist.size;
+	return shm_post_is_refusing(peer) || shm_session_is_ending(peer) || needs_lane(peer) ||
+	       peer->copy.assist.size;
 }
 
+static int resume_first(const struct list *queue)
+{
+	struct shm_op *op = list_first(queue, struct shm_op, link);
+
+	return list_empty(queue) ? -FI_EAGAIN : op->proto->resume(op);
+}
+
+static void flush_replies(struct shm_peer *peer)
+{
+	while (!resume_first(&peer->ops.replies))
+		continue;
+}
+
+/* Says whether anything happened. */
 static bool do_pending_work(struct shm_peer *peer)
 {
 	const uint32_t stamp = peer->tx.writer.at.stamp;
-	const uint32_t chunk = peer->cma.copy.next;
+	const uint32_t steps = peer->copy.steps;
 	const size_t backlog = peer->ops.backlog_len;
-	bool worked = peer->cma.assist.size;
+	bool worked = false;
 
 	shm_session_check(peer);
 	if (shm_session_is_ending(peer))
-		return shm_session_end(peer);
-	if (peer->cma.assist.size)
+		return !shm_progress_end_session(peer);
+	if (peer->copy.assist.size)
 		shm_copy_assist(peer);
 	if (!peer->session.map && shm_rx_lane(peer) && peer->removed && !shm_session_watch(peer) &&
 	    peer->session.map)
 		shm_doorbell_wake_writer(peer);
 	if (!shm_tx_lane(peer))
-		worked |= retry_connect(peer);
+		worked = retry_connect(peer);
 	if (!shm_tx_lane(peer))
-		return worked;
-	if (!list_empty(&peer->ops.matched))
-		worked |= shm_rndv_progress(peer);
-	shm_replies_flush(peer);
+		return worked || steps != peer->copy.steps;
+	resume_first(&peer->ops.matched);
+	flush_replies(peer);
 	shm_backlog_flush(peer);
-	return worked || stamp != peer->tx.writer.at.stamp || chunk < peer->cma.copy.next ||
+	if (stamp != peer->tx.writer.at.stamp && peer->ops.accesses)
+		shm_remote_call(peer);
+	return worked || stamp != peer->tx.writer.at.stamp || steps != peer->copy.steps ||
 	       backlog != peer->ops.backlog_len;
 }
 
-NOINLINE bool shm_progress_pending(struct shm_iface *iface)
+static NOINLINE bool poll_pending(struct shm_iface *iface)
 {
 	bool worked = shm_triggers_run(iface);
 	size_t slow_left = SLOW_PEERS_PER_POLL;
 
-	for (size_t left = min_u64(iface->pending.count, SHM_LANES_PER_POLL);
-	     left-- && slow_left;) {
+	for (size_t left = min_u64(iface->pending.count, LANES_PER_POLL); left-- && slow_left;) {
 		struct shm_peer *peer =
 			list_first(&iface->pending.peers, struct shm_peer, pending_link);
 
@@ -107,11 +192,12 @@ NOINLINE bool shm_progress_pending(struct shm_iface *iface)
 bool shm_progress(struct util_source *source)
 {
 	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
-	unsigned int left = SHM_LANES_PER_POLL;
+	unsigned int left = LANES_PER_POLL;
 	bool worked = false;
 
 	if (unlikely(!shm_iface_is_live(iface)))
 		return false;
+	store_relaxed(&iface->polled, true);
 	if (unlikely(load_relaxed(&iface->port->summary)))
 		shm_poll_doorbells(iface);
 	for (struct list *at = iface->active.peers.next; at != &iface->active.peers;
@@ -120,25 +206,40 @@ bool shm_progress(struct util_source *source)
 		const uint64_t head = lane_peek(&peer->rx.cursor);
 
 		if (head)
-			worked |= shm_read_lane(peer, head);
+			worked |= !shm_read_lane(peer, head);
 		else
 			shm_lane_idle(peer);
 		if (unlikely(!--left) && at->next != &iface->active.peers) {
-			shm_active_resume_at(iface, at->next);
+			/* The next poll starts with that lane. */
+			list_move(at->next, &iface->active.peers);
 			break;
 		}
 	}
 	if (unlikely(iface->pending.count || !list_empty(&iface->triggers.fired)))
-		worked |= shm_progress_pending(iface);
+		worked |= poll_pending(iface);
+	return worked;
+}
+
+bool shm_progress_all_pending(struct shm_iface *iface)
+{
+	bool worked = false;
+
+	for (size_t seen = 0; seen <= iface->pending.count; seen += LANES_PER_POLL)
+		worked |= poll_pending(iface);
 	return worked;
 }
 
 void shm_progress_drain(struct shm_iface *iface)
 {
-	if (iface->match.peer_srx || !shm_iface_is_live(iface))
+	if (shm_iface_has_owner(iface) || !shm_iface_is_live(iface))
 		return;
 	shm_read_all_lanes(iface);
-	shm_progress_pending(iface);
+	shm_progress_all_pending(iface);
+}
+
+bool shm_progress_take_polled(struct shm_iface *iface)
+{
+	return atomic_exchange(&iface->polled, false);
 }
 
 void shm_progress_flush_replies(struct shm_iface *iface)
@@ -148,6 +249,6 @@ void shm_progress_flush_replies(struct shm_iface *iface)
 
 		if (!list_empty(&peer->ops.replies) &&
 		    (shm_tx_lane(peer) || !shm_session_connect(peer)))
-			shm_replies_flush(peer);
+			flush_replies(peer);
 	}
 }

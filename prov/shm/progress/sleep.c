@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/progress/sleep.h"
-
+/* An endpoint as a source of waits: they poll it, and have it woken while they sleep. */
+#include "shm/progress/inbound.h"
 #include "shm/progress/progress.h"
 #include "shm/progress/timer.h"
-#include "shm/transport/active.h"
-#include "shm/transport/session.h"
+#include "shm/proto/session.h"
 
 #include <unistd.h>
 
@@ -13,8 +12,7 @@
 
 static bool needs_ticks(const struct shm_iface *iface)
 {
-	return !list_empty(&iface->ops.timed) || !list_empty(&iface->rma_targets) ||
-	       iface->timer.sweeps;
+	return !list_empty(&iface->ops.timed) || iface->timer.sweeps;
 }
 
 /* Asks each peer that we wait for to wake us, and returns when to look again regardless. */
@@ -27,7 +25,7 @@ static uint64_t ask_for_room(struct shm_iface *iface)
 
 		if (shm_tx_lane(peer))
 			store_relaxed(&shm_tx_lane(peer)->wants_room, 1);
-		if (peer->cma.copy.op)
+		if (peer->copy.payload)
 			return os_now() + NAP_FOR_ASSIST;
 		if (!shm_tx_lane(peer) || shm_session_is_ending(peer))
 			until = iface->timer.next_tick;
@@ -40,7 +38,6 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 {
 	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
 	uint64_t until;
-	bool worked = false;
 
 	if (alarm)
 		*alarm = (struct os_alarm){ &iface->port->wake_word, iface->port->wake_word };
@@ -51,12 +48,10 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 	shm_timer_publish_depths(iface);
 	until = ask_for_room(iface);
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
-	if (!shm_deactivate(iface, true, iface->pending.count))
+	if (shm_deactivate(iface, true, iface->pending.count))
 		return os_now() + NAP_FOR_ASSIST;
-	for (size_t seen = 0; seen <= iface->pending.count; seen += SHM_LANES_PER_POLL)
-		worked |= shm_progress_pending(iface);
-	if (worked || !list_empty(&iface->active.peers) || atomic_load(&iface->port->summary) ||
-	    shm_timer_is_scanning(iface))
+	if (shm_progress_all_pending(iface) || !list_empty(&iface->active.peers) ||
+	    atomic_load(&iface->port->summary) || shm_timer_is_scanning(iface))
 		return 0;
 	return until;
 }

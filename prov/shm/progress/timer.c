@@ -2,18 +2,16 @@
 #include "shm/progress/timer.h"
 
 #include "shm/core/av_table.h"
-#include "shm/progress/lifecycle.h"
+#include "shm/progress/inbound.h"
+#include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
+#include "shm/proto/message.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/protocols.h"
 #include "shm/proto/recv_post.h"
-#include "shm/proto/rma.h"
-#include "shm/proto/rx.h"
-#include "shm/proto/tx.h"
-#include "shm/transport/active.h"
-#include "shm/transport/ipc_cache.h"
-#include "shm/transport/mr_cache.h"
-#include "shm/transport/session.h"
-#include "shm/transport/standby.h"
+#include "shm/proto/session.h"
+#include "shm/transport/copy.h"
+#include "shm/transport/lane_io.h"
 
 #define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
 #define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
@@ -33,19 +31,15 @@
 
 static void expire_ops(struct shm_iface *iface)
 {
-	const bool buffers =
-		++iface->timer.ticks > min_u64(iface->peers.count / PEERS_PER_TICK, MOST_TICKS);
 	size_t left = TIMEOUTS_PER_TICK;
 
-	if (buffers)
-		iface->timer.ticks = 0;
+	if (++iface->timer.ticks <= min_u64(iface->peers.count / PEERS_PER_TICK, MOST_TICKS))
+		return;
+	iface->timer.ticks = 0;
 	list_for_each (at, &iface->ops.timed) {
-		struct shm_op *op = container_of(at, struct shm_op, link);
-
 		if (!left--)
 			break;
-		if ((buffers || op->role != SHM_RECEIVE) && shm_op_expires(op))
-			(op->role == SHM_RECEIVE ? shm_rndv_buffer : shm_rma_on_timeout)(op);
+		shm_op_tick(container_of(at, struct shm_op, link));
 	}
 }
 
@@ -66,19 +60,19 @@ static void check_peer(struct shm_peer *peer, uint64_t now)
 {
 	const struct shm_session *session = &peer->session;
 
-	shm_reap_released_lane(peer);
+	shm_session_reap_lane(peer);
 	if ((session->state == SHM_SESSION_OPEN && !peer->removed) || !list_empty(&peer->directed))
 		shm_session_watch(peer);
 	if (session->state == SHM_SESSION_OPEN && !shm_session_holds(peer, PROBE_MAX_AGE))
-		shm_session_close(peer, FI_ECONNRESET);
-	shm_session_end(peer);
+		shm_session_close(peer, -FI_ECONNRESET);
+	shm_progress_end_session(peer);
 	if (session->state == SHM_SESSION_OPEN && shm_peer_unanswered(peer))
-		shm_requests_fail_dropped(peer);
+		shm_session_fail_dropped(peer);
 	if (!shm_session_has_ended(peer) || now < session->linger_until)
 		return;
 	shm_session_stop_lingering(peer);
-	if (shm_session_end(peer))
-		shm_session_fail_recvs(peer);
+	if (!shm_progress_end_session(peer))
+		shm_progress_fail_recvs(peer);
 }
 
 static bool is_awaited(const struct shm_peer *peer)
@@ -103,7 +97,7 @@ static void scan_peer(struct shm_peer *peer, uint64_t now)
 	check_peer(peer, now);
 	if (peer->removed &&
 	    (!shm_tx_lane(peer) || shm_tx_position(peer) == peer->tx.position_at_scan))
-		shm_peer_let_go(peer);
+		shm_session_let_go(peer);
 	if (!list_empty(&peer->directed) && iface->timer.awaited_count < WIRE_AWAITED_MAX)
 		store_relaxed(&iface->port->stats.awaited[iface->timer.awaited_count++],
 			      peer->source);
@@ -112,10 +106,10 @@ static void scan_peer(struct shm_peer *peer, uint64_t now)
 			shm_peer_free(peer);
 		return;
 	}
-	shm_mr_cache_prune(peer);
+	shm_windows_prune(peer);
 	shm_ipc_cache_prune(peer);
 	if (shm_rx_lane(peer))
-		shm_rndv_drop_cancelled(peer);
+		shm_unexps_drop_cancelled(peer);
 	if (shm_tx_lane(peer))
 		shm_tx_lane_scan(peer);
 }
@@ -137,7 +131,7 @@ static void scan_lane(struct shm_iface *iface, uint32_t index)
 
 static bool cancel_recv(struct util_recv *recv, void *iface)
 {
-	shm_recv_fail(iface, recv, FI_ECANCELED);
+	shm_recv_fail(iface, recv, -FI_ECANCELED);
 	return false;
 }
 
@@ -212,7 +206,6 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 		if (iface->active.peers.next != iface->active.peers.prev)
 			shm_deactivate(iface, false, false);
 		expire_ops(iface);
-		shm_standby_tick(iface);
 		shm_timer_publish_depths(iface);
 		iface->timer.next_tick = now + SHM_TICK;
 	}

@@ -21,4 +21,8 @@ static inline bool shm_timer_is_scanning(const struct shm_iface *iface)
 	return iface->timer.left_in_scan || iface->timer.lanes_left_in_scan;
 }
 
+/* The waits that drive an endpoint run its timer, and have it woken while they sleep. */
+void shm_waits_init(struct shm_iface *iface);
+void shm_waits_destroy(struct shm_iface *iface);
+
 #endif

@@ -3,8 +3,8 @@
 
 #include "shm/core/addr.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"
-#include "shm/transport/session.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 static int post(struct shm_iface *iface, uint32_t kind, int err, const void *data, size_t len)
 {
 	const struct util_event event = {
-		.kind = kind, .err = err, .fid = iface->cm.fid, .len = len
+		.kind = kind, .err = -err, .fid = iface->cm.fid, .len = len
 	};
 
 	return util_eq_post(iface->comp.eq, &event, data);
@@ -39,8 +39,8 @@ static int send_to(struct shm_iface *iface, const char *name, enum wire_cm_msg c
 	if (err == -FI_EAGAIN)
 		return util_err(FI_ENOSPC, FI_LOG_EP_CTRL,
 				"no room or descriptor: check FI_SHM_DIR and ulimit -n");
-	if (err || (cm_msg == WIRE_REQUEST && !shm_peer_has(peer, WIRE_LISTENS)) ||
-	    !shm_lane_write(peer, &fields, data))
+	if (err || (cm_msg == WIRE_CONNREQ && !shm_peer_has(peer, WIRE_LISTENS)) ||
+	    shm_lane_write(peer, &fields, data))
 		return -FI_ECONNREFUSED;
 	return 0;
 }
@@ -50,11 +50,11 @@ static int handle_answer(struct shm_peer *peer, const struct wire_fields *fields
 	struct shm_iface *iface = peer->iface;
 
 	if (peer != iface->cm.peer)
-		shm_session_close(iface->cm.peer, FI_ESHUTDOWN);
+		shm_session_close(iface->cm.peer, -FI_ESHUTDOWN);
 	iface->cm.peer = peer;
 	if (fields->tag == WIRE_TAKEN)
 		return 0;
-	if (fields->tag == WIRE_REJECT ? post(iface, 0, FI_ECONNREFUSED, body, fields->len) :
+	if (fields->tag == WIRE_REJECT ? post(iface, 0, -FI_ECONNREFUSED, body, fields->len) :
 					 shm_peer_put_in_slot(peer, 0) ||
 						 post(iface, FI_CONNECTED, 0, body, fields->len))
 		return -EAGAIN;
@@ -62,21 +62,22 @@ static int handle_answer(struct shm_peer *peer, const struct wire_fields *fields
 	return 0;
 }
 
-/* It belongs to the fabric, since a program may close the listener and then take the request. */
-struct request {
+/* It belongs to the fabric, since a program may close the listener and then take the connection
+ * request. */
+struct connreq {
 	struct fid fid;
 	struct shm_registration registration;
 	char client[WIRE_NAME_MAX];
 };
 
-static struct fi_ops request_ops =
+static struct fi_ops connreq_ops =
 	UTIL_FID_OPS(UTIL_NOT_OFFERED, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
 
-static int report_request(struct shm_peer *client, const void *data, size_t len)
+static int report_connreq(struct shm_peer *client, const void *data, size_t len)
 {
 	struct shm_iface *iface = client->iface;
 	struct shm_fabric *fabric = iface->domain->fabric;
-	struct request *request = malloc(sizeof(*request));
+	struct connreq *connreq = malloc(sizeof(*connreq));
 	struct util_event event = { .kind = FI_CONNREQ, .fid = iface->cm.fid, .len = len };
 	struct fi_info info = *iface->cm.listener_info;
 	union shm_external_address own;
@@ -87,31 +88,31 @@ static int report_request(struct shm_peer *client, const void *data, size_t len)
 		shm_name_export_any(iface->domain->addr_format, iface->identity.name, &own);
 	info.dest_addr = &far;
 	info.dest_addrlen = shm_name_export_any(iface->domain->addr_format, client->name, &far);
-	event.info = request ? util_core.dupinfo(&info) : NULL;
+	event.info = connreq ? util_core.dupinfo(&info) : NULL;
 	if (!event.info || util_eq_post(iface->comp.eq, &event, data)) {
 		util_core.freeinfo(event.info);
-		free(request);
+		free(connreq);
 		return -EAGAIN;
 	}
-	event.info->handle = &request->fid;
-	request->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &request_ops };
-	memcpy(request->client, client->name, sizeof(request->client));
-	shm_register(&request->registration, &request->fid, &fabric->util.fid);
+	event.info->handle = &connreq->fid;
+	connreq->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &connreq_ops };
+	memcpy(connreq->client, client->name, sizeof(connreq->client));
+	shm_register(&connreq->registration, &connreq->fid, &fabric->util.fid);
 	return 0;
 }
 
-int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_cm_on_record(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct shm_iface *iface = peer->iface;
 
-	if (fields->tag < WIRE_REQUEST || fields->tag > WIRE_SHUTDOWN ||
+	if (fields->tag < WIRE_CONNREQ || fields->tag > WIRE_SHUTDOWN ||
 	    fields->len > UTIL_CM_DATA_MAX)
 		return -EPROTO;
 	if (fields->tag == WIRE_SHUTDOWN)
-		shm_session_close(peer, FI_ESHUTDOWN);
-	else if (fields->tag == WIRE_REQUEST && iface->cm.listener_info)
-		return report_request(peer, body, fields->len);
-	else if (fields->tag != WIRE_REQUEST && iface->cm.state == SHM_CONNECTING)
+		shm_session_close(peer, -FI_ESHUTDOWN);
+	else if (fields->tag == WIRE_CONNREQ && iface->cm.listener_info)
+		return report_connreq(peer, body, fields->len);
+	else if (fields->tag != WIRE_CONNREQ && iface->cm.state == SHM_CONNECTING)
 		return handle_answer(peer, fields, body);
 	return 0;
 }
@@ -128,7 +129,7 @@ void shm_cm_check(struct shm_iface *iface)
 	/* A listener may close just before the endpoint that it made answers us. */
 	else if (iface->cm.state == SHM_CONNECTING &&
 		 os_coarse_now() >= conn_peer->session.linger_until)
-		err = post(iface, 0, FI_ECONNREFUSED, NULL, 0);
+		err = post(iface, 0, -FI_ECONNREFUSED, NULL, 0);
 	else
 		return;
 	if (!err)
@@ -152,7 +153,7 @@ int shm_cm_take(struct shm_iface *iface, const char *client)
 
 int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len)
 {
-	const int err = send_to(iface, name, WIRE_REQUEST, data, len, &iface->cm.peer);
+	const int err = send_to(iface, name, WIRE_CONNREQ, data, len, &iface->cm.peer);
 
 	if (!err)
 		iface->cm.state = SHM_CONNECTING;
@@ -161,7 +162,7 @@ int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, 
 	util_warn(FI_LOG_EP_CTRL, "nobody listens at \"%s\": start the server first",
 		  text_printable(name).chars);
 	shm_name_check_dir(name, iface->domain->fabric->dir_id);
-	return post(iface, 0, FI_ECONNREFUSED, NULL, 0);
+	return post(iface, 0, -FI_ECONNREFUSED, NULL, 0);
 }
 
 int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len)
@@ -173,7 +174,7 @@ int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len)
 	if (err && err != -FI_ECONNREFUSED)
 		return err;
 	iface->cm.state = err ? SHM_DISCONNECTED : SHM_CONNECTED;
-	return post(iface, FI_CONNECTED, err ? FI_ECONNABORTED : 0, NULL, 0);
+	return post(iface, FI_CONNECTED, err ? -FI_ECONNABORTED : 0, NULL, 0);
 }
 
 void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data, size_t len)
@@ -182,7 +183,7 @@ void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data
 
 	/* Without a lane to the client, refusing its own lane tells it as much. */
 	if (send_to(iface, client, WIRE_REJECT, data, len, &peer) && peer)
-		shm_session_close(peer, FI_ESHUTDOWN);
+		shm_session_close(peer, -FI_ESHUTDOWN);
 }
 
 int shm_cm_shutdown(struct shm_iface *iface)
@@ -192,31 +193,31 @@ int shm_cm_shutdown(struct shm_iface *iface)
 	/* Programs wait for FI_SHUTDOWN here too, which the session's end brings. */
 	if (iface->cm.state != SHM_CONNECTED)
 		iface->cm.state = SHM_DISCONNECTED;
-	shm_session_close(iface->cm.peer, FI_ESHUTDOWN);
+	shm_session_close(iface->cm.peer, -FI_ESHUTDOWN);
 	return 0;
 }
 
-void shm_request_free(struct fid *handle)
+void shm_connreq_free(struct fid *handle)
 {
-	struct request *request = container_of(handle, struct request, fid);
+	struct connreq *connreq = container_of(handle, struct connreq, fid);
 
-	shm_unregister(&request->registration);
-	free(request);
+	shm_unregister(&connreq->registration);
+	free(connreq);
 }
 
-int shm_request_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
+int shm_connreq_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
 {
 	if (!handle || !shm_registered(FI_CLASS_CONNREQ, handle, &fabric->util.fid).fid)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"the handle is not that of an unanswered FI_CONNREQ");
-	memcpy(client, container_of(handle, struct request, fid)->client, WIRE_NAME_MAX);
+	memcpy(client, container_of(handle, struct connreq, fid)->client, WIRE_NAME_MAX);
 	return 0;
 }
 
-void shm_requests_drop(struct shm_fabric *fabric)
+void shm_connreqs_drop(struct shm_fabric *fabric)
 {
 	struct fid *handle;
 
 	while ((handle = shm_registered(FI_CLASS_CONNREQ, NULL, &fabric->util.fid).fid))
-		shm_request_free(handle);
+		shm_connreq_free(handle);
 }

@@ -3,7 +3,7 @@
  * A connection is a session with one peer:
  *
  *	client		listener	server's endpoint
- *	REQUEST ------->
+ *	CONNREQ ------->
  *	<-------------- REJECT, or
  *	<------------------------------ TAKEN, when it is opened and becomes the client's peer
  *	<------------------------------ ACCEPT
@@ -13,25 +13,26 @@
 
 #include "shm/core/peer.h"
 
-/* Events are about this fid. A passive endpoint's info goes out with its requests; else it is NULL.
+/* Events are about this fid. A passive endpoint's info goes out with its connection requests; else
+ * it is NULL.
  */
 void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info *listener_info);
 
-/* Makes a new endpoint the one that answers a client's request. */
+/* Makes a new endpoint the one that answers a client's connection request. */
 int shm_cm_take(struct shm_iface *iface, const char *client);
 int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len);
 int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len);
 void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data, size_t len);
 int shm_cm_shutdown(struct shm_iface *iface);
 
-int shm_handle_cm(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+int shm_cm_on_record(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
 /* Tells the program if its peer has gone. */
 void shm_cm_check(struct shm_iface *iface);
 
-/* Says whose a request is. It can be answered until it is freed. */
-int shm_request_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX]);
-void shm_request_free(struct fid *handle);
-void shm_requests_drop(struct shm_fabric *fabric);
+/* Says whose a connection request is. It can be answered until it is freed. */
+int shm_connreq_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX]);
+void shm_connreq_free(struct fid *handle);
+void shm_connreqs_drop(struct shm_fabric *fabric);
 
 #endif

@@ -1,55 +1,31 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/match.h"
 
-#include "shm/proto/unexpected.h"
 #include "shm/transport/lane_io.h"
 
-#include <errno.h>
+#include <stdlib.h>
 
-static int match_own(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-		     uint16_t ticket, struct shm_match *found)
-{
-	struct util_match_queues *queues = peer->iface->match.queues;
-	struct util_match_kind *kind = util_match_kind(queues, message->flags);
-	struct util_recv *recv = util_posted_find(&kind->posted, message->tag, message->source);
-
-	if (!recv) {
-		found->unexp = shm_unexp_new(peer, message, bytes);
-		if (found->unexp)
-			util_unexpected_add(&kind->unexpected, &found->unexp->base);
-		return found->unexp ? 0 : -EAGAIN;
-	}
-	if ((recv->flags & FI_MULTI_RECV) && !util_pool_ready(&queues->recvs))
-		return -EAGAIN;
-	if (!shm_lane_take_ticket(peer, ticket))
-		return -ECANCELED;
-	if (recv->flags & FI_MULTI_RECV)
-		recv = util_match_carve(queues, recv, message->size);
-	else
-		util_posted_remove(&kind->posted, recv);
-	found->recv = recv;
-	return 0;
-}
-
-static void drop_own(struct shm_unexp *unexp)
-{
-	util_match_dequeue(unexp->peer->iface->match.queues, &unexp->base);
-}
-
-static const struct shm_matcher own_matcher = { match_own, drop_own };
+static const size_t pooled_bytes[SHM_UNEXP_POOLS] = { WIRE_INLINE_MAX, 512, WIRE_EAGER_MAX };
 
 void shm_match_init(struct shm_iface *iface)
 {
-	iface->match.matcher = &own_matcher;
 	iface->match.queues = &iface->match.own_queues;
 	util_match_init(&iface->match.own_queues);
 	list_init(&iface->match.sharers);
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		util_pool_init(&iface->unexp_pools[i],
+			       offsetof(struct shm_unexp, room) + pooled_bytes[i]);
 }
 
-void shm_match_import(struct shm_iface *iface, const struct shm_matcher *matcher,
-		      struct abi_peer_srx *owner)
+void shm_match_destroy(struct shm_iface *iface)
 {
-	iface->match.matcher = matcher;
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		util_pool_clear(&iface->unexp_pools[i]);
+	util_match_destroy(&iface->match.own_queues);
+}
+
+void shm_match_import(struct shm_iface *iface, struct abi_peer_srx *owner)
+{
 	iface->match.peer_srx = owner;
 }
 
@@ -59,7 +35,179 @@ void shm_match_share(struct shm_iface *iface, struct shm_iface *srx)
 	iface->match.queues = srx->match.queues;
 }
 
-void shm_match_unshare(struct shm_iface *iface)
+bool shm_unexps_trim(struct shm_iface *iface, bool sets_aside)
 {
-	list_remove(&iface->match.sharers);
+	bool more = false;
+
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++) {
+		if (sets_aside)
+			util_pool_trim(&iface->unexp_pools[i]);
+		util_pool_free_surplus(&iface->unexp_pools[i]);
+		more |= !!iface->unexp_pools[i].surplus;
+	}
+	return more;
+}
+
+static void set_footprint(struct shm_unexp *unexp, size_t footprint)
+{
+	struct shm_peer *peer = unexp->peer;
+
+	peer->unexp.bytes += footprint - unexp->footprint;
+	unexp->footprint = footprint;
+	if (!shm_rx_lane(peer) ||
+	    (peer->unexp.bytes > shm_env.unexpected_limit) == !!(peer->rx.signals & WIRE_XOFF))
+		return;
+	shm_lane_signal(peer, peer->rx.signals ^ WIRE_XOFF);
+	if (!(peer->rx.signals & WIRE_XOFF))
+		shm_doorbell_room(peer);
+}
+
+int shm_unexp_make_room(struct shm_unexp *unexp, size_t bytes)
+{
+	char *room = malloc(bytes);
+
+	if (!room)
+		return -FI_EAGAIN;
+	unexp->bytes = room;
+	set_footprint(unexp, unexp->footprint + bytes);
+	return 0;
+}
+
+void shm_unexp_free(struct shm_unexp *unexp)
+{
+	struct shm_iface *iface = unexp->peer->iface;
+
+	set_footprint(unexp, 0);
+	list_remove(&unexp->member);
+	if (unexp->bytes != unexp->room)
+		free(unexp->bytes);
+	if (unexp->spare)
+		util_pool_give(&iface->match.queues->recvs, unexp->spare);
+	util_pool_give(&iface->unexp_pools[unexp->pool], unexp);
+}
+
+static struct shm_unexp *new_unexp(struct shm_peer *peer, const struct util_message *message,
+				   size_t bytes)
+{
+	struct shm_unexp *unexp;
+	uint8_t pool = 0;
+
+	while (bytes <= WIRE_EAGER_MAX && bytes > pooled_bytes[pool])
+		pool++;
+	unexp = util_pool_take(&peer->iface->unexp_pools[pool]);
+	if (!unexp)
+		return NULL;
+	*unexp = (struct shm_unexp){ .base.message = *message, .peer = peer, .pool = pool };
+	unexp->bytes = unexp->room;
+	list_append(&peer->unexp.msgs, &unexp->member);
+	set_footprint(unexp, peer->iface->unexp_pools[pool].object_size);
+	if (bytes > WIRE_EAGER_MAX && shm_unexp_make_room(unexp, bytes)) {
+		shm_unexp_free(unexp);
+		return NULL;
+	}
+	return unexp;
+}
+
+void shm_unexps_drop(struct shm_peer *peer)
+{
+	struct shm_iface *iface = peer->iface;
+
+	list_for_each (at, &peer->unexp.msgs) {
+		struct shm_unexp *unexp = container_of(at, struct shm_unexp, member);
+
+		if (iface->match.peer_srx)
+			iface->match.peer_srx->owner_ops->free_entry(unexp->owners_entry);
+		else
+			util_match_dequeue(iface->match.queues, &unexp->base);
+		shm_unexp_free(unexp);
+	}
+}
+
+struct util_recv *shm_recv_of_entry(struct shm_unexp *unexp, struct abi_rx_entry *entry)
+{
+	struct util_recv *recv = unexp->spare;
+
+	unexp->spare = NULL;
+	*recv = (struct util_recv){
+		.flags = (entry->flags & FI_COMPLETION) | unexp->peer->iface->comp.rx_implied,
+		.context = entry->context,
+		.iov_count = (uint8_t)min_u64(entry->count, UTIL_IOV_MAX),
+		.owners_entry = entry,
+	};
+	for (size_t i = 0; i < recv->iov_count; i++) {
+		recv->iov[i] = entry->iov[i];
+		if (unexp->peer->iface->domain->has_hmem && entry->desc)
+			recv->iov[i].iov_base = hmem_mark(entry->iov[i].iov_base, entry->desc[i]);
+		recv->len += entry->iov[i].iov_len;
+	}
+	return recv;
+}
+
+static int match_by_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+			  uint16_t ticket, struct shm_match *found)
+{
+	/* The owner matches later without telling us, so a message cannot be cancelled from here
+	 * on. */
+	if (shm_lane_take_ticket(peer, ticket))
+		return -ECANCELED;
+
+	struct abi_peer_srx *owner = peer->iface->match.peer_srx;
+	const bool tagged = message->flags & FI_TAGGED;
+	struct abi_match match = { shm_peer_address(peer), message->size, message->tag };
+	/* The owner's answer cannot be taken back, so all that may be needed is allocated first. */
+	struct shm_unexp *unexp = new_unexp(peer, message, bytes);
+	struct abi_rx_entry *entry;
+	int err;
+
+	if (!unexp)
+		return -FI_EAGAIN;
+	unexp->spare = util_pool_take(&peer->iface->match.queues->recvs);
+	err = unexp->spare ? owner->owner_ops->get[tagged](owner, &match, &entry) : -FI_ENOMEM;
+	if (err != -FI_ENOENT) {
+		if (!err)
+			found->recv = shm_recv_of_entry(unexp, entry);
+		shm_unexp_free(unexp);
+		return err ? -FI_EAGAIN : 0;
+	}
+	unexp->owners_entry = entry;
+	entry->peer_context = unexp;
+	entry->msg_size = message->size;
+	entry->cq_data = message->data;
+	entry->flags |= message->flags & FI_REMOTE_CQ_DATA;
+	owner->owner_ops->queue[tagged](entry);
+	found->unexp = unexp;
+	return 0;
+}
+
+static int match_own(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+		     uint16_t ticket, struct shm_match *found)
+{
+	struct util_match_queues *queues = peer->iface->match.queues;
+	struct util_match_kind *kind = util_match_kind(queues, message->flags);
+	struct util_recv *recv = util_posted_find(&kind->posted, message->tag, message->source);
+
+	if (!recv) {
+		found->unexp = new_unexp(peer, message, bytes);
+		if (found->unexp)
+			util_unexpected_add(&kind->unexpected, &found->unexp->base);
+		return found->unexp ? 0 : -FI_EAGAIN;
+	}
+	if ((recv->flags & FI_MULTI_RECV) && !util_pool_ready(&queues->recvs))
+		return -FI_EAGAIN;
+	if (shm_lane_take_ticket(peer, ticket))
+		return -ECANCELED;
+	if (recv->flags & FI_MULTI_RECV)
+		recv = util_match_carve(queues, recv, message->size);
+	else
+		util_posted_remove(&kind->posted, recv);
+	found->recv = recv;
+	return 0;
+}
+
+int shm_match(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+	      uint16_t ticket, struct shm_match *found)
+{
+	*found = (struct shm_match){ 0 };
+	return (peer->iface->match.peer_srx ? match_by_owner : match_own)(peer, message, bytes,
+									  ticket, found);
 }

@@ -4,12 +4,7 @@
 #include "shm/core/addr.h"
 #include "shm/core/av_table.h"
 #include "shm/core/comp.h"
-#include "shm/proto/rma.h"
-#include "shm/transport/cma.h"
-#include "shm/transport/ipc_cache.h"
-#include "shm/transport/lane_io.h"
-#include "shm/transport/mr_cache.h"
-#include "shm/transport/session.h"
+#include "shm/proto/session.h"
 
 #include <stdlib.h>
 
@@ -34,13 +29,11 @@ struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t sou
 	list_init(&peer->directed);
 	list_init(&peer->pending_link);
 	list_init(&peer->active.link);
-	list_init(&peer->standby.link);
+	list_init(&peer->windows.list);
+	util_table_init(&peer->windows.by_slot);
 	list_init(&peer->ipc_cache);
 	list_init(&peer->unexp.msgs);
 	shm_peer_ops_init(peer);
-	shm_mr_cache_init(peer);
-	shm_cma_reset(peer);
-	shm_rma_reset(peer);
 	memcpy(peer->name, name, strlen(name) + 1);
 	shm_session_forget(peer);
 	shm_peer_update_can_send(peer);
@@ -72,8 +65,6 @@ void shm_peer_free(struct shm_peer *peer)
 	shm_peer_unschedule(peer, false);
 	list_remove(&peer->link);
 	list_remove(&peer->directed);
-	list_remove(&peer->standby.link);
-	shm_routes_destroy(&peer->routes);
 	iface->peers.count--;
 	free(peer->label);
 	free(peer);
@@ -138,33 +129,17 @@ int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **
 	return 0;
 }
 
-void shm_peer_let_go(struct shm_peer *peer)
-{
-	/* With two lanes unread, the peer could not tell their order. */
-	if (peer->session.state != SHM_SESSION_OPEN || !list_empty(&peer->ops.all) ||
-	    !list_empty(&peer->directed) || peer->cma.assist.size ||
-	    (shm_tx_lane(peer) && (shm_tx_position(peer) == LANE_FIRST_POSITION ||
-				   !lane_has_passed(&peer->tx.writer, shm_tx_position(peer)))))
-		return;
-	shm_tx_lane_close(peer, WIRE_LANE_RELEASED);
-	shm_mr_cache_reset(peer);
-	shm_ipc_cache_reset(peer);
-	shm_cma_reset(peer);
-	shm_rma_reset(peer);
-	shm_session_detach(peer);
-}
-
 /* What waits for a name to appear was not meant for whoever takes it next. */
 static void forget_history(struct shm_peer *peer)
 {
 	if (!peer)
 		return;
 	peer->removed = true;
-	shm_peer_let_go(peer);
+	shm_session_let_go(peer);
 	if (peer->session.state == SHM_SESSION_OPEN || peer->session.state == SHM_SESSION_CLOSING)
 		return;
 	while (peer->ops.backlog_len)
-		shm_op_finish(list_first(&peer->ops.backlog, struct shm_op, link), FI_ECANCELED);
+		shm_op_finish(list_first(&peer->ops.backlog, struct shm_op, link), -FI_ECANCELED);
 	if (peer->session.state != SHM_SESSION_LINGERING)
 		shm_session_forget(peer);
 }

@@ -26,9 +26,6 @@ void shm_peer_free(struct shm_peer *peer);
 int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **peer);
 int shm_peer_put_in_slot(struct shm_peer *peer, size_t slot);
 
-/* If the peer is idle, gives back our lane to it and all that we have mapped of it. */
-void shm_peer_let_go(struct shm_peer *peer);
-
 /* After the removal of an AV entry. */
 void shm_peers_forget(struct shm_iface *iface, size_t index, uint64_t id);
 

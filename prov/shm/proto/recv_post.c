@@ -2,9 +2,9 @@
 #include "shm/proto/recv_post.h"
 
 #include "shm/core/comp.h"
+#include "shm/proto/message.h"
 #include "shm/proto/peers.h"
-#include "shm/proto/rx.h"
-#include "shm/transport/session.h"
+#include "shm/proto/session.h"
 
 static struct shm_unexp *unexp_of(struct util_unexp *base)
 {
@@ -35,7 +35,7 @@ static struct shm_unexp *find_message(struct util_match_kind *kind,
 
 	do
 		unexp = unexp_of(util_unexpected_find(&kind->unexpected, pattern));
-	while (unexp && !shm_unexp_commit(unexp));
+	while (unexp && shm_unexp_commit(unexp));
 	return unexp;
 }
 
@@ -79,7 +79,7 @@ static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
 			    &(struct fi_cq_tagged_entry){ request->context,
 							  request->flags & SHM_KIND_FLAGS,
 							  .tag = request->tag },
-			    FI_ENOMSG);
+			    -FI_ENOMSG);
 		return 0;
 	}
 	report(unexp, request->context);
@@ -143,7 +143,7 @@ static void post_multi(struct shm_iface *iface, struct util_recv *buffer, struct
 
 		/* To pass a message over would break the order, so the buffer ends here. */
 		if (!util_pool_ready(&queues->recvs)) {
-			shm_recv_fail(iface, buffer, FI_ENOMEM);
+			shm_recv_fail(iface, buffer, -FI_ENOMEM);
 			break;
 		}
 		piece = util_match_carve(queues, buffer, found->base.message.size);
@@ -208,7 +208,7 @@ void shm_recvs_hand_over(struct shm_iface *from, struct shm_iface *to)
 	}
 }
 
-bool shm_recv_cancel(struct shm_iface *iface, const void *context)
+int shm_recv_cancel(struct shm_iface *iface, const void *context)
 {
 	struct util_match_kind *kinds = iface->match.queues->kinds;
 	struct util_recv *recv = util_posted_find_context(&kinds[0].posted, context);
@@ -216,6 +216,6 @@ bool shm_recv_cancel(struct shm_iface *iface, const void *context)
 	if (!recv)
 		recv = util_posted_find_context(&kinds[1].posted, context);
 	if (recv)
-		shm_recv_fail(iface, recv, FI_ECANCELED);
-	return recv;
+		shm_recv_fail(iface, recv, -FI_ECANCELED);
+	return recv ? 0 : -FI_ENOENT;
 }

@@ -7,16 +7,18 @@
 
 /* Takes a checked request: a receive, a peek or a claim. -FI_EBUSY: see peer.h. */
 ssize_t shm_post_recv(struct shm_iface *iface, const struct shm_request *request);
-bool shm_recv_cancel(struct shm_iface *iface, const void *context);
 
-/* Ends a posted receive with a positive code. */
+/* Or -FI_ENOENT. */
+int shm_recv_cancel(struct shm_iface *iface, const void *context);
+
+/* Ends a posted receive. */
 void shm_recv_fail(struct shm_iface *iface, struct util_recv *recv, int err);
 
 /* Has another endpoint of a shared context look after the receives that are directed at peers. */
 void shm_recvs_hand_over(struct shm_iface *from, struct shm_iface *to);
 
-/* Posts a plain receive, if no message is waiting and nothing has to be looked up. */
-static ALWAYS_INLINE bool shm_recv_fast(struct shm_iface *iface, const struct shm_transfer *call)
+/* Posts a plain receive of one buffer, if no message waits. -FI_EAGAIN: use shm_post_recv(). */
+static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm_request *call)
 {
 	struct util_match_queues *queues = iface->match.queues;
 	struct util_match_kind *kind = util_match_kind(queues, call->flags);
@@ -26,17 +28,17 @@ static ALWAYS_INLINE bool shm_recv_fast(struct shm_iface *iface, const struct sh
 
 	if (unlikely(kind->unexpected.count || !shm_iface_is_live(iface) ||
 		     (call->flags & (FI_MULTI_RECV | FI_TRIGGER)) || iface->match.peer_srx))
-		return false;
+		return -FI_EAGAIN;
 	if (call->addr != FI_ADDR_UNSPEC && (iface->caps & FI_DIRECTED_RECV)) {
 		struct shm_peer *peer = shm_peer_if_known(iface, call->addr);
 
 		if (unlikely(!peer || !load_relaxed(peer->alive)))
-			return false;
+			return -FI_EAGAIN;
 		source = peer->source;
 		directed = &peer->directed;
 	}
 	if (unlikely(!queues->recvs.free))
-		return false;
+		return -FI_EAGAIN;
 	recv = util_pool_take(&queues->recvs);
 	recv->pattern = (struct util_pattern){ call->tag, call->ignore, source };
 	recv->flags = call->flags;
@@ -44,9 +46,9 @@ static ALWAYS_INLINE bool shm_recv_fast(struct shm_iface *iface, const struct sh
 	recv->len = call->len;
 	recv->iov_count = 1;
 	recv->whole = NULL;
-	recv->iov[0] = (struct iovec){ call->buf, call->len };
+	recv->iov[0] = call->buffer.iov[0];
 	util_posted_add(&kind->posted, recv, directed);
-	return true;
+	return 0;
 }
 
 #endif

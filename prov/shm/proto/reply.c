@@ -1,39 +1,66 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/reply.h"
 
-#include "shm/proto/ack.h"
-#include "shm/proto/rma_target.h"
+#include "shm/core/comp.h"
 #include "shm/transport/lane_io.h"
 
-/* False if it has to go on waiting. */
-static bool write_reply(struct shm_op *op)
-{
-	if (op->step == SHM_SENDING_CTS) {
-		const struct wire_fields fields = { WIRE_CTS, shm_mode_flag(op->mode),
-						    0,	      op->id,
-						    op->size, op->remote };
+#include <stdlib.h>
 
-		if (!shm_lane_write(op->peer, &fields, NULL))
-			return false;
-		op->step = SHM_FILLING;
-		shm_op_dequeue(op);
-	} else if (op->role == SHM_REPLY) {
-		if (!shm_ack_write(op->peer, op->remote, op->err, op->bytes, op->size))
-			return false;
-		shm_op_free(op);
-	} else if (!shm_lane_write_data(op)) {
-		return false;
-	} else if (op->role == SHM_RMA_TARGET) {
-		shm_rma_target_finish(op);
-	} else {
-		shm_op_await(op);
-	}
-	return true;
+static int write_ack(struct shm_peer *peer, uint64_t remote, int err, struct iovec bytes)
+{
+	const struct wire_fields fields = { WIRE_ACK, 0, (uint16_t)bytes.iov_len, (uint64_t)-err,
+					    .op = remote };
+
+	return shm_lane_write(peer, &fields, bytes.iov_base);
 }
 
-void shm_replies_flush(struct shm_peer *peer)
+static void free_bytes(struct shm_op *op, int err)
 {
-	while (!list_empty(&peer->ops.replies) &&
-	       write_reply(list_first(&peer->ops.replies, struct shm_op, link)))
-		continue;
+	free(op->reply.iov_base);
+}
+
+static int resume(struct shm_op *op)
+{
+	if (write_ack(op->peer, op->remote, op->payload.err, op->reply))
+		return -FI_EAGAIN;
+	free_bytes(op, 0);
+	shm_op_free(op);
+	return 0;
+}
+
+/* What is left of any protocol when only its ACK waits for room. */
+static const struct shm_proto reply = { .kind = WIRE_ACK, .resume = resume, .abort = free_bytes };
+
+void shm_ack_later(struct shm_peer *peer, uint64_t remote, int err, struct iovec bytes)
+{
+	struct shm_op *op = shm_op_new(peer, &reply, SHM_REPLY);
+
+	op->remote = remote;
+	op->payload.err = err;
+	op->reply = bytes;
+	shm_op_defer(op, SHM_ANNOUNCING);
+}
+
+void shm_ack(struct shm_peer *peer, uint64_t remote, int err)
+{
+	if ((remote || err) && write_ack(peer, remote, err, (struct iovec){ 0 }))
+		shm_ack_later(peer, remote, err, (struct iovec){ 0 });
+}
+
+void shm_ack_and_free(struct shm_op *op, int err)
+{
+	struct shm_peer *peer = op->peer;
+	const uint64_t remote = op->remote;
+
+	shm_op_free(op);
+	if (remote)
+		shm_ack(peer, remote, err);
+}
+
+int shm_send_on_ack(struct shm_op *op, const struct wire_fields *fields, const void *body)
+{
+	if (fields->kind != WIRE_ACK || op->step != SHM_AWAITING_ACK || fields->tag)
+		return -EPROTO;
+	shm_op_finish(op, op->payload.err);
+	return 0;
 }

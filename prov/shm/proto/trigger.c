@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/trigger.h"
 
+#include "shm/core/comp.h"
+#include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
-#include "shm/proto/tx.h"
 
 #include <stdlib.h>
 
@@ -31,7 +32,7 @@ void shm_triggers_init(struct shm_iface *iface)
 	list_init(&iface->triggers.fired);
 }
 
-/* Frees it, after an error completion if a positive code is given. */
+/* Frees it, after an error completion if a code is given. */
 static void end(struct trigger *trigger, int err)
 {
 	const struct shm_request *request = &trigger->request;
@@ -63,7 +64,7 @@ bool shm_triggers_run(struct shm_iface *iface)
 
 		if (err == -FI_EAGAIN || err == -FI_EBUSY)
 			break;
-		end(trigger, (int)-err);
+		end(trigger, (int)err);
 		worked = true;
 	}
 	return worked;
@@ -90,14 +91,14 @@ int shm_trigger_add(struct shm_iface *iface, const struct shm_request *request,
 	return 0;
 }
 
-bool shm_trigger_cancel(struct shm_iface *iface, const void *context)
+int shm_trigger_cancel(struct shm_iface *iface, const void *context)
 {
 	struct util_node *node =
 		util_table_find(&iface->triggers.by_context, util_hash_of_pointer(context), NULL);
 
 	if (node)
-		end(container_of(node, struct trigger, by_context), FI_ECANCELED);
-	return node;
+		end(container_of(node, struct trigger, by_context), -FI_ECANCELED);
+	return node ? 0 : -FI_ENOENT;
 }
 
 void shm_triggers_drop(struct shm_iface *iface)

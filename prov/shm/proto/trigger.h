@@ -11,7 +11,9 @@ int shm_trigger_add(struct shm_iface *iface, const struct shm_request *request,
 
 /* Posts the requests whose counters have got there. True if there were any. */
 bool shm_triggers_run(struct shm_iface *iface);
-bool shm_trigger_cancel(struct shm_iface *iface, const void *context);
+
+/* Or -FI_ENOENT. */
+int shm_trigger_cancel(struct shm_iface *iface, const void *context);
 void shm_triggers_drop(struct shm_iface *iface);
 
 #endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/transport/ipc_cache.h"
+/* Our mappings of a peer's device memory. */
+#include "shm/transport/copy.h"
 
 #include <stdlib.h>
 
@@ -63,11 +64,13 @@ static COLD struct entry *add(struct shm_peer *peer, const struct wire_device_ha
 }
 
 const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
-				       const struct wire_device_handle *handle, const void *own)
+				       const struct wire_device_handle *handle, uint64_t address,
+				       size_t len, const void *own)
 {
 	const struct hmem_device *device =
-		handle->id && shm_ipc_may_work(peer) ?
-			hmem_device_for_mapping(&peer->iface->domain->util.hmem, own) :
+		handle->id && range_fits(address - handle->base, len, handle->len) &&
+				shm_ipc_may_work(peer) ?
+			hmem_device_for_mapping(&peer->iface->domain->hmem, own) :
 			NULL;
 	struct entry *entry = NULL;
 
@@ -89,7 +92,7 @@ const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
 void shm_ipc_cache_prune(struct shm_peer *peer)
 {
 	list_for_each (at, &peer->ipc_cache)
-		if ((!peer->cma.copy.op || peer->cma.copy.mapping != &entry_of(at)->mapping) &&
+		if ((!peer->copy.payload || peer->copy.mapping != &entry_of(at)->mapping) &&
 		    ++entry_of(at)->idle_scans > IDLE_SCANS)
 			drop(entry_of(at));
 }

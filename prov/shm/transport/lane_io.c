@@ -18,6 +18,33 @@
 #define LEAST_SHARE 8
 #define MESSAGES_PER_SAMPLE 6
 
+/* Primes, so that it is not always the same chunk of a message. */
+#define COPIES_PER_TIMED 67
+#define COPIES_PER_TIMED_IN_TRIAL 17
+
+void shm_doorbell_ring(struct shm_peer *peer)
+{
+	const uint32_t signals = load_relaxed(&shm_tx_lane(peer)->signals);
+
+	if (!(signals & WIRE_POLLED)) {
+		wire_ring_doorbell(peer->tx.writer.at.port, peer->tx.writer.at.index);
+		shm_wake_port(peer->tx.writer.at.port, peer->node.hash);
+	}
+	if (signals & WIRE_REFUSED)
+		shm_peer_schedule(peer);
+	else if (signals & WIRE_XOFF)
+		shm_peer_update_can_send(peer);
+}
+
+void shm_doorbell_wake_writer(struct shm_peer *peer)
+{
+	/* Progress maps the port of a peer that we had let go of. */
+	if (!peer->session.map)
+		shm_peer_schedule(peer);
+	else if (atomic_exchange(&shm_rx_lane(peer)->wants_room, 0))
+		shm_wake_port(shm_peer_port(peer), peer->node.hash);
+}
+
 static uint64_t sent_in_all(const struct shm_iface *iface)
 {
 	const struct wire_counter *sent = &iface->port->stats.sent;
@@ -53,15 +80,16 @@ static bool deserves_extent(struct shm_peer *peer, size_t size)
 }
 
 /* After a failure, that size is not tried again until the next scan. */
-static bool grow(struct shm_peer *peer, bool large)
+static int grow(struct shm_peer *peer, bool large)
 {
 	if (peer->tx.writer.at.extent > (large ? WIRE_SMALL_EXTENTS : 0) ||
 	    peer->tx.may_not_grow[large])
-		return false;
+		return -FI_ENOSPC;
 	peer->tx.may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->tx.writer, large);
-	if (!peer->tx.may_not_grow[large])
-		shm_doorbell_ring_if_needed(peer);
-	return !peer->tx.may_not_grow[large];
+	if (peer->tx.may_not_grow[large])
+		return -FI_ENOSPC;
+	shm_doorbell_ring_if_needed(peer);
+	return 0;
 }
 
 /* Whether the lane has carried enough since the last scan to pay for a large extent's pages. */
@@ -72,10 +100,10 @@ static bool is_heavily_used(struct shm_peer *peer, size_t len)
 	       deserves_extent(peer, len);
 }
 
-bool shm_lane_prepare_for(struct shm_peer *peer, size_t size)
+bool shm_lane_has_extent_for(struct shm_peer *peer, size_t size)
 {
 	return peer->tx.writer.at.extent ||
-	       ((size > SHM_RNDV_ABOVE || deserves_extent(peer, size)) && grow(peer, false));
+	       ((size > SHM_RNDV_ABOVE || deserves_extent(peer, size)) && !grow(peer, false));
 }
 
 static struct wire_record *make_room(struct shm_peer *peer, size_t len)
@@ -85,7 +113,7 @@ static struct wire_record *make_room(struct shm_peer *peer, size_t len)
 	lane_make_room(&peer->tx.writer, len);
 	if (peer->tx.writer.at.stamp != stamp)
 		shm_doorbell_ring_if_needed(peer);
-	if (is_heavily_used(peer, len) && !grow(peer, true))
+	if (is_heavily_used(peer, len) && grow(peer, true))
 		grow(peer, false);
 	return lane_reserve(&peer->tx.writer, len);
 }
@@ -97,19 +125,43 @@ struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len)
 	if (!shm_tx_lane(peer))
 		return NULL;
 	record = make_room(peer, len);
-	return !record && shm_lane_prepare_for(peer, len) ? lane_reserve(&peer->tx.writer, len) :
-							    record;
+	return !record && shm_lane_has_extent_for(peer, len) ? lane_reserve(&peer->tx.writer, len) :
+							       record;
 }
 
-bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+int shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct wire_record *record = shm_lane_reserve(peer, fields->len);
 
 	if (!record)
-		return false;
+		return -FI_EAGAIN;
 	copy_bytes(wire_record_body(record, fields->len), body, fields->len);
 	shm_lane_publish(peer, fields);
-	return true;
+	return 0;
+}
+
+/*
+ * From a few KiB on, libc copies by `rep movsb`. On lines that another core has had, some
+ * processors run that at a third of a vector loop's speed, and others at three times.
+ */
+void shm_copy_long(struct shm_copy_loop *loop, void *to, const void *from, size_t len)
+{
+	enum { LIBC, VECTOR };
+	const bool in_trial = loop->chooser.current != loop->chooser.best;
+	const uint8_t period = in_trial ? COPIES_PER_TIMED_IN_TRIAL : COPIES_PER_TIMED;
+	const uint64_t start = ++loop->untimed == period ? os_now() : 0;
+
+	if (loop->chooser.current == VECTOR)
+		copy_by_vectors(to, from, len);
+	else
+		memcpy(to, from, len);
+	if (!start)
+		return;
+	const uint64_t now = os_now();
+
+	loop->untimed = 0;
+	shm_chooser_learn(&loop->chooser, shm_cost_of(now - start, len), len,
+			  1U << LIBC | 1U << VECTOR, now);
 }
 
 int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
@@ -124,47 +176,60 @@ int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
 	return 0;
 }
 
-static size_t chunk_for(const struct shm_op *op)
+static size_t chunk_for(struct shm_peer *peer, const struct shm_payload *payload)
 {
-	const uint64_t ahead = op->size + shm_lane_sent_since_reply(op->peer);
+	const uint64_t ahead = payload->end + shm_lane_sent_since_reply(peer);
 	const size_t most = min_u64(BASE_CHUNK + ahead / BYTES_PER_GROWTH, LARGEST_CHUNK);
 
+	/* Halfway through a message, its lane's share would seem larger than it is. */
+	if (payload->done && !peer->tx.stalled ? !peer->tx.writer.at.extent :
+						 !shm_lane_has_extent_for(peer, payload->end))
+		return CHUNK_WITHOUT_EXTENT;
 	/* Each copy with a device takes microseconds to start. */
-	if (hmem_is_among(op->iov, op->iov_count))
+	if (hmem_is_among(payload->iov, payload->iov_count))
 		return LARGEST_CHUNK;
-	return round_up(op->size / (op->size / most + 1) + 1, CACHE_LINE);
+	return round_up(payload->end / (payload->end / most + 1) + 1, CACHE_LINE);
 }
 
-bool shm_lane_write_data(struct shm_op *op)
+int shm_lane_write_data(struct shm_peer *peer, struct shm_payload *payload, uint64_t remote)
 {
-	struct shm_peer *peer = op->peer;
-	const size_t end = op->done + min_u64(op->size - op->done, BYTES_PER_TURN);
-	/* Halfway through a message, its lane's share would seem larger than it is. */
-	const bool has_extent = op->done && !peer->tx.stalled ?
-					peer->tx.writer.at.extent :
-					shm_lane_prepare_for(peer, op->size);
-	const size_t chunk = has_extent ? chunk_for(op) : CHUNK_WITHOUT_EXTENT;
+	const size_t turn_end =
+		payload->done + min_u64(payload->end - payload->done, BYTES_PER_TURN);
+	const size_t chunk = chunk_for(peer, payload);
 
-	while (op->done < end) {
-		const size_t len = min_u64(chunk, op->size - op->done);
-		const size_t gap =
-			op->done + len == op->size ? shm_lane_gap(peer, len, op->mode) : 0;
-		struct wire_fields fields = { WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
-					      .op = op->remote };
+	while (payload->done < turn_end) {
+		const size_t len = min_u64(chunk, payload->end - payload->done);
+		const size_t gap = payload->done + len == payload->end ?
+					   shm_lane_gap(peer, len, payload->mode) :
+					   0;
 		struct wire_record *record = lane_reserve(&peer->tx.writer, len + gap);
 
 		if (!record)
 			record = make_room(peer, len + gap);
 		if (!record)
 			break;
-		if (shm_lane_fill(peer, wire_record_body(record, fields.len), op->mode, op->iov,
-				  op->iov_count, op->done, fields.len))
-			op->err = FI_EIO;
-		fields.tag = (uint64_t)op->err;
-		shm_lane_publish(peer, &fields);
-		op->done += len;
+		if (shm_lane_fill(peer, wire_record_body(record, len), payload->mode, payload->iov,
+				  payload->iov_count, payload->done, len))
+			payload->err = -FI_EIO;
+		shm_lane_publish(peer, &(struct wire_fields){
+					       WIRE_DATA, gap ? WIRE_SPACED : 0, (uint16_t)len,
+					       (uint64_t)-payload->err, .op = remote });
+		payload->done += len;
 	}
-	return op->done == op->size;
+	return payload->done == payload->end ? 0 : -FI_EAGAIN;
+}
+
+int shm_lane_read_data(struct shm_peer *peer, struct shm_payload *payload,
+		       const struct wire_fields *fields, const void *body)
+{
+	if (fields->kind != WIRE_DATA || fields->len > payload->end - payload->done)
+		return -EPROTO;
+	if ((fields->tag || shm_lane_scatter(peer, payload->iov, payload->iov_count, payload->done,
+					     body, fields->len)) &&
+	    !payload->err)
+		payload->err = -FI_EIO;
+	payload->done += fields->len;
+	return 0;
 }
 
 int shm_tx_lane_open(struct shm_peer *peer)
@@ -176,6 +241,8 @@ int shm_tx_lane_open(struct shm_peer *peer)
 		return err;
 	lane_writer_init(&peer->tx.writer, &lane);
 	peer->tx.position_at_reply = peer->tx.position_at_scan = LANE_FIRST_POSITION;
+	peer->tx.messages_end = peer->tx.accesses_end = peer->tx.answered_until =
+		LANE_FIRST_POSITION;
 	restart_share(peer);
 	shm_doorbell_ring(peer);
 	return 0;
@@ -252,6 +319,7 @@ void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 {
+	list_remove(&peer->active.link);
 	lane_cursor_destroy(&peer->rx.cursor);
 	/* The timer frees a refused lane when its writer has let go. */
 	if (writer_may_live)

@@ -1,18 +1,38 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Writing records to a peer, and telling it what it needs to know of our reading. */
+/* The two lanes with a peer: writing records, ringing for them, and telling it of our reading. */
 #ifndef SHM_TRANSPORT_LANE_IO_H
 #define SHM_TRANSPORT_LANE_IO_H
 
 #include "os/cache.h"
 #include "shm/core/op.h"
-#include "shm/transport/doorbell.h"
 
 #include <inttypes.h>
 
+void shm_doorbell_ring(struct shm_peer *peer);
+
+static ALWAYS_INLINE void shm_doorbell_ring_if_needed(struct shm_peer *peer)
+{
+	/* Pairs with the heavy fence after which the reader stops polling, in inbound.c. */
+	os_light_fence(peer->tx.peer_fences);
+	if (unlikely(load_relaxed(&shm_tx_lane(peer)->signals) != WIRE_POLLED))
+		shm_doorbell_ring(peer);
+}
+
+void shm_doorbell_wake_writer(struct shm_peer *peer);
+
+/* After making room in the peer's lane to us, or clearing XOFF. */
+static ALWAYS_INLINE void shm_doorbell_room(struct shm_peer *peer)
+{
+	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */
+	os_light_fence(peer->tx.peer_fences);
+	if (unlikely(load_relaxed(&shm_rx_lane(peer)->wants_room)))
+		shm_doorbell_wake_writer(peer);
+}
+
 struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len);
 
-/* Before a message of several records: whether the lane has an extent, or gets one now. */
-bool shm_lane_prepare_for(struct shm_peer *peer, size_t size);
+/* Before a long transfer: whether the lane has an extent, or gets one now. */
+bool shm_lane_has_extent_for(struct shm_peer *peer, size_t size);
 
 /* Takes note of a message that goes another way for want of one. */
 static inline void shm_lane_count_bypass(struct shm_peer *peer, size_t size)
@@ -40,15 +60,50 @@ void shm_lanes_destroy(struct shm_iface *iface);
 void shm_rx_lane_open(struct shm_peer *peer, uint32_t index);
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live);
 
-/* Takes the ticket of the record being read, which may be read again. False if it is cancelled. */
-static inline bool shm_lane_take_ticket(struct shm_peer *peer, uint16_t ticket)
+/* Takes the ticket of the record being read, which may be read again. Gives 0 or -ECANCELED. */
+static inline int shm_lane_take_ticket(struct shm_peer *peer, uint16_t ticket)
 {
 	if (!ticket || peer->rx.ticket_taken_at == lane_position(&peer->rx.cursor))
-		return true;
+		return 0;
 	peer->rx.ticket_taken_at = lane_position(&peer->rx.cursor);
 	peer->rx.skips_data =
-		!ticket_take(&shm_rx_lane(peer)->tickets, ticket, peer->tx.peer_fences);
-	return !peer->rx.skips_data;
+		ticket_take(&shm_rx_lane(peer)->tickets, ticket, peer->tx.peer_fences);
+	return peer->rx.skips_data ? -ECANCELED : 0;
+}
+
+/* These follow the last record of a message, and of an access that keeps its order. */
+static ALWAYS_INLINE void shm_lane_end_message(struct shm_peer *peer, size_t len)
+{
+	peer->tx.messages_end = shm_tx_position(peer);
+	wire_count(&peer->iface->port->stats.sent, len);
+}
+
+static inline void shm_lane_end_access(struct shm_peer *peer)
+{
+	peer->tx.accesses_end = shm_tx_position(peer);
+}
+
+/* Has all direct accesses from now on follow the messages so far. */
+static inline void shm_lane_fence(struct shm_peer *peer)
+{
+	if (lane_before(peer->tx.accesses_end, peer->tx.messages_end))
+		peer->tx.accesses_end = peer->tx.messages_end;
+}
+
+/* An answer may come before the reader has published its position. */
+static inline void shm_lane_note_answer(struct shm_peer *peer, uint64_t position)
+{
+	if (lane_before(peer->tx.answered_until, position))
+		peer->tx.answered_until = position;
+}
+
+/* Whether the peer is through with all records that a direct access has to follow. */
+static inline bool shm_lane_may_be_bypassed(struct shm_peer *peer)
+{
+	if (peer->iface->order & (FI_ORDER_RAS | FI_ORDER_WAS))
+		shm_lane_fence(peer);
+	return !lane_before(peer->tx.answered_until, peer->tx.accesses_end) ||
+	       lane_has_passed(&peer->tx.writer, peer->tx.accesses_end);
 }
 
 /* The record for a body of len bytes, or NULL if it has to wait. */
@@ -104,7 +159,7 @@ static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size
 	if (sent == CACHE_LINE && !answered)
 		os_prefetch_for_write(peer->tx.writer.at.next);
 	peer->tx.position_at_reply += sent;
-	peer->tx.expected = sent && size <= wire_record_size(SHM_SHORT_MAX, 0) ? size : 0;
+	peer->tx.expected = sent && size <= wire_record_size(WIRE_SHORT_MAX, 0) ? size : 0;
 }
 
 /*
@@ -118,10 +173,22 @@ static ALWAYS_INLINE void shm_lane_idle(struct shm_peer *peer)
 	lane_idle(&peer->tx.writer);
 }
 
-/* Reserves, copies the body and publishes. False if it has to wait. */
-bool shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
+/* Reserves, copies the body and publishes. -FI_EAGAIN: there is no room. */
+int shm_lane_write(struct shm_peer *peer, const struct wire_fields *fields, const void *body);
 
-/* Fills a record's body from a range of a scatter list. Gives 0, or a device's positive code. */
+void shm_copy_long(struct shm_copy_loop *loop, void *to, const void *from, size_t len);
+
+/* Copies to or from a record's body. */
+static ALWAYS_INLINE void shm_copy_body(struct shm_copy_loop *loop, void *to, const void *from,
+					size_t len)
+{
+	if (len > 2 * KIB)
+		shm_copy_long(loop, to, from, len);
+	else
+		copy_bytes(to, from, len);
+}
+
+/* Fills a record's body from a range of a scatter list. Only a device can fail. */
 int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
 		  const struct iovec *iov, size_t count, size_t offset, size_t len);
 
@@ -136,9 +203,12 @@ static ALWAYS_INLINE int shm_lane_scatter(struct shm_peer *peer, const struct io
 	return 0;
 }
 
-/* Writes an operation's next DATA records. True once all are written. A device's failure goes in
- * op->err, and to the peer. */
-bool shm_lane_write_data(struct shm_op *op);
+/* Writes the next DATA records for an op of the peer, and gives -FI_EAGAIN unless that was all. */
+int shm_lane_write_data(struct shm_peer *peer, struct shm_payload *payload, uint64_t remote);
+
+/* Takes one, or gives -EPROTO. In both, a device's failure goes in the payloads of both ends. */
+int shm_lane_read_data(struct shm_peer *peer, struct shm_payload *payload,
+		       const struct wire_fields *fields, const void *body);
 
 static inline void shm_lane_signal(struct shm_peer *peer, uint32_t signals)
 {

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Eager: a message in one record. */
+#include "shm/proto/eager.h"
+
+#include "shm/proto/protocols.h"
+#include "shm/proto/reply.h"
+
+/* The record goes first, and an op is filled in while it travels. */
+static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
+{
+	const size_t len = request->len;
+	const size_t gap = len > WIRE_SHORT_MAX ? shm_lane_gap(peer, len, mode) : 0;
+	struct wire_record *record = shm_lane_reserve(peer, len + gap);
+
+	if (!record)
+		return -FI_EAGAIN;
+
+	const uint64_t sent_at = shm_send_time(peer, len);
+
+	if (unlikely(shm_lane_fill(peer, wire_record_body(record, len), mode, request->buffer.iov,
+				   request->buffer.count, 0, len))) {
+		shm_complete_tx(peer->iface, request->flags, request->context, -FI_EIO);
+		return 0;
+	}
+
+	struct shm_op *op = shm_awaits_delivery(peer->iface, request->flags) ?
+				    shm_op_new(peer, &shm_proto_eager, SHM_SEND) :
+				    NULL;
+	struct wire_fields fields = shm_send_fields(request, WIRE_EAGER, len, op);
+
+	fields.flags |= shm_mode_flag(mode) | (gap ? WIRE_SPACED : 0) | (sent_at ? WIRE_TIMED : 0);
+	fields.ticket = op ? shm_op_draw_ticket(op) : 0;
+	if (sent_at)
+		record->sent_at = sent_at;
+	shm_lane_publish(peer, &fields);
+	shm_lane_end_message(peer, len);
+	if (len <= WIRE_SHORT_MAX)
+		lane_run_ahead(&peer->tx.writer);
+	else
+		shm_lane_expect_again(peer, len, gap);
+	if (op) {
+		shm_op_keep(op, request, mode);
+		shm_op_wait(op, SHM_AWAITING_ACK);
+	} else {
+		shm_succeed_tx(peer->iface, request->flags, request->context);
+	}
+	return 0;
+}
+
+/* Delivers a message that is not timed, if a plain receive awaits it. */
+static ALWAYS_INLINE int receive_fast(struct shm_peer *peer, const struct wire_fields *fields,
+				      const void *body)
+{
+	struct shm_iface *iface = peer->iface;
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	struct util_match_queues *queues = iface->match.queues;
+	struct util_posted *posted = &util_match_kind(queues, message.flags)->posted;
+	struct fi_cq_tagged_entry *entry;
+	struct util_recv *recv;
+
+	if (unlikely(fields->flags & WIRE_TIMED))
+		return -FI_EAGAIN;
+	recv = util_posted_find(posted, message.tag, message.source);
+	if (unlikely(!recv || recv->iov[0].iov_len < fields->len ||
+		     (recv->flags & (FI_MULTI_RECV | SHM_DEVICE))))
+		return -FI_EAGAIN;
+	entry = shm_place_rx(peer, recv);
+	if (unlikely(!entry))
+		return -FI_EAGAIN;
+	shm_copy_body(&peer->rx.copy_loop, recv->iov[0].iov_base, body, message.size);
+	if (fields->op)
+		shm_ack(peer, fields->op, 0);
+	*entry = shm_rx_entry(recv, &message, message.size);
+	util_posted_remove(posted, recv);
+	util_pool_give(&queues->recvs, recv);
+	wire_count(&iface->port->stats.modes[shm_mode_of_flags(fields->flags)], message.size);
+	if (message.size > WIRE_SHORT_MAX)
+		shm_modes_count(&peer->modes, message.size);
+	return 0;
+}
+
+static NOINLINE int receive(struct shm_peer *peer, const struct wire_fields *fields,
+			    const void *body)
+{
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	const bool timed = (fields->flags & WIRE_TIMED) && fields->len > WIRE_INLINE_MAX;
+	struct shm_match found;
+	int err = shm_match(peer, &message, message.size, 0, &found);
+
+	if (err)
+		return err;
+	if (found.unexp)
+		copy_bytes(found.unexp->bytes, body, message.size);
+	else
+		err = shm_lane_scatter(peer, found.recv->iov, found.recv->iov_count, 0, body,
+				       message.size);
+	shm_receive_note(peer, WIRE_EAGER, shm_mode_of_flags(fields->flags), message.size,
+			 timed ? lane_record(&peer->rx.cursor)->sent_at : 0);
+	if (found.unexp && (fields->flags & WIRE_AT_MATCH)) {
+		struct shm_op *op =
+			shm_receive_new(peer, &shm_proto_eager, fields, &message, found);
+
+		op->payload.done = message.size;
+		shm_op_wait(op, SHM_BUFFERED);
+		return 0;
+	}
+	shm_ack(peer, fields->op, 0);
+	if (found.recv)
+		shm_complete_rx(peer, found.recv, &message, err);
+	return 0;
+}
+
+static int on_first_record(struct shm_peer *peer, const struct wire_fields *fields,
+			   const void *body)
+{
+	return receive_fast(peer, fields, body) ? receive(peer, fields, body) : 0;
+}
+
+const struct shm_proto shm_proto_eager = {
+	.kind = WIRE_EAGER,
+	.issue = issue,
+	.on_first_record = on_first_record,
+	.on_record = shm_send_on_ack,
+	.abort = shm_receive_abort,
+};

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the protocols for messages share: their first record, and the life of a receive. */
+#ifndef SHM_PROTO_MESSAGE_H
+#define SHM_PROTO_MESSAGE_H
+
+#include "os/clock.h"
+#include "shm/proto/match.h"
+
+/* The first record of a send. With an op, it asks for an answer. */
+static ALWAYS_INLINE struct wire_fields shm_send_fields(const struct shm_request *request,
+							enum wire_kind kind, size_t len,
+							const struct shm_op *op)
+{
+	const uint8_t flags = shm_wire_flags(request->flags) |
+			      (op && (request->flags & FI_MATCH_COMPLETE) ? WIRE_AT_MATCH : 0);
+
+	return (struct wire_fields){ kind,	   flags,	  (uint16_t)len,
+				     request->tag, request->data, op ? op->id : 0 };
+}
+
+/* The time for a message's header, or 0. */
+static inline uint64_t shm_send_time(struct shm_peer *peer, size_t size)
+{
+	return size > WIRE_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ? os_now() : 0;
+}
+
+static ALWAYS_INLINE struct util_message
+shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, size_t size)
+{
+	return (struct util_message){
+		.tag = fields->tag,
+		.source = peer->source,
+		.size = size,
+		.data = fields->data,
+		.flags = FI_RECV | (fields->flags & WIRE_TAGGED ? FI_TAGGED : FI_MSG) |
+			 (fields->flags & WIRE_HAS_DATA ? FI_REMOTE_CQ_DATA : 0),
+	};
+}
+
+/* Counts a message that has arrived whole. It could have started at this time, if that is not 0. */
+void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
+		      size_t size, uint64_t since);
+
+/* An op for a message that is not over with its first record. It aims at the receive or the buffer.
+ */
+struct shm_op *shm_receive_new(struct shm_peer *peer, const struct shm_proto *proto,
+			       const struct wire_fields *fields, const struct util_message *message,
+			       struct shm_match found);
+
+/* Has its bytes go to its unexpected message. */
+void shm_receive_into_buffer(struct shm_op *op);
+
+/* All the bytes that will come have come. */
+void shm_receive_finish(struct shm_op *op);
+
+int shm_receive_on_data(struct shm_op *op, const struct wire_fields *fields, const void *body);
+void shm_receive_abort(struct shm_op *op, int err);
+
+/* Keeps the sender from cancelling a message. -ECANCELED: it has done so, and the message is gone.
+ */
+int shm_unexp_commit(struct shm_unexp *unexp);
+
+/* Drops the peer's messages that it has cancelled. */
+void shm_unexps_drop_cancelled(struct shm_peer *peer);
+
+/* Hands a committed message that is in no queue to a receive, or with NULL discards it. */
+void shm_unexp_deliver(struct shm_unexp *unexp, struct util_recv *recv);
+
+#endif

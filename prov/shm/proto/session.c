@@ -1,0 +1,489 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/proto/session.h"
+
+#include "shm/core/addr.h"
+#include "shm/core/comp.h"
+#include "shm/proto/choose.h"
+#include "shm/proto/message.h"
+#include "shm/transport/copy.h"
+#include "shm/transport/lane_io.h"
+#include "shm/transport/remote.h"
+
+#include <stdio.h>
+
+/* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
+#define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
+#define RETRY_PERIOD MILLISECOND
+/* When a peer closes, our program is often about to close too, with receives still posted. */
+#define GRACE_AFTER_CLOSE SECOND
+
+static int open_port(const struct shm_iface *iface, uint64_t id, struct shm_seg_map **map,
+		     struct seg_fault *fault)
+{
+	return shm_seg_map_open(&iface->domain->fabric->seg_cache, WIRE_PORT_MAGIC, id, map, fault);
+}
+
+static const struct wire_port *port_of(const struct shm_seg_map *map)
+{
+	return map->seg.mem;
+}
+
+static bool is_absence(int err)
+{
+	return err == -ENOENT || err == -ESTALE;
+}
+
+bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
+{
+	const struct wire_lane *lane = shm_lane_at(iface, index);
+	const unsigned int state = load_acquire(&lane->state);
+	const struct shm_peer *reader = shm_lane_reader(iface, index);
+	struct shm_fabric *fabric = iface->domain->fabric;
+	struct seg_fault fault;
+	struct shm_seg_map *map;
+	enum os_fate fate;
+	int err;
+
+	if (state >= WIRE_LANE_CLOSED)
+		return false;
+	if (reader && reader->session.map)
+		return shm_seg_map_is_alive(reader->session.map, &fabric->self,
+					    &reader->session.process, 0);
+	err = open_port(iface, wire_claims(iface->port)[index], &map, &fault);
+	if (!err) {
+		const bool same = state == WIRE_LANE_BLANK ||
+				  port_of(map)->owner.incarnation == lane->writer.incarnation;
+
+		shm_seg_map_close(&fabric->seg_cache, map);
+		if (same)
+			return true;
+	}
+	if (err == -ESTALE || state == WIRE_LANE_BLANK)
+		return !is_absence(err);
+	/* Its file is gone or cannot be opened, so the pid must do. */
+	fate = os_process_fate(&fabric->self, &lane->writer.process);
+	return !err || err == -ENOENT ? fate == OS_RUNNING : fate != OS_ENDED;
+}
+
+static bool refers_to(const struct wire_lane *lane, uint32_t slot_id)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(lane->mr_refs); i++) {
+		const uint32_t ref = atomic_load(&lane->mr_refs[i]);
+
+		if (ref && (!slot_id || ref == slot_id))
+			return true;
+	}
+	return false;
+}
+
+bool shm_mr_is_in_use(struct shm_iface *iface, uint32_t slot_id)
+{
+	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
+		const int err = atomic_load(&wire_claims(iface->port)[i]) || shm_lane_at(iface, i) ?
+					shm_rx_lane_map(iface, i) :
+					-ENOENT;
+
+		if (err ? err != -ENOENT :
+			  refers_to(shm_lane_at(iface, i), slot_id) &&
+				    shm_lane_writer_lives(iface, i))
+			return true;
+	}
+	return false;
+}
+
+static bool is_shortage(int err)
+{
+	return err == -ENOSPC || err == -ENOMEM || err == -EMFILE || err == -ENFILE ||
+	       err == -EUSERS;
+}
+
+void shm_session_forget(struct shm_peer *peer)
+{
+	ASSERT(!peer->session.map);
+	peer->session =
+		(struct shm_session){ shm_name_is_made_up(peer->name) ? SHM_SESSION_EXPECTED :
+									SHM_SESSION_UNSEEN };
+}
+
+static void report_first_use(void)
+{
+	static atomic_flag reported = ATOMIC_FLAG_INIT;
+
+	if (*shm_env.report_to && !atomic_flag_test_and_set(&reported))
+		os_call(shm_env.report_to);
+}
+
+static void open_session(struct shm_peer *peer, const struct wire_identity *identity)
+{
+	struct shm_session *session = &peer->session;
+
+	ASSERT(session->state != SHM_SESSION_LINGERING);
+	if (session->state == SHM_SESSION_OPEN || session->state == SHM_SESSION_CLOSING)
+		return;
+	report_first_use();
+	util_trace("\"%s\": the session opens", shm_peer_label(peer));
+	*session = (struct shm_session){ SHM_SESSION_OPEN, .incarnation = identity->incarnation,
+					 .family = identity->family };
+}
+
+void shm_session_stop_lingering(struct shm_peer *peer)
+{
+	peer->session.linger_until = 0;
+	if (peer->session.state == SHM_SESSION_LINGERING)
+		shm_peer_schedule(peer);
+}
+
+void shm_session_close(struct shm_peer *peer, int err)
+{
+	struct shm_session *session = &peer->session;
+
+	if (shm_session_has_ended(peer))
+		return;
+	if (session->state != SHM_SESSION_CLOSING || err == -EPROTO)
+		session->rx_err = err;
+	session->state = SHM_SESSION_CLOSING;
+	shm_peer_schedule(peer);
+}
+
+/* Whether the port that has the peer's name now can be the other end of its session. */
+static int admit(struct shm_peer *peer, const struct wire_port *port)
+{
+	struct shm_session *session = &peer->session;
+	const bool same = port->owner.incarnation == session->incarnation;
+
+	if (session->state == SHM_SESSION_OPEN)
+		return same ? 0 : -ESTALE;
+	if (same || (load_relaxed(&port->features) & WIRE_CLOSED))
+		return same && session->rx_err == -EPROTO ? -EPROTO : -ESTALE;
+	if (session->state != SHM_SESSION_LINGERING)
+		return 0;
+	shm_session_stop_lingering(peer);
+	return -EBUSY;
+}
+
+static int map_port(struct shm_peer *peer, struct seg_fault *fault)
+{
+	struct shm_seg_map *map;
+	int err = open_port(peer->iface, peer->node.hash, &map, fault);
+
+	if (err == -ENOENT)
+		strcpy(fault->text, "it has closed or died, or its file was deleted or is in "
+				    "another FI_SHM_DIR");
+	if (err)
+		return err;
+	err = admit(peer, port_of(map));
+	if (err) {
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, map);
+		strcpy(fault->text, "it has closed, has been replaced, or has sent garbage");
+		return err;
+	}
+	open_session(peer, &port_of(map)->owner);
+	peer->session.map = map;
+	peer->session.process = port_of(map)->owner.process;
+	shm_lane_choose_fence(peer);
+	shm_peer_update_can_send(peer);
+	return 0;
+}
+
+static void give_up_on_name(struct shm_session *session)
+{
+	session->state = SHM_SESSION_CLOSED;
+	session->rx_err = -FI_EHOSTUNREACH;
+}
+
+int shm_session_check(struct shm_peer *peer)
+{
+	if ((peer->session.map && !load_acquire(&shm_peer_port(peer)->header.alive)) ||
+	    (shm_tx_lane(peer) && (load_relaxed(&shm_tx_lane(peer)->signals) & WIRE_REFUSED)))
+		shm_session_close(peer, -FI_ECONNRESET);
+	return peer->session.state == SHM_SESSION_CLOSING ? -FI_EBUSY : 0;
+}
+
+static bool is_alive(struct shm_peer *peer, uint64_t max_age)
+{
+	if (!peer->session.map)
+		return shm_rx_lane(peer) &&
+		       (shm_lane_writer_lives(peer->iface, peer->rx.cursor.index) ||
+			shm_rx_lane_is_released(peer));
+	return shm_seg_map_is_alive(peer->session.map, &peer->iface->domain->fabric->self,
+				    &peer->session.process, max_age);
+}
+
+/* Maps the peer's port if that has not been done, or gives a negative errno. */
+static int attach(struct shm_peer *peer, struct seg_fault *fault)
+{
+	int err = shm_session_check(peer);
+
+	if (err || peer->session.map)
+		return err;
+	err = map_port(peer, fault);
+	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED)
+		give_up_on_name(&peer->session);
+	/* One whose file somebody has deleted can still send to us. */
+	if (!err || peer->session.state != SHM_SESSION_OPEN || is_alive(peer, 0))
+		return err;
+	shm_session_close(peer, -FI_ECONNRESET);
+	return -EBUSY;
+}
+
+int shm_session_watch(struct shm_peer *peer)
+{
+	struct seg_fault fault;
+
+	return attach(peer, &fault) == -EBUSY ? -FI_EBUSY : 0;
+}
+
+void shm_session_accept(struct shm_peer *peer, uint32_t lane, const struct wire_identity *writer)
+{
+	const bool banned =
+		peer->session.rx_err == -EPROTO && peer->session.incarnation == writer->incarnation;
+
+	shm_rx_lane_open(peer, lane);
+	shm_modes_init(&peer->modes);
+	open_session(peer, writer);
+	if (banned)
+		shm_session_close(peer, -EPROTO);
+	/* Now, while it has a name: the pair then goes on even if the file is deleted. */
+	shm_session_watch(peer);
+}
+
+static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
+{
+	const int err = shm_tx_lane_open(peer);
+
+	if (err)
+		snprintf(fault->text, sizeof(fault->text), "%s",
+			 err == -EUSERS ? "it has 16384 senders already" :
+					  "there is no room for a lane to a peer");
+	return err;
+}
+
+static uint64_t timeout_for(const struct shm_session *session, int err)
+{
+	if (is_absence(err) && session->state == SHM_SESSION_UNSEEN)
+		return shm_env.connect_timeout_ms * MILLISECOND;
+	return is_shortage(err) ? SHORTAGE_TIMEOUT : 0;
+}
+
+static int code_for(const struct shm_session *session, int err)
+{
+	if (is_absence(err))
+		return session->incarnation ? -FI_ECONNRESET : -FI_EHOSTUNREACH;
+	return err == -EUSERS ? -FI_ENOSPC : err;
+}
+
+int shm_session_connect(struct shm_peer *peer)
+{
+	struct shm_session *session = &peer->session;
+	struct seg_fault fault;
+	uint64_t now;
+	int err = attach(peer, &fault);
+
+	if (!err)
+		err = claim_lane(peer, &fault);
+	if (!err) {
+		session->tx_err = 0;
+		session->tx_failing_since = 0;
+	}
+	if (!err || err == -EBUSY)
+		return err;
+	now = os_coarse_now();
+	if (!session->tx_failing_since) {
+		session->tx_failing_since = now;
+		if (err == -ENOSPC)
+			shm_files_ask_for_sweep();
+	}
+	session->tx_retry_at = now + RETRY_PERIOD;
+	if (now - session->tx_failing_since < timeout_for(session, err))
+		return -FI_EAGAIN;
+	if (is_absence(err) && session->state == SHM_SESSION_UNSEEN)
+		give_up_on_name(session);
+	if (err == -ENOSPC)
+		shm_file_failed(err, &fault);
+	else if (session->tx_err != code_for(session, err))
+		util_warn(FI_LOG_EP_DATA, "cannot reach \"%s\": %s", shm_peer_label(peer),
+			  fault.text);
+	session->tx_err = code_for(session, err);
+	return session->tx_err;
+}
+
+bool shm_session_holds(struct shm_peer *peer, uint64_t max_age)
+{
+	const struct lane_cursor *out = &peer->tx.writer.at;
+
+	if (shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) != WIRE_LANE_OPEN &&
+	    !shm_rx_lane_is_released(peer))
+		return false;
+	if (out->lane && load_relaxed(&wire_claims(out->port)[out->index]) != peer->iface->id)
+		return false;
+	return !shm_session_check(peer) && is_alive(peer, max_age);
+}
+
+static void abort_op(struct shm_op *op, int err)
+{
+	if (shm_op_is_request(op))
+		shm_complete_tx(op->peer->iface, op->request.flags, op->request.context, err);
+	else
+		op->proto->abort(op, err);
+	shm_op_free(op);
+}
+
+void shm_session_fail_tx(struct shm_peer *peer, int err)
+{
+	struct wire_lane *lane = shm_rx_lane(peer);
+
+	list_for_each (at, &peer->ops.all) {
+		struct shm_op *op = container_of(at, struct shm_op, member);
+
+		/* What is being filled needs no lane of ours, and goes on without its answer. */
+		if (op == peer->ops.filling)
+			op->remote = 0;
+		else if (op->step != SHM_AWAITING_MATCH || !shm_unexp_commit(op->in.unexp))
+			abort_op(op, err);
+	}
+	if (!lane)
+		return;
+	store_relaxed(&lane->dropped_err, (uint32_t)-err);
+	/* Pairs with the acquire in shm_session_fail_dropped(). */
+	store_release(&lane->dropped_until, lane_position(&peer->rx.cursor) - LANE_FIRST_POSITION);
+}
+
+void shm_session_fail_dropped(struct shm_peer *peer)
+{
+	const struct wire_lane *lane = shm_tx_lane(peer);
+	const uint64_t until = load_acquire(&lane->dropped_until);
+	const int err = load_relaxed(&lane->dropped_err) == FI_ENOSPC ? -FI_ENOSPC : -FI_EREMOTEIO;
+	bool any = false;
+
+	if (!until)
+		return;
+	list_for_each (at, &peer->ops.all) {
+		struct shm_op *op = container_of(at, struct shm_op, member);
+
+		if (op->step == SHM_AWAITING_ACK &&
+		    !lane_before(until + LANE_FIRST_POSITION, op->position)) {
+			shm_op_finish(op, err);
+			any = true;
+		}
+	}
+	if (!any)
+		return;
+	shm_peer_schedule(peer);
+	util_warn(FI_LOG_EP_DATA,
+		  "\"%s\" cannot answer us: check the room in FI_SHM_DIR, and its ulimit -n",
+		  shm_peer_label(peer));
+}
+
+/* All that we keep of a peer goes back to how it started, but for the lane from it. */
+static void reset(struct shm_peer *peer, enum wire_lane_state lane_state, int err)
+{
+	shm_copy_reset(peer);
+	while (!list_empty(&peer->ops.all))
+		abort_op(list_first(&peer->ops.all, struct shm_op, member), err);
+	shm_tx_lane_close(peer, lane_state);
+	for (size_t kind = WIRE_EAGER; kind < WIRE_PROTOCOLS_END; kind++)
+		if (shm_protos[kind]->reset)
+			shm_protos[kind]->reset(peer);
+	shm_remote_reset(peer);
+	if (peer->session.map)
+		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, peer->session.map);
+	peer->session.map = NULL;
+	shm_peer_update_can_send(peer);
+}
+
+/* With neither lane, the session is over. */
+static void end_if_laneless(struct shm_peer *peer)
+{
+	if (peer->session.state == SHM_SESSION_OPEN && !peer->session.map && !shm_rx_lane(peer) &&
+	    list_empty(&peer->ops.all))
+		peer->session = (struct shm_session){ SHM_SESSION_EXPECTED };
+}
+
+void shm_session_let_go(struct shm_peer *peer)
+{
+	/* With two lanes unread, the peer could not tell their order. */
+	if (peer->session.state != SHM_SESSION_OPEN || !list_empty(&peer->ops.all) ||
+	    !list_empty(&peer->directed) || peer->copy.assist.size ||
+	    (shm_tx_lane(peer) && (shm_tx_position(peer) == LANE_FIRST_POSITION ||
+				   !lane_has_passed(&peer->tx.writer, shm_tx_position(peer)))))
+		return;
+	reset(peer, WIRE_LANE_RELEASED, 0);
+	end_if_laneless(peer);
+}
+
+void shm_session_reap_lane(struct shm_peer *peer)
+{
+	if (!shm_rx_lane_is_released(peer))
+		return;
+	shm_unexps_drop_cancelled(peer);
+	/* Its writer awaited nothing, so a request of its that is still here is garbage. */
+	list_for_each (at, &peer->ops.all) {
+		const struct shm_op *op = container_of(at, struct shm_op, member);
+
+		if (op->role == SHM_RECEIVE || op == peer->ops.filling) {
+			shm_session_close(peer, -EPROTO);
+			return;
+		}
+	}
+	shm_rx_lane_close(peer, false);
+	shm_copy_stop_assisting(peer);
+	end_if_laneless(peer);
+}
+
+static void release(struct shm_peer *peer, int err, uint64_t linger_until)
+{
+	struct shm_session *session = &peer->session;
+	const bool writer_may_live =
+		shm_rx_lane(peer) && (!shm_iface_is_live(peer->iface) ||
+				      shm_lane_writer_lives(peer->iface, peer->rx.cursor.index));
+
+	util_trace("\"%s\": the session ends (%s)", shm_peer_label(peer), util_core.strerror(-err));
+	reset(peer, WIRE_LANE_CLOSED, err);
+	if (shm_rx_lane(peer))
+		shm_rx_lane_close(peer, writer_may_live);
+	*session = (struct shm_session){ list_empty(&peer->directed) ? SHM_SESSION_CLOSED :
+								       SHM_SESSION_LINGERING,
+					 .rx_err = err,
+					 .tx_err = err,
+					 .incarnation = session->incarnation,
+					 .family = session->family,
+					 .linger_until = linger_until };
+}
+
+int shm_session_stop_copy(struct shm_peer *peer)
+{
+	return shm_copy_stop(peer) && (peer->copy.mapping ||
+				       (peer->session.rx_err != -EPROTO && is_alive(peer, 0))) ?
+		       -FI_EAGAIN :
+		       0;
+}
+
+int shm_session_finish(struct shm_peer *peer)
+{
+	const int err = peer->session.rx_err;
+	const bool closed =
+		shm_peer_has(peer, WIRE_CLOSED) || err == -FI_ESHUTDOWN ||
+		(shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_CLOSED);
+
+	if (shm_session_stop_copy(peer))
+		return -FI_EAGAIN;
+	if (shm_rx_lane(peer))
+		shm_unexps_drop_cancelled(peer);
+	if (err == -EPROTO)
+		util_warn(FI_LOG_EP_DATA, "\"%s\" has sent garbage, and is cut off: restart it",
+			  shm_peer_label(peer));
+	else if (peer->session.map && !closed && !is_alive(peer, NEVER))
+		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
+			  shm_peer_label(peer));
+	release(peer, err == -FI_ESHUTDOWN ? -FI_ECONNRESET : err,
+		closed ? peer->iface->timer.previous_scan + GRACE_AFTER_CLOSE : 0);
+	if (!closed)
+		shm_files_ask_for_sweep();
+	return 0;
+}
+
+void shm_session_drop(struct shm_peer *peer)
+{
+	release(peer, -FI_ECANCELED, 0);
+	shm_unexps_drop(peer);
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A session with a peer, from the first lane to the last: its states, whether the other end lives,
+ * and what is let go of when it ends. Progress reads what the peer had sent, and calls the ending.
+ */
+#ifndef SHM_PROTO_SESSION_H
+#define SHM_PROTO_SESSION_H
+
+#include "shm/core/op.h"
+
+static inline bool shm_session_is_ending(const struct shm_peer *peer)
+{
+	return peer->session.state == SHM_SESSION_CLOSING ||
+	       (peer->session.state == SHM_SESSION_LINGERING && !peer->session.linger_until);
+}
+
+/* Takes note that somebody has had the peer's name. */
+static inline void shm_session_expect(struct shm_peer *peer)
+{
+	if (peer->session.state == SHM_SESSION_UNSEEN)
+		peer->session.state = SHM_SESSION_EXPECTED;
+}
+
+/* Without a session: goes back to knowing nothing of the name. */
+void shm_session_forget(struct shm_peer *peer);
+
+/* Starts a session with the writer of a new lane, or goes on with the one that is open. */
+void shm_session_accept(struct shm_peer *peer, uint32_t lane, const struct wire_identity *writer);
+
+/* Gives 0, or -FI_EBUSY if the peer's port has gone. */
+int shm_session_check(struct shm_peer *peer);
+
+/* The same, and opens a session with whoever has the name, so that their death will be known. */
+int shm_session_watch(struct shm_peer *peer);
+
+/* Gets a lane to it. Gives -FI_EAGAIN for a while, and then the reason why that keeps failing. */
+int shm_session_connect(struct shm_peer *peer);
+
+/* Whether the other end lives and has not given up on us. The answer may be as old as max_age. */
+bool shm_session_holds(struct shm_peer *peer, uint64_t max_age);
+bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t lane);
+
+/* Whether a living peer is touching a slot's region through this endpoint, or with 0 any region. */
+bool shm_mr_is_in_use(struct shm_iface *iface, uint32_t slot_id);
+
+/* Fails all that needs a lane to the peer, and tells it so. We go on reading its lane. */
+void shm_session_fail_tx(struct shm_peer *peer, int err);
+
+/* Fails the requests that the peer has dropped in that way. */
+void shm_session_fail_dropped(struct shm_peer *peer);
+
+/* If the peer is idle, gives back our lane to it and all that we have mapped of it. */
+void shm_session_let_go(struct shm_peer *peer);
+
+/* Frees the lane from the peer, if the peer has done that. */
+void shm_session_reap_lane(struct shm_peer *peer);
+
+/* Safe anywhere: has progress end the session. */
+void shm_session_close(struct shm_peer *peer, int err);
+
+/* Stops its current copy. -FI_EAGAIN: a device, or a living peer that assists, is at a chunk. */
+int shm_session_stop_copy(struct shm_peer *peer);
+
+/* Ends CLOSING, once the peer's lane has been read. -FI_EAGAIN: the same. */
+int shm_session_finish(struct shm_peer *peer);
+
+/* Ends it at once, as the endpoint closes. */
+void shm_session_drop(struct shm_peer *peer);
+
+/* Has the receives that were directed at the peer fail now; and takes note that they have. */
+void shm_session_stop_lingering(struct shm_peer *peer);
+
+static inline void shm_session_end_lingering(struct shm_peer *peer)
+{
+	ASSERT(peer->session.state == SHM_SESSION_LINGERING);
+	peer->session.state = SHM_SESSION_CLOSED;
+}
+
+#endif

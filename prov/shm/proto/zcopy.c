@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Zero copy: a read or a write that the kernel or a device moves straight between the two buffers.
+ * If the kernel refuses a chunk, those that are still missing go as a stream's do.
+ */
+#include "shm/proto/access.h"
+#include "shm/proto/protocols.h"
+#include "shm/transport/copy.h"
+#include "shm/transport/lane_io.h"
+#include "shm/transport/remote.h"
+
+/* NULL if there is none to be had. */
+static const struct hmem_mapping *map_device(struct shm_peer *peer,
+					     const struct shm_request *request, size_t *offset)
+{
+	const struct shm_remote_range *range = peer->remote.ranges;
+	const struct wire_device_handle handle = range->slot->handle;
+
+	*offset = range->address + range->offset - handle.base;
+	return shm_remote_is_open(range) ?
+		       shm_ipc_map(peer, &handle, handle.base + *offset, request->len,
+				   request->buffer.iov->iov_base) :
+		       NULL;
+}
+
+/* While another copy is under way nothing can be mapped, so it waits and is asked again. */
+bool shm_zcopy_fits_device(struct shm_peer *peer, const struct shm_request *request)
+{
+	size_t offset;
+
+	return request->len && request->access.range_count == 1 &&
+	       !(request->flags & (FI_ATOMIC | FI_INJECT)) && shm_ipc_may_work(peer) &&
+	       (peer->copy.payload || map_device(peer, request, &offset));
+}
+
+/* A slot that has changed meanwhile shows when the regions are acquired. */
+static NOINLINE void start_by_kernel(struct shm_op *op, enum os_direction direction)
+{
+	struct iovec far[WIRE_IOV_MAX * WIRE_IOV_MAX];
+	size_t count = 0;
+
+	for (size_t i = 0; i < op->request.access.range_count; i++) {
+		const struct shm_remote_range *range = &op->peer->remote.ranges[i];
+		const struct shm_buffer region =
+			range->flags & WIRE_SCATTERED ?
+				shm_buffer_described(&range->slot->buffer) :
+				(struct shm_buffer){ 1,
+						     { { (void *)(uintptr_t)range->address,
+							 range->region_len } } };
+
+		count += iov_slice(far + count, region.iov, region.count, range->offset,
+				   op->request.ranges[i].len);
+	}
+	shm_copy_start(op, direction, far, count);
+}
+
+/* The regions are held for one chunk at a time, so that a close need not wait for our next poll. */
+static int copy_chunk(struct shm_peer *peer)
+{
+	const bool on_device = peer->copy.mapping;
+	int err;
+
+	if (!on_device && shm_remote_acquire(peer))
+		shm_copy_stop(peer);
+	err = shm_copy_step(peer);
+	if (!on_device || !err)
+		shm_remote_release(peer);
+	return err;
+}
+
+static bool is_missing_bytes(const struct shm_op *op)
+{
+	return op->payload.done < op->payload.end;
+}
+
+static int announce(struct shm_op *op)
+{
+	if (op->payload.err || (!is_missing_bytes(op) &&
+				!shm_access_write_notice(op->peer, &op->request, WIRE_ZCOPY))) {
+		shm_access_finish(op, op->payload.err);
+		return 0;
+	}
+	if (is_missing_bytes(op))
+		op->payload.mode = WIRE_MODE_CACHE;
+	shm_op_defer(op, SHM_ANNOUNCING);
+	shm_remote_call(op->peer);
+	return is_missing_bytes(op) ? shm_stream_resume(op) : -FI_EAGAIN;
+}
+
+static int resume(struct shm_op *op)
+{
+	if (op->step == SHM_STREAMING)
+		return shm_stream_resume(op);
+	return op->step == SHM_COPYING && copy_chunk(op->peer) ? -FI_EAGAIN : announce(op);
+}
+
+static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
+{
+	const enum os_direction direction = request->access.fetches ? OS_PULL : OS_PUSH;
+	const struct hmem_mapping *mapping = NULL;
+	struct shm_op *op;
+	size_t offset;
+
+	if (peer->copy.payload || (shm_access_needs_notice(peer, request) &&
+				   !shm_lane_reserve(peer, shm_ranges_size(request->access))))
+		return -FI_EAGAIN;
+	if (mode == WIRE_MODE_WINDOW) {
+		mapping = map_device(peer, request, &offset);
+		if (!mapping || shm_remote_acquire(peer))
+			return -FI_EAGAIN;
+	}
+	op = shm_access_new(peer, &shm_proto_zcopy);
+	shm_op_keep(op, request, mode);
+	if (mapping)
+		shm_copy_start_on_device(op, direction, mapping, offset);
+	else
+		start_by_kernel(op, direction);
+	if (copy_chunk(peer)) {
+		shm_op_defer(op, SHM_COPYING);
+	} else if (is_missing_bytes(op) && (request->flags & FI_INJECT)) {
+		/* Its one chunk was refused, and its buffer is ours only until we return. */
+		shm_op_free(op);
+		return shm_proto_am.issue(peer, request, WIRE_MODE_CACHE);
+	} else {
+		announce(op);
+	}
+	return 0;
+}
+
+static int on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
+{
+	return shm_proto_stream.on_record(op, fields, body);
+}
+
+static void reset(struct shm_peer *peer)
+{
+	shm_access_modes_reset(&peer->access_modes);
+}
+
+const struct shm_proto shm_proto_zcopy = {
+	.kind = WIRE_ZCOPY,
+	.issue = issue,
+	.resume = resume,
+	.on_first_record = shm_access_on_notice,
+	.on_record = on_record,
+	.reset = reset,
+};

@@ -19,19 +19,15 @@ prov_libbase_la_SOURCES = \
 	prov/base/compiler.h \
 	prov/base/bytes.c prov/base/bytes.h \
 	prov/base/hash.h \
-	prov/base/iov.h \
 	prov/base/list.h \
 	prov/base/text.c prov/base/text.h \
 	prov/os/cache.h \
 	prov/os/clock.h \
-	prov/os/small_file.h \
+	prov/os/host.c prov/os/host.h \
 	prov/os/fence.c prov/os/fence.h \
 	prov/os/memory.c prov/os/memory.h \
 	prov/os/backing.c prov/os/backing.h \
-	prov/os/pages.c prov/os/pages.h \
 	prov/os/process.c prov/os/process.h \
-	prov/os/signals.c prov/os/signals.h \
-	prov/os/support.c prov/os/support.h \
 	prov/os/wake.c prov/os/wake.h \
 	prov/segment/lock.c prov/segment/lock.h \
 	prov/segment/segment.h \
@@ -52,12 +48,9 @@ prov_libutil_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libutil_la_SOURCES = \
 	prov/util/abi.h \
 	prov/util/core.c prov/util/core.h \
-	prov/util/log.c prov/util/log.h \
-	prov/util/array.c prov/util/array.h \
 	prov/util/pool.c prov/util/pool.h \
 	prov/util/table.c prov/util/table.h \
 	prov/util/lock.c prov/util/lock.h \
-	prov/util/minifloat.c prov/util/minifloat.h \
 	prov/util/atomic.c prov/util/atomic.h \
 	prov/util/info.c prov/util/info.h \
 	prov/util/domain.h \
@@ -66,10 +59,7 @@ prov_libutil_la_SOURCES = \
 	prov/util/cntr.c prov/util/cntr.h \
 	prov/util/cq.c prov/util/cq.h \
 	prov/util/eq.c prov/util/eq.h \
-	prov/util/poll_set.c prov/util/poll_set.h \
-	prov/util/wait_set.c prov/util/wait_set.h \
-	prov/util/av.c prov/util/av.h \
-	prov/util/pattern.h \
+	prov/util/sets.c prov/util/sets.h \
 	prov/util/posted.c prov/util/posted.h \
 	prov/util/unexpected.c prov/util/unexpected.h \
 	prov/util/match.c prov/util/match.h
@@ -84,22 +74,16 @@ prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
 prov_libshm_fi_la_SOURCES = \
 	prov/hmem/device.h \
-	prov/hmem/override.c \
 	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
 	prov/hmem/cuda.c \
 	prov/hmem/hmem.c prov/hmem/hmem.h \
-	prov/shm/core/select.c prov/shm/core/select.h \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
-	prov/shm/core/inet.c prov/shm/core/inet.h \
 	prov/shm/core/addr.c prov/shm/core/addr.h \
-	prov/shm/core/seg_cache.c prov/shm/core/seg_cache.h \
 	prov/shm/core/registry.c prov/shm/core/registry.h \
 	prov/shm/core/domain.h \
-	prov/shm/core/av_shared.c prov/shm/core/av_shared.h \
-	prov/shm/core/av_table.c prov/shm/core/av_table.h \
+	prov/shm/core/av.c prov/shm/core/av.h \
 	prov/shm/core/request.h \
-	prov/shm/core/chooser.c prov/shm/core/chooser.h \
 	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
 	prov/shm/core/iface.h \
 	prov/shm/core/mr.c prov/shm/core/mr.h \
@@ -108,9 +92,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/comp.c prov/shm/core/comp.h \
 	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
 	prov/shm/transport/remote.c prov/shm/transport/remote.h \
-	prov/shm/transport/copy.h \
-	prov/shm/transport/ipc_cache.c \
-	prov/shm/transport/copy.c \
+	prov/shm/transport/copy.c prov/shm/transport/copy.h \
 	prov/shm/proto/reply.c prov/shm/proto/reply.h \
 	prov/shm/proto/match.c prov/shm/proto/match.h \
 	prov/shm/proto/message.c prov/shm/proto/message.h \
@@ -129,7 +111,6 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/recv_post.c prov/shm/proto/recv_post.h \
 	prov/shm/proto/post.c prov/shm/proto/post.h \
 	prov/shm/proto/cm.c prov/shm/proto/cm.h \
-	prov/shm/proto/trigger.c prov/shm/proto/trigger.h \
 	prov/shm/progress/inbound.c prov/shm/progress/inbound.h \
 	prov/shm/progress/progress.c prov/shm/progress/progress.h \
 	prov/shm/progress/timer.c prov/shm/progress/timer.h \
@@ -149,13 +130,11 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/api/cm.c \
 	prov/shm/api/endpoint.c \
 	prov/shm/api/srx.c \
-	prov/shm/api/av_update.c \
 	prov/shm/api/av.c \
 	prov/shm/api/sep.c \
 	prov/shm/api/domain.c \
 	prov/shm/api/pep.c \
-	prov/shm/api/fabric.c \
-	prov/shm/api/init.c
+	prov/shm/api/fabric.c
 
 lib_LTLIBRARIES = prov/libfi_shm.la
 prov_libfi_shm_la_SOURCES = prov/segment/library.c
@@ -193,7 +172,7 @@ bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(bindir),$(plugindir))"'
 util/fi_shm-find.$(OBJEXT): Makefile
 util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
-util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c prov/util/log.c prov/shm/core/select.c \
+util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c \
 	prov/shm/core/env.c prov/hmem/cuda_driver.c \
 	util/bench.c util/bench.h \
 	util/buffer.c util/buffer.h \
@@ -230,7 +209,7 @@ fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
 fabtests_bin_wire_SOURCES = $(RUNNER) fabtests/wire/bytes.c fabtests/wire/lane.c
 fabtests_bin_internal_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_internal_LDADD = prov/libutil.la $(TEST_LIBS)
-fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/chooser.c prov/shm/core/copy_mode.c \
+fabtests_bin_internal_SOURCES = $(RUNNER) prov/shm/core/copy_mode.c \
 	fabtests/internal/copy_mode.c \
 	fabtests/internal/lock.c \
 	fabtests/internal/match.c \

@@ -3,13 +3,11 @@
 #include "command.h"
 #include "pair.h"
 
+#include "os/host.h"
 #include "os/memory.h"
 #include "os/process.h"
-#include "os/small_file.h"
-#include "os/support.h"
 #include "segment/segment.h"
 #include "shm/core/env.h"
-#include "shm/core/select.h"
 #include "wire/port.h"
 
 #include <dlfcn.h>

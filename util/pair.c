@@ -3,7 +3,7 @@
 
 #include "buffer.h"
 #include "os/clock.h"
-#include "shm/core/select.h"
+#include "shm/core/env.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>

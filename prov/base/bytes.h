@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* memcpy() for the bytes of messages: often few, and often in another core's cache. */
+/* Copies of messages' bytes: often few, often in another core's cache, and often in a scatter list.
+ */
 #ifndef BASE_BYTES_H
 #define BASE_BYTES_H
 
 #include "base/compiler.h"
 
 #include <string.h>
+#include <sys/uio.h>
 
 /* Copies up to 32 bytes as two overlapping moves, which is cheaper than a call. */
 static ALWAYS_INLINE void copy_short(void *to, const void *from, size_t len)
@@ -40,5 +42,62 @@ static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t len)
 
 /* The same by a loop of vector moves, where there is one that libc would not use. */
 void copy_by_vectors(void *to, const void *from, size_t len);
+
+/* From here on: copies between flat memory and scatter lists. None goes past the end of a list. */
+/* The part of one entry that lies in a range. Moves the range on to the next entry. */
+static inline struct iovec iov_clip(const struct iovec *entry, size_t *offset, size_t *len)
+{
+	const size_t skip = min_u64(*offset, entry->iov_len);
+	const size_t take = min_u64(*len, entry->iov_len - skip);
+
+	*offset -= skip;
+	*len -= take;
+	return (struct iovec){ take ? (char *)entry->iov_base + skip : NULL, take };
+}
+
+/* Describes a range of a list in at most count entries, and returns how many. */
+static inline size_t iov_slice(struct iovec *slice, const struct iovec *iov, size_t count,
+			       size_t offset, size_t len)
+{
+	size_t used = 0;
+
+	for (size_t i = 0; i < count && len; i++) {
+		const struct iovec part = iov_clip(&iov[i], &offset, &len);
+
+		if (part.iov_len)
+			slice[used++] = part;
+	}
+	return used;
+}
+
+static inline void iov_scatter(const struct iovec *iov, size_t count, size_t offset,
+			       const void *from, size_t len)
+{
+	if (count && !offset && len <= iov->iov_len) {
+		copy_bytes(iov->iov_base, from, len);
+		return;
+	}
+	for (size_t i = 0, done = 0; i < count && len; i++) {
+		const struct iovec part = iov_clip(&iov[i], &offset, &len);
+
+		copy_bytes(part.iov_base, (const char *)from + done, part.iov_len);
+		done += part.iov_len;
+	}
+}
+
+static inline void iov_gather(void *to, const struct iovec *iov, size_t count, size_t offset,
+			      size_t len)
+{
+	if (count && !offset && len <= iov->iov_len) {
+		copy_bytes(to, iov->iov_base, len);
+		return;
+	}
+	for (size_t i = 0, done = 0; i < count && len; i++) {
+		const struct iovec part = iov_clip(&iov[i], &offset, &len);
+
+		copy_bytes((char *)to + done, part.iov_base, part.iov_len);
+		done += part.iov_len;
+	}
+}
 
 #endif

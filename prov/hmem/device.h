@@ -4,7 +4,7 @@
 #ifndef HMEM_DEVICE_H
 #define HMEM_DEVICE_H
 
-#include "util/log.h"
+#include "util/core.h"
 #include "wire/record.h"
 
 #include <rdma/fi_domain.h>
@@ -61,7 +61,6 @@ struct hmem_ops {
 	int (*poll)(const struct hmem_mapping *mapping);
 };
 
-extern const struct hmem_ops hmem_override_ops;
 extern const struct hmem_ops hmem_cuda_ops;
 
 #endif

@@ -6,6 +6,35 @@
 
 #define ADDRESS_MASK ((UINT64_C(1) << HMEM_MARK_SHIFT) - 1)
 
+static int check_override(ssize_t copied, size_t len)
+{
+	if (copied >= 0 && (size_t)copied == len)
+		return 0;
+	return util_err(FI_EIO, FI_LOG_EP_DATA,
+			"the program's copy of %zu bytes of device memory returned %zd: check its "
+			"hmem_override_ops",
+			len, copied);
+}
+
+static int copy_to(const struct hmem_device *device, void *to, const void *from, size_t len)
+{
+	return check_override(
+		device->domain->override.copy_to_hmem_iov(
+			device->iface, device->number, &(struct iovec){ to, len }, 1, 0, from, len),
+		len);
+}
+
+static int copy_from(const struct hmem_device *device, void *to, const void *from, size_t len)
+{
+	return check_override(device->domain->override.copy_from_hmem_iov(
+				      to, len, device->iface, device->number,
+				      &(struct iovec){ unconst(from), len }, 1, 0),
+			      len);
+}
+
+/* The back end of FI_SET_OPS_HMEM_OVERRIDE: the program's own copy functions. */
+static const struct hmem_ops override_ops = { .copy_to = copy_to, .copy_from = copy_from };
+
 struct hmem_device hmem_devices[HMEM_DEVICES];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -103,7 +132,7 @@ static int refuse(enum fi_hmem_iface iface)
 int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
 		  const struct iovec *range, struct hmem_device **device)
 {
-	struct hmem_device wanted = { domain->override.size ? &hmem_override_ops : &hmem_cuda_ops,
+	struct hmem_device wanted = { domain->override.size ? &override_ops : &hmem_cuda_ops,
 				      domain, iface, number,
 				      (uintptr_t)range->iov_base & ~ADDRESS_MASK };
 	int err;
@@ -135,7 +164,8 @@ static int check_range(const void *pointer, size_t len)
 			"that it has not been freed");
 }
 
-int hmem_copy(void *to, const void *from, size_t len)
+/* At most one side is device memory. */
+static int copy_one(void *to, const void *from, size_t len)
 {
 	const void *marked = hmem_is_device(to) ? to : from;
 	const struct hmem_device *device = device_of(marked);
@@ -219,8 +249,8 @@ NOINLINE int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset
 	for (size_t i = 0, left = len; i < count && left && !err; i++) {
 		const struct iovec part = iov_clip(&iov[i], &offset, &left);
 
-		err = scatters ? hmem_copy(part.iov_base, at, part.iov_len) :
-				 hmem_copy(at, part.iov_base, part.iov_len);
+		err = scatters ? copy_one(part.iov_base, at, part.iov_len) :
+				 copy_one(at, part.iov_base, part.iov_len);
 		at += part.iov_len;
 	}
 	if (err && !scatters)

@@ -9,7 +9,7 @@
 #ifndef HMEM_HMEM_H
 #define HMEM_HMEM_H
 
-#include "base/iov.h"
+#include "base/bytes.h"
 #include "hmem/device.h"
 
 #define HMEM_MARK_SHIFT 56
@@ -41,9 +41,6 @@ void hmem_domain_destroy(const struct hmem_domain *domain);
 int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
 		  const struct iovec *range, struct hmem_device **device);
 
-/* At most one side is device memory. */
-int hmem_copy(void *to, const void *from, size_t len);
-
 /* Whether memory of this kind can have handles at all. */
 bool hmem_may_export(const void *pointer);
 /* Leaves the handle's id 0 if other processes cannot map this range. */
@@ -62,7 +59,7 @@ int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own
 /* -FI_EAGAIN until all that was started is over. */
 int hmem_poll(const struct hmem_mapping *mapping);
 
-/* From here on: the copies of base/iov.h, for lists that may hold device memory. */
+/* From here on: the copies of base/bytes.h, for lists that may hold device memory. */
 static ALWAYS_INLINE bool hmem_is_among(const struct iovec *iov, size_t count)
 {
 	for (size_t i = 0; i < count; i++)

@@ -4,7 +4,7 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "os/clock.h"
-#include "os/small_file.h"
+#include "os/host.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -66,15 +66,10 @@ bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
 	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) >= 0 || errno != EINTR;
 }
 
-void os_wake(_Atomic uint32_t *word)
-{
-	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-}
-
 void os_ring(_Atomic uint32_t *word)
 {
 	atomic_fetch_add(word, 1);
-	os_wake(word);
+	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 /* Open for reading too, so that it neither blocks, hangs up nor raises SIGPIPE. */
@@ -140,4 +135,30 @@ int os_listen_for_calls(const char *name)
 void os_call(const char *name)
 {
 	use_socket(name, false);
+}
+
+void os_signals_hold(struct os_signals *signals)
+{
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+	sigset_t all;
+
+	if (signals->held)
+		return;
+	sigfillset(&all);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&all, faults[i]);
+	signals->held = !pthread_sigmask(SIG_BLOCK, &all, &signals->before);
+}
+
+void os_signals_release(struct os_signals *signals)
+{
+	if (signals->held)
+		pthread_sigmask(SIG_SETMASK, &signals->before, NULL);
+	signals->held = false;
+}
+
+bool os_signals_came(const struct os_signals *signals)
+{
+	return signals->held && ppoll(NULL, 0, &(struct timespec){ 0 }, &signals->before) < 0 &&
+	       errno == EINTR;
 }

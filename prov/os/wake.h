@@ -5,6 +5,7 @@
 
 #include "base/compiler.h"
 
+#include <signal.h>
 #include <sys/types.h>
 
 #define OS_ALARM_MAX 16
@@ -21,8 +22,7 @@ bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
 /* The same until one of two descriptors is readable. */
 bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
 
-/* Wakes those who sleep on a word that has changed; or changes it first. */
-void os_wake(_Atomic uint32_t *word);
+/* Changes a word, and wakes those who sleep on it. */
 void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */
@@ -36,5 +36,19 @@ void os_drain(int fd);
  */
 int os_listen_for_calls(const char *name);
 void os_call(const char *name);
+
+/* A thread learns that a signal handler has run only in a system call, so while it is awake it
+ * holds signals back, and lets them in when it asks or sleeps. */
+struct os_signals {
+	bool held;
+	sigset_t before;
+};
+
+/* These two do nothing if that is so already. Signals from faults are never held. */
+void os_signals_hold(struct os_signals *signals);
+void os_signals_release(struct os_signals *signals);
+
+/* Lets in the signals that have been held back, and says whether a handler ran. */
+bool os_signals_came(const struct os_signals *signals);
 
 #endif

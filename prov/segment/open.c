@@ -2,7 +2,7 @@
 /* Create-or-wait, and the end of a holder's use. */
 #include "base/text.h"
 #include "os/clock.h"
-#include "os/signals.h"
+#include "os/wake.h"
 #include "segment/file.h"
 
 #include <errno.h>

@@ -3,9 +3,71 @@
 
 #include "base/bytes.h"
 #include "util/abi.h"
-#include "util/minifloat.h"
 
+#include <math.h>
 #include <pthread.h>
+
+/* A floating-point format of 8 or 16 bits: a sign, an exponent and a fraction, as in IEEE 754. */
+struct minifloat {
+	uint8_t exponent_bits;
+	uint8_t fraction_bits;
+	/* If not, the top exponent holds numbers too, and all ones is the only NaN. */
+	bool has_infinity;
+};
+
+static unsigned int sign_bit(struct minifloat format)
+{
+	return 1U << (format.exponent_bits + format.fraction_bits);
+}
+
+/* Magnitudes ascend with their bits. This is the first that is not a finite number. */
+static unsigned int first_special(struct minifloat format)
+{
+	return sign_bit(format) - (format.has_infinity ? 1U << format.fraction_bits : 1);
+}
+
+static double magnitude(struct minifloat format, unsigned int bits)
+{
+	const unsigned int one = 1U << format.fraction_bits;
+	const int bias = (1 << (format.exponent_bits - 1)) - 1;
+	const int exponent = (int)(bits / one);
+
+	return ldexp(exponent ? one + bits % one : bits,
+		     (exponent ? exponent : 1) - bias - format.fraction_bits);
+}
+
+static double minifloat_decode(struct minifloat format, uint16_t bits)
+{
+	const unsigned int rest = bits & (sign_bit(format) - 1);
+	double value = magnitude(format, rest);
+
+	if (rest >= first_special(format))
+		value = format.has_infinity && rest == first_special(format) ? (double)INFINITY :
+									       (double)NAN;
+	return bits & sign_bit(format) ? -value : value;
+}
+
+/* Rounds to the nearest, ties to even. Too large a number becomes infinity, or else NaN. */
+static uint16_t minifloat_encode(struct minifloat format, double value)
+{
+	const unsigned int sign = signbit(value) ? sign_bit(format) : 0;
+	const double wanted = sign ? -value : value;
+	unsigned int low = 0;
+
+	if (isnan(value))
+		return (uint16_t)(sign | (sign_bit(format) - 1));
+	/* The first magnitude whose midpoint with the next one is not passed. */
+	for (unsigned int high = first_special(format); low < high;) {
+		const unsigned int bits = (low + high) / 2;
+		const double midpoint = (magnitude(format, bits) + magnitude(format, bits + 1)) / 2;
+
+		if (wanted > midpoint || (wanted >= midpoint && bits % 2))
+			low = bits + 1;
+		else
+			high = bits;
+	}
+	return (uint16_t)(sign | low);
+}
 
 #define OP(op) (UINT32_C(1) << (op))
 #define EQUALITY_OPS                                                                        \
@@ -92,7 +154,7 @@ static const struct datatype {
 	uint32_t ops;
 	/* Without a combiner it is a small float, computed as a double. */
 	combiner *combine;
-	struct util_minifloat format;
+	struct minifloat format;
 } datatypes[] = {
 	[FI_INT8] = { 1, INTEGER_OPS, .combine = combine_int8 },
 	[FI_UINT8] = { 1, INTEGER_OPS, .combine = combine_uint8 },
@@ -145,7 +207,7 @@ struct step {
 
 static double widen(const struct datatype *type, const union element *element)
 {
-	return util_minifloat_decode(type->format, type->size == 1 ? element->u8 : element->u16);
+	return minifloat_decode(type->format, type->size == 1 ? element->u8 : element->u16);
 }
 
 static NOINLINE void combine(const struct step *step, union element *value)
@@ -163,9 +225,9 @@ static NOINLINE void combine(const struct step *step, union element *value)
 
 		combine_double(step->op, &wide, &operand, &comparand);
 		if (type->size == 1)
-			value->u8 = (uint8_t)util_minifloat_encode(type->format, wide);
+			value->u8 = (uint8_t)minifloat_encode(type->format, wide);
 		else
-			value->u16 = util_minifloat_encode(type->format, wide);
+			value->u16 = minifloat_encode(type->format, wide);
 	}
 }
 

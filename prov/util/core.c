@@ -2,6 +2,16 @@
 #include "util/core.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define ALERT_PREFIX "libfabric-shm: "
 
 struct util_core util_core;
 
@@ -19,4 +29,65 @@ bool util_core_bind(const void *address)
 	return (dladdr(address, &found) &&
 		bind_all(dlopen(found.dli_fname, RTLD_NOW | RTLD_NOLOAD))) ||
 	       bind_all(dlopen("libfabric.so.1", RTLD_NOW));
+}
+
+struct fi_provider util_provider;
+
+/* Lines are built on the heap, as a poll may be short of stack. Without memory, the format must do.
+ */
+void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
+	      const char *format, ...)
+{
+	const int saved_errno = errno;
+	va_list args;
+	char *text;
+
+	if (!util_core.log_enabled(&util_provider, level, subsystem))
+		return;
+	va_start(args, format);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
+	va_end(args);
+	util_core.log(&util_provider, level, subsystem, function, line, "%s\n",
+		      text ? text : format);
+	free(text);
+	errno = saved_errno;
+}
+
+void util_alert(const char *format, ...)
+{
+	static atomic_flag shown = ATOMIC_FLAG_INIT;
+	va_list args;
+	char *text;
+
+	va_start(args, format);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
+	va_end(args);
+
+	const char *line = text ? text : format;
+	const struct iovec parts[] = { { unconst(ALERT_PREFIX), strlen(ALERT_PREFIX) },
+				       { unconst(line), strlen(line) },
+				       { unconst("\n"), 1 } };
+
+	if (util_core.log_enabled(&util_provider, FI_LOG_WARN, FI_LOG_CORE))
+		util_warn(FI_LOG_CORE, "%s", line);
+	else if (!atomic_flag_test_and_set(&shown))
+		(void)!writev(STDERR_FILENO, parts, ARRAY_SIZE(parts));
+	free(text);
+}
+
+const char *util_strerror(int err, char *buf, size_t len)
+{
+	if (!buf || !len)
+		return util_core.strerror(err);
+	snprintf(buf, len, "%s", util_core.strerror(err));
+	return buf;
+}
+
+long util_not_offered(void)
+{
+	return util_err(
+		FI_ENOSYS, FI_LOG_CORE,
+		"this object does not offer that call; libfabric-shm(7) lists what is offered");
 }

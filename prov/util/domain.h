@@ -4,8 +4,8 @@
 #define UTIL_DOMAIN_H
 
 #include "util/abi.h"
+#include "util/core.h"
 #include "util/lock.h"
-#include "util/log.h"
 
 struct util_fabric {
 	struct fid_fabric fid;

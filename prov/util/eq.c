@@ -209,7 +209,6 @@ int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &fid_ops }, &eq_ops };
 	eq->fabric = container_of(fabric, struct util_fabric, fid);
 	list_init(&eq->events);
-	/* An EQ belongs to no domain, so no threading model covers it. */
 	err = util_wait_init(&eq->wait, eq->fabric, attr->wait_obj, attr->wait_set, has_events);
 	if (err) {
 		free(eq);

@@ -4,7 +4,7 @@
 #define UTIL_INFO_H
 
 #include "util/abi.h"
-#include "util/log.h"
+#include "util/core.h"
 
 #include <stdbool.h>
 

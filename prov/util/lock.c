@@ -2,7 +2,7 @@
 #include "util/lock.h"
 
 #include "os/fence.h"
-#include "util/log.h"
+#include "util/core.h"
 
 #include <sched.h>
 #include <stdlib.h>

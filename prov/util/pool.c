@@ -2,6 +2,7 @@
 #include "util/pool.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The first line of a slab links it to the others. */
 #define SLAB_SIZE (32 * KIB)
@@ -58,4 +59,19 @@ bool util_pool_grow(struct util_pool *pool)
 		pool->free = object;
 	}
 	return pool->free;
+}
+
+void *util_array_cover(void *array, size_t *capacity, size_t index)
+{
+	const size_t wanted = max_u64(index + 1, 2 * *capacity);
+	void **longer;
+
+	if (index < *capacity)
+		return array;
+	longer = reallocarray(array, wanted, sizeof(void *));
+	if (!longer)
+		return NULL;
+	memset(longer + *capacity, 0, (wanted - *capacity) * sizeof(void *));
+	*capacity = wanted;
+	return longer;
 }

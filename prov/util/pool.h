@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Objects of one size, recycled through a free list, so that a message costs no allocation. */
+/* Memory for many small things: pools of objects of one size, and arrays of pointers that grow. */
 #ifndef UTIL_POOL_H
 #define UTIL_POOL_H
 
@@ -9,6 +9,7 @@ struct util_pool_link {
 	struct util_pool_link *next;
 };
 
+/* Objects are recycled through a free list, so that a message costs no allocation. */
 struct util_pool {
 	struct util_pool_link *free;
 	size_t taken;
@@ -55,5 +56,8 @@ static inline void util_pool_give(struct util_pool *pool, void *object)
 	pool->free = link;
 	pool->taken--;
 }
+
+/* Makes an array long enough for an index, with NULL in what is new. NULL: out of memory. */
+void *util_array_cover(void *array, size_t *capacity, size_t index);
 
 #endif

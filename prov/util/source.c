@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/source.h"
 
-#include "util/log.h"
+#include "util/core.h"
 
 #include <errno.h>
 #include <stdlib.h>

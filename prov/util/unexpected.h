@@ -6,8 +6,8 @@
 #ifndef UTIL_UNEXPECTED_H
 #define UTIL_UNEXPECTED_H
 
-#include "util/pattern.h"
 #include "util/pool.h"
+#include "util/posted.h"
 
 #define UTIL_UNEXPECTED_INDEXES 64
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/wait.h"
 
-#include "os/signals.h"
+#include "os/wake.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -99,6 +99,7 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, enum fi_w
 	list_init(&wait->sleepers);
 	list_init(&wait->members);
 	list_init(&wait->polled);
+	list_init(&wait->in_domain);
 	util_sources_init(&wait->sources, notify);
 	err = util_lock_group_init(&wait->group, &fabric->locks);
 	if (!err && set)

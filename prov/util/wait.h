@@ -8,8 +8,8 @@
 
 #include "os/clock.h"
 #include "os/wake.h"
-#include "util/array.h"
 #include "util/domain.h"
+#include "util/pool.h"
 #include "util/source.h"
 
 /* Gives -FI_EAGAIN to go on waiting. Runs with the lock held. */
@@ -56,6 +56,8 @@ struct util_wait {
 	struct util_wait *set;
 	struct list members;
 	struct list polled;
+	/* The provider's, among the waits that drive every endpoint of a domain. */
+	struct list in_domain;
 
 	enum fi_wait_obj kind;
 	int epoll_fd;

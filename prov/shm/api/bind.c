@@ -253,10 +253,10 @@ int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait)
 
 int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 {
-	int err;
+	int err = 0;
 
 	pthread_mutex_lock(&domain->mutex);
-	err = util_set_add(&domain->waits, wait) ? 0 : util_no_memory(FI_LOG_DOMAIN);
+	list_move(&domain->waits, &wait->in_domain);
 	list_for_each (at, &domain->endpoints)
 		if (!err)
 			err = shm_ep_add_domain_wait(container_of(at, struct shm_ep, link), wait);
@@ -264,21 +264,17 @@ int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait)
 	return err;
 }
 
-void shm_domain_remove_wait(struct shm_domain *domain, struct util_wait *wait)
+void shm_domain_forget_counter(struct util_cntr *cntr)
 {
+	struct shm_domain *domain = container_of(cntr->domain, struct shm_domain, util);
 	struct util_biased_lock *lock;
 
 	pthread_mutex_lock(&domain->mutex);
-	util_set_remove(&domain->waits, wait);
-	lock = util_lock(&wait->group);
-	util_sources_clear(&wait->sources);
+	list_remove(&cntr->wait.in_domain);
+	lock = util_lock(&cntr->wait.group);
+	util_sources_clear(&cntr->wait.sources);
 	util_unlock(lock);
 	pthread_mutex_unlock(&domain->mutex);
-}
-
-void shm_domain_forget_counter(struct util_cntr *cntr)
-{
-	shm_domain_remove_wait(shm_domain_of(cntr->domain), &cntr->wait);
 }
 
 int shm_ep_check_bindings(const struct shm_ep *ep)

@@ -26,7 +26,6 @@ int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait);
 
 /* Makes every endpoint, present or future, a source of the wait. */
 int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait);
-void shm_domain_remove_wait(struct shm_domain *domain, struct util_wait *wait);
 
 /* For a counter that closes while it drives endpoints that are not bound to it. */
 void shm_domain_forget_counter(struct util_cntr *cntr);

@@ -4,7 +4,7 @@
 #include "shm/api/submit.h"
 #include "shm/core/addr.h"
 #include "shm/core/mr.h"
-#include "util/poll_set.h"
+#include "util/sets.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,6 @@ static int domain_close(struct fid *fid)
 	hmem_domain_destroy(&domain->hmem);
 	pthread_mutex_destroy(&domain->mutex);
 	domain->util.fabric->users--;
-	util_set_destroy(&domain->waits);
 	free(domain);
 	return 0;
 }
@@ -123,6 +122,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 						.mr_mode = attr->mr_mode };
 	pthread_mutex_init(&domain->mutex, NULL);
 	list_init(&domain->endpoints);
+	list_init(&domain->waits);
 	fabric->util.users++;
 
 	err = shm_mr_table_init(&domain->mr_table);

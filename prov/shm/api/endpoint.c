@@ -5,8 +5,6 @@
 #include "shm/core/addr.h"
 #include "shm/proto/cm.h"
 
-#include <rdma/fi_collective.h>
-
 static int close_fid(struct fid *fid)
 {
 	return shm_ep_close(shm_ep_of(fid));
@@ -14,80 +12,31 @@ static int close_fid(struct fid *fid)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(close_fid, shm_ep_bind, shm_handle_control);
 
-static struct fi_ops_collective collective_ops = {
-	ABI_OPS_SIZE(fi_ops_collective, barrier2),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-static struct fi_ops_rma no_rma_ops = {
-	ABI_OPS_SIZE(fi_ops_rma, injectdata),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-static struct fi_ops_atomic no_atomic_ops = {
-	ABI_OPS_SIZE(fi_ops_atomic, compwritevalid),
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-};
-
-static void shm_handle_init(struct shm_handle *handle, size_t fclass, struct fi_ops *ops,
-			    void *context)
-{
-	handle->fid = (struct fid_ep){
-		.fid = { fclass, context, ops },
-		.ops = &shm_ep_ops,
-		.cm = &shm_cm_ops,
-		.msg = &shm_msg_ops,
-		.rma = &shm_rma_ops,
-		.tagged = &shm_tagged_ops,
-		.atomic = &shm_atomic_ops,
-		.collective = &collective_ops,
-	};
-	if (fclass != FI_CLASS_SRX_CTX)
-		return;
-	handle->fid.msg = &shm_srx_msg_ops;
-	handle->fid.tagged = &shm_srx_tagged_ops;
-	handle->fid.rma = &no_rma_ops;
-	handle->fid.atomic = &no_atomic_ops;
-}
+/* Stands for any table, none of whose calls is offered. */
+static struct {
+	size_t size;
+	void *calls[16];
+} no_ops = { sizeof(no_ops), { [0 ... 15] = UTIL_NOT_OFFERED } };
 
 int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, size_t fclass,
 			void *context, struct shm_ep **ep)
 {
+	const bool only_receives = fclass == FI_CLASS_SRX_CTX;
 	const int err = shm_ep_create(domain, info, ep);
 
-	if (!err)
-		shm_handle_init(&(*ep)->handle, fclass, &fid_ops, context);
-	return err;
+	if (err)
+		return err;
+	(*ep)->handle.fid = (struct fid_ep){
+		.fid = { fclass, context, &fid_ops },
+		.ops = &shm_ep_ops,
+		.cm = &shm_cm_ops,
+		.msg = only_receives ? &shm_srx_msg_ops : &shm_msg_ops,
+		.rma = only_receives ? (void *)&no_ops : &shm_rma_ops,
+		.tagged = only_receives ? &shm_srx_tagged_ops : &shm_tagged_ops,
+		.atomic = only_receives ? (void *)&no_ops : &shm_atomic_ops,
+		.collective = (void *)&no_ops,
+	};
+	return 0;
 }
 
 /* A passive endpoint's name, unless it listens; or the source address, if that is a name. */

@@ -9,8 +9,8 @@
 #include "shm/proto/cm.h"
 #include "shm/proto/match.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/post.h"
 #include "shm/proto/session.h"
-#include "shm/proto/trigger.h"
 #include "shm/transport/lane_io.h"
 
 #include <errno.h>
@@ -179,8 +179,8 @@ int shm_ep_enable(struct shm_ep *ep)
 		atomic_fetch_or(&ep->iface.port->features, WIRE_IPC);
 
 	pthread_mutex_lock(&domain->mutex);
-	for (size_t i = 0; !err && i < domain->waits.count; i++)
-		err = shm_ep_add_domain_wait(ep, domain->waits.members[i]);
+	for (struct list *at = domain->waits.next; !err && at != &domain->waits; at = at->next)
+		err = shm_ep_add_domain_wait(ep, container_of(at, struct util_wait, in_domain));
 	if (!err) {
 		list_append(&domain->endpoints, &ep->link);
 		lock = util_lock(&ep->handle.group);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The calls of fi_fabric(3). */
+/* The calls of fi_fabric(3), and the plugin's entry point. */
+#include "os/host.h"
 #include "shm/api/objects.h"
+#include "shm/core/env.h"
 #include "shm/proto/cm.h"
-#include "util/poll_set.h"
-#include "util/wait_set.h"
+#include "util/sets.h"
 
 #include <stdlib.h>
 
@@ -63,7 +64,7 @@ static struct fi_ops_fabric fabric_ops = {
 	.domain2 = fabric_domain2,
 };
 
-int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
+static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
 {
 	struct shm_fabric *fabric;
 	int err;
@@ -99,4 +100,27 @@ int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *
 	*fid = &fabric->util.fid;
 	shm_register(&fabric->registration, &(*fid)->fid, *fid);
 	return 0;
+}
+
+__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
+
+struct fi_provider *fi_prov_ini(void)
+{
+	if (!util_core_bind(__builtin_return_address(0)))
+		return NULL;
+	const char *reason = shm_reason_not_to_register(util_core.version());
+
+	util_provider.name = "shm";
+	util_provider.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR);
+	/* The core skips a provider that is older than the API which a program asks for. */
+	util_provider.fi_version = util_core.version();
+	util_provider.getinfo = shm_getinfo;
+	util_provider.fabric = fabric_open;
+	util_provider.cleanup = shm_files_withdraw;
+	shm_env_init(NULL, NULL);
+	if (!reason)
+		return &util_provider;
+	util_log(os_missing_support() ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, __func__, __LINE__,
+		 "leaving the place to the built-in shm: %s", reason);
+	return NULL;
 }

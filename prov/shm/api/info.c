@@ -3,7 +3,7 @@
 #include "util/info.h"
 #include "shm/api/objects.h"
 #include "shm/core/addr.h"
-#include "shm/core/select.h"
+#include "shm/core/env.h"
 
 #include <stdlib.h>
 

@@ -8,19 +8,6 @@
 int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
 		void *context);
 
-int shm_av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags);
-
-/* After additions: an owner may have messages from these addresses that it could not match. */
-void shm_av_announce(struct shm_av *av);
-
-/* The verbs that insert. */
-int shm_av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *addrs,
-		  uint64_t flags, void *context);
-int shm_av_insertsym(struct fid_av *fid, const char *node, size_t node_count, const char *service,
-		     size_t service_count, fi_addr_t *addrs, uint64_t flags, void *context);
-int shm_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *addr,
-		     uint64_t flags, void *context);
-
 int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
 		 void *context);
 
@@ -38,8 +25,6 @@ void shm_thread_stop(struct shm_thread *thread);
 /* Under the domain's mutex: has a thread serve an enabled endpoint's peers, if one should and may.
  */
 void shm_thread_attend(struct shm_ep *ep);
-
-int shm_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
 
 int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **info);

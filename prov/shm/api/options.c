@@ -3,7 +3,6 @@
 #include "shm/api/ep.h"
 #include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
-#include "shm/proto/trigger.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,6 @@
 #include "shm/progress/timer.h"
 #include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
-#include "shm/proto/trigger.h"
 
 #include <rdma/fi_trigger.h>
 

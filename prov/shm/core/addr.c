@@ -4,13 +4,17 @@
 #include "base/hash.h"
 #include "os/process.h"
 #include "shm/core/files.h"
-#include "shm/core/inet.h"
-#include "util/log.h"
+#include "util/core.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
+#include <ifaddrs.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define OWN_PREFIX "fi_shm://"
@@ -23,6 +27,107 @@
 #define PADDING '_'
 #define FIRST_FREE_PORT 32768
 #define PORT_TRIES 1000
+
+/* A name's end, without its node if that is a wildcard, "localhost" or the first loopback address.
+ */
+static const char *fold_node(const char *body)
+{
+	static const char *const nodes[] = { "0.0.0.0:", "127.0.0.1:", "localhost:", "::1:",
+					     ":::" };
+	const char *colon = strrchr(body, ':');
+
+	for (size_t i = 0; colon && colon[1] && i < ARRAY_SIZE(nodes); i++)
+		if (colon + 1 == body + strlen(nodes[i]) &&
+		    !strncasecmp(body, nodes[i], strlen(nodes[i])))
+			return colon + 1;
+	return body;
+}
+
+static bool is_same_node(const union shm_sockaddr *a, const union shm_sockaddr *b)
+{
+	if (!b || a->any.sa_family != b->any.sa_family)
+		return false;
+	return a->any.sa_family == AF_INET ?
+		       a->in.sin_addr.s_addr == b->in.sin_addr.s_addr :
+		       !memcmp(&a->in6.sin6_addr, &b->in6.sin6_addr, sizeof(a->in6.sin6_addr));
+}
+
+static bool is_own(const union shm_sockaddr *address)
+{
+	struct ifaddrs *interfaces;
+	bool found = false;
+
+	if (address->any.sa_family == AF_INET ?
+		    !address->in.sin_addr.s_addr ||
+			    ntohl(address->in.sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+				    IN_LOOPBACKNET :
+		    IN6_IS_ADDR_UNSPECIFIED(&address->in6.sin6_addr) ||
+			    IN6_IS_ADDR_LOOPBACK(&address->in6.sin6_addr))
+		return true;
+	if (getifaddrs(&interfaces))
+		return false;
+	for (const struct ifaddrs *at = interfaces; at && !found; at = at->ifa_next)
+		found = is_same_node(address, (const void *)at->ifa_addr);
+	freeifaddrs(interfaces);
+	return found;
+}
+
+/* No name server is asked. */
+static bool is_own_name(const char *node)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	return !strcasecmp(node, "localhost") || !strcasecmp(node, host);
+}
+
+/* Fills in the address for a name's end, and returns its size. 0: it is no port of this node. */
+static size_t parse_inet(const char *body, int family, union shm_sockaddr *address)
+{
+	const char *colon = strrchr(body, ':');
+	const char *service = colon ? colon + 1 : body;
+	const unsigned long port = strtoul(service, NULL, 10);
+	const bool six = family == AF_INET6;
+	char node[WIRE_NAME_MAX];
+
+	if (!*service || service[strspn(service, "0123456789")] || port > UINT16_MAX)
+		return 0;
+	snprintf(node, sizeof(node), "%.*s", colon ? (int)(colon - body) : 0, body);
+	const char *numeric = !*node		? (six ? "::" : "0.0.0.0") :
+			      is_own_name(node) ? (six ? "::1" : "127.0.0.1") :
+						  node;
+
+	memset(address, 0, sizeof(*address));
+	if (!six && inet_pton(AF_INET, numeric, &address->in.sin_addr) == 1)
+		address->any.sa_family = AF_INET;
+	else if (family != AF_INET && inet_pton(AF_INET6, numeric, &address->in6.sin6_addr) == 1)
+		address->any.sa_family = AF_INET6;
+	if (!address->any.sa_family || !is_own(address))
+		return 0;
+	/* Both kinds have the port at one place. */
+	address->in.sin_port = htons((uint16_t)port);
+	return address->any.sa_family == AF_INET ? sizeof(address->in) : sizeof(address->in6);
+}
+
+bool shm_inet_print(char *body, size_t room, const void *bytes, size_t len)
+{
+	union shm_sockaddr address = { 0 };
+	char node[INET6_ADDRSTRLEN];
+
+	if (!bytes || len < sizeof(address.in))
+		return false;
+	memcpy(&address, bytes, sizeof(address.in));
+	const bool six = address.any.sa_family == AF_INET6;
+
+	if (six ? len < sizeof(address.in6) : address.any.sa_family != AF_INET)
+		return false;
+	if (six)
+		memcpy(&address, bytes, sizeof(address.in6));
+	inet_ntop(address.any.sa_family,
+		  six ? (void *)&address.in6.sin6_addr : &address.in.sin_addr, node, sizeof(node));
+	snprintf(body, room, "%s:%u", node, ntohs(address.in.sin_port));
+	return true;
+}
 
 static_assert(sizeof(OWN_PREFIX) + HOST_DIGITS + TAIL_DIGITS <= 48, "LCI keeps names in 48 bytes");
 
@@ -84,7 +189,7 @@ bool shm_name_is_unique(const char *name)
 uint64_t shm_name_id(const char *name)
 {
 	return hash_text(shm_name_is_made_up(name) ? 0 : shm_files_namespace(),
-			 shm_inet_fold(without_prefix(name))) |
+			 fold_node(without_prefix(name))) |
 	       UINT64_C(1) << 63;
 }
 
@@ -138,8 +243,8 @@ static size_t sockaddr_of(uint32_t format, const char *name, union shm_sockaddr 
 {
 	const int family = format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
 
-	return shm_inet_parse(without_prefix(name), format == FI_SOCKADDR ? AF_UNSPEC : family,
-			      address);
+	return parse_inet(without_prefix(name), format == FI_SOCKADDR ? AF_UNSPEC : family,
+			  address);
 }
 
 size_t shm_name_export(uint32_t format, const char *name, union shm_external_address *address)
@@ -191,8 +296,7 @@ int shm_name_report(uint32_t format, const char *name, void *buf, size_t *len)
 
 static bool is_held(const char *name)
 {
-	return seg_probe(shm_path_of(WIRE_PORT_MAGIC, shm_name_id(name), "").chars, NULL) ==
-	       SEG_ALIVE;
+	return shm_port_probe(shm_name_id(name)) == SEG_ALIVE;
 }
 
 bool shm_name_has_port_zero(const char *name)

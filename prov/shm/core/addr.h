@@ -8,10 +8,19 @@
 #define SHM_CORE_ADDR_H
 
 #include "base/text.h"
-#include "shm/core/inet.h"
 #include "wire/header.h"
 
+#include <netinet/in.h>
 #include <rdma/fabric.h>
+
+union shm_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+/* Writes NODE:PORT. False if it is not an internet address of at most len bytes. */
+bool shm_inet_print(char *body, size_t room, const void *address, size_t len);
 
 /* In place of a context: the port that lives as long as the scalable endpoint itself. */
 #define SHM_SCALABLE_PORT SIZE_MAX

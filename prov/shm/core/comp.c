@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/comp.h"
 
-#include "shm/core/av_table.h"
+#include "shm/core/av.h"
 
 #define OLEN_MAX ((UINT64_C(1) << 51) - 1)
 
@@ -27,14 +27,17 @@ void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry
 	util_cq_write(iface->comp.rx_cq, &completion);
 }
 
+static void write_without_source(struct util_cq *cq, const struct fi_cq_tagged_entry *entry,
+				 int err)
+{
+	if (cq)
+		util_cq_write(cq, &(struct util_completion){
+					  *entry, { FI_ADDR_NOTAVAIL }, (uint64_t)-err & 0xfff });
+}
+
 void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry, int err)
 {
-	if (iface->comp.rx_cq)
-		util_cq_write(iface->comp.rx_cq, &(struct util_completion){
-							 .entry = *entry,
-							 .source = FI_ADDR_NOTAVAIL,
-							 .err = (uint64_t)-err & 0xfff,
-						 });
+	write_without_source(iface->comp.rx_cq, entry, err);
 	/* A peek that finds nothing is an answer, and not an operation that failed. */
 	if (iface->comp.counters[SHM_COUNT_RECV] && err != -FI_ENOMSG)
 		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], true);
@@ -72,13 +75,10 @@ void shm_complete_tx(struct shm_iface *iface, uint64_t flags, void *context, int
 {
 	struct util_cntr *counter = shm_tx_counter(iface, flags);
 
-	if (((flags & FI_COMPLETION) || err) && iface->comp.tx_cq)
-		util_cq_write(iface->comp.tx_cq,
-			      &(struct util_completion){
-				      .entry = { context, flags & SHM_KIND_FLAGS },
-				      .source = FI_ADDR_NOTAVAIL,
-				      .err = (uint64_t)-err & 0xfff,
-			      });
+	if ((flags & FI_COMPLETION) || err)
+		write_without_source(
+			iface->comp.tx_cq,
+			&(struct fi_cq_tagged_entry){ context, flags & SHM_KIND_FLAGS }, err);
 	if (counter)
 		util_cntr_count(counter, err);
 }

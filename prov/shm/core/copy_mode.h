@@ -14,8 +14,35 @@
 #ifndef SHM_CORE_COPY_MODE_H
 #define SHM_CORE_COPY_MODE_H
 
-#include "shm/core/chooser.h"
+#include "base/compiler.h"
 #include "wire/port.h"
+
+#define SHM_CHOICES 4
+#define SHM_SAMPLES_PER_ROUND 5
+
+/*
+ * Picks the cheapest of a few ways to do one thing, by their measured costs. It tries the others
+ * now and then, as seldom as keeps the waste small. Zeros start with choice 0.
+ */
+struct shm_chooser {
+	uint8_t current;
+	uint8_t best;
+	uint8_t sample_count;
+	uint8_t slow_rounds;
+	uint8_t trial_rounds;
+	uint32_t samples[SHM_SAMPLES_PER_ROUND];
+	uint32_t best_cost;
+	uint32_t trial_cost;
+	uint64_t trial_start;
+	uint64_t next_trial[SHM_CHOICES];
+};
+
+/* What a transfer costs, in nanoseconds a KiB. */
+uint32_t shm_cost_of(uint64_t duration, size_t size);
+
+/* Takes a cost of the current choice, and may move on to one of those whose bits are given. */
+void shm_chooser_learn(struct shm_chooser *chooser, uint32_t cost, size_t size, unsigned int usable,
+		       uint64_t now);
 
 /* A message over this waits for its receive, and the receiver picks the mode. */
 #define SHM_RNDV_ABOVE (256 * KIB)

@@ -1,11 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The settings from the environment, read once when the plugin is loaded. */
+/* The settings from the environment, read once when the plugin is loaded, and whether it then takes
+ * the built-in's place. */
 #ifndef SHM_CORE_ENV_H
 #define SHM_CORE_ENV_H
 
 #include "wire/record.h"
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
+
+/* Of two providers with one name the higher version wins. The built-in's are in the hundreds. */
+#define SHM_VERSION_BASE 1000
+
+enum shm_selection { SHM_NOT_SELECTED, SHM_SELECTED, SHM_SELECTED_ALONE };
+
+/* What a list of providers, such as FI_PROVIDER, says of us. It may be NULL. */
+enum shm_selection shm_selection_in(const char *providers);
+
+/* Why the plugin does not register under a core of this version, or NULL if it does. Once it has,
+ * the providers that sit on shm get it too, and cannot go back. */
+const char *shm_reason_not_to_register(uint32_t core_version);
 
 /* `fi_shm run` listens on this name, followed by the value of FI_SHM_REPORT_TO. */
 #define SHM_REPORT_PREFIX "fi_shm.run."

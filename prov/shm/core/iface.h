@@ -4,7 +4,7 @@
 #ifndef SHM_CORE_IFACE_H
 #define SHM_CORE_IFACE_H
 
-#include "shm/core/domain.h"
+#include "shm/core/av.h"
 #include "shm/core/request.h"
 #include "util/cntr.h"
 #include "util/cq.h"

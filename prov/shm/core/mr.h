@@ -3,7 +3,7 @@
 #ifndef SHM_CORE_MR_H
 #define SHM_CORE_MR_H
 
-#include "os/pages.h"
+#include "os/backing.h"
 #include "shm/core/iface.h"
 
 struct shm_mr {

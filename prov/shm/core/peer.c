@@ -2,7 +2,7 @@
 #include "shm/core/peer.h"
 
 #include "base/text.h"
-#include "shm/core/av_table.h"
+#include "shm/core/av.h"
 
 static NOINLINE void ring_fifo(uint64_t id)
 {

@@ -197,7 +197,7 @@ struct shm_peer {
 		unsigned int newly_mapped;
 	} windows; /* proto/window */
 	/* Our mappings of its device memory, from the one that has gone unused for longest. */
-	struct list ipc_cache; /* transport/ipc_cache */
+	struct list ipc_cache; /* transport/copy */
 	struct shm_modes modes; /* core/copy_mode */
 	struct shm_access_modes access_modes; /* core/copy_mode */
 
@@ -298,7 +298,7 @@ static inline fi_addr_t shm_peer_address(struct shm_peer *peer)
 {
 	const struct shm_av *av = peer->iface->av;
 
-	if (av && (peer->av_epoch != load_relaxed(&av->epoch) || shm_av_is_named(av)))
+	if (av && (peer->av_epoch != load_relaxed(&av->epoch) || av->shared))
 		shm_peer_look_up_address(peer);
 	return peer->address;
 }

@@ -8,7 +8,6 @@
 #include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
 #include "shm/proto/session.h"
-#include "shm/proto/trigger.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"
@@ -30,7 +29,7 @@ static NOINLINE int pass_to_scalable(struct shm_peer *context)
 
 	if ((session->incarnation && !session->family) || context->node.hash == id)
 		return -FI_ENOENT;
-	state = seg_probe(shm_path_of(WIRE_PORT_MAGIC, id, "").chars, NULL);
+	state = shm_port_probe(id);
 	if (state == SEG_ABSENT || state == SEG_STALE || (state == SEG_UNKNOWN && !session->family))
 		return -FI_ENOENT;
 	whole = shm_peer_get(context->iface, id, context->source, context->name);

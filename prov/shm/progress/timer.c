@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/progress/timer.h"
 
-#include "shm/core/av_table.h"
+#include "shm/core/av.h"
 #include "shm/progress/inbound.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"

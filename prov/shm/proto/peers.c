@@ -2,13 +2,13 @@
 #include "shm/proto/peers.h"
 
 #include "shm/core/addr.h"
-#include "shm/core/av_table.h"
+#include "shm/core/av.h"
 #include "shm/core/comp.h"
 #include "shm/proto/session.h"
 
 #include <stdlib.h>
 
-struct shm_peer *shm_peer_find(const struct shm_iface *iface, uint64_t id)
+static struct shm_peer *find_peer(const struct shm_iface *iface, uint64_t id)
 {
 	struct util_node *node = util_table_find(&iface->peers.by_id, id, NULL);
 
@@ -45,7 +45,7 @@ struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t sou
 struct shm_peer *shm_peer_get(struct shm_iface *iface, uint64_t id, uint64_t source,
 			      const char *name)
 {
-	struct shm_peer *peer = shm_peer_find(iface, id);
+	struct shm_peer *peer = find_peer(iface, id);
 
 	if (peer)
 		return peer;
@@ -86,19 +86,19 @@ int shm_peer_put_in_slot(struct shm_peer *peer, size_t slot)
 
 static int resolve_entry(struct shm_iface *iface, size_t index, struct shm_peer **peer)
 {
-	struct shm_address address;
-	const int err = shm_av_get(iface->av, index, &address);
+	const struct shm_av_entry *entry = shm_av_lock_entry(iface->av, index);
 
-	if (err)
-		return err;
-	*peer = shm_peer_get(iface, address.id, address.id, address.name);
+	if (!entry)
+		return -FI_EINVAL;
+	*peer = shm_peer_get(iface, entry->node.hash, entry->node.hash, entry->name);
+	if (*peer && entry->was_alive)
+		shm_session_expect(*peer);
+	pthread_mutex_unlock(&iface->av->mutex);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
 	(*peer)->removed = false;
-	if (address.was_alive)
-		shm_session_expect(*peer);
 	/* Another process may change a named AV at any time, so that is asked each time. */
-	return shm_av_is_named(iface->av) ? 0 : shm_peer_put_in_slot(*peer, index);
+	return iface->av->shared ? 0 : shm_peer_put_in_slot(*peer, index);
 }
 
 int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **peer)
@@ -156,7 +156,7 @@ void shm_peers_forget(struct shm_iface *iface, size_t index, uint64_t id)
 	if (shm_av_reverse(iface->av, id, &other))
 		return;
 	for (size_t context = 0; context < contexts; context++)
-		forget_history(shm_peer_find(iface, shm_context_id(id, context)));
+		forget_history(find_peer(iface, shm_context_id(id, context)));
 }
 
 void shm_peers_init(struct shm_iface *iface)

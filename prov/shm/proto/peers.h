@@ -11,8 +11,6 @@ void shm_peers_destroy(struct shm_iface *iface);
 /* Returns the first peer, which becomes the last. */
 struct shm_peer *shm_peers_rotate(struct shm_iface *iface);
 
-struct shm_peer *shm_peer_find(const struct shm_iface *iface, uint64_t id);
-
 /* A peer that no look-up finds, for the lane of a sender whose name has passed to another. */
 struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t source,
 			      const char *name);

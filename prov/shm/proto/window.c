@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Window: an access by loads and stores, in our own mapping of the file that a region lies in. */
-#include "os/pages.h"
+#include "os/backing.h"
 #include "shm/core/comp.h"
 #include "shm/proto/access.h"
 #include "shm/proto/protocols.h"

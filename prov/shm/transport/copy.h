@@ -29,7 +29,6 @@ const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
 
 /* Once a scan: closes the idle mappings, which would keep memory that the peer has freed. */
 void shm_ipc_cache_prune(struct shm_peer *peer);
-void shm_ipc_cache_reset(struct shm_peer *peer);
 
 /* These make an op's payload the peer's current copy. */
 void shm_copy_start(struct shm_op *op, enum os_direction direction, const struct iovec *far,

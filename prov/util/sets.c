@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "util/poll_set.h"
-
+#include "util/sets.h"
 #include "util/cntr.h"
 #include "util/cq.h"
 #include "util/eq.h"
@@ -30,7 +29,7 @@ struct util_wait *util_wait_of(struct fid *fid)
 	}
 }
 
-static struct poll_set *set_of(struct fid_poll *fid)
+static struct poll_set *poll_set_of(struct fid_poll *fid)
 {
 	return container_of(fid, struct poll_set, fid);
 }
@@ -50,9 +49,9 @@ static bool has_news(struct util_wait *wait)
 	return news;
 }
 
-static int set_poll(struct fid_poll *fid, void **contexts, int count)
+static int poll_set_poll(struct fid_poll *fid, void **contexts, int count)
 {
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = poll_set_of(fid);
 	struct list reported;
 	int found = 0;
 
@@ -84,10 +83,10 @@ static struct util_polled *find(const struct poll_set *set, const struct fid *me
 	return NULL;
 }
 
-static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
+static int poll_set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
 	struct util_wait *wait = util_wait_of(member);
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = poll_set_of(fid);
 	struct util_polled *polled;
 
 	if (!wait || wait->group.locks != &set->domain->fabric->locks)
@@ -104,9 +103,9 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 	return polled ? 0 : util_no_memory(FI_LOG_CORE);
 }
 
-static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
+static int poll_set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
-	struct poll_set *set = set_of(fid);
+	struct poll_set *set = poll_set_of(fid);
 	struct util_polled *polled;
 
 	pthread_mutex_lock(&set->mutex);
@@ -118,7 +117,7 @@ static int set_del(struct fid_poll *fid, struct fid *member, uint64_t flags)
 }
 
 /* Programs close a set and its members in either order, as the built-in allows. */
-static int set_close(struct fid *fid)
+static int poll_set_close(struct fid *fid)
 {
 	struct poll_set *set = container_of(fid, struct poll_set, fid.fid);
 
@@ -132,9 +131,10 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = UTIL_FID_OPS(set_close, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
-static struct fi_ops_poll poll_ops = { ABI_OPS_SIZE(fi_ops_poll, poll_del), set_poll, set_add,
-				       set_del };
+static struct fi_ops poll_fid_ops =
+	UTIL_FID_OPS(poll_set_close, UTIL_NOT_OFFERED, UTIL_NOT_OFFERED);
+static struct fi_ops_poll poll_ops = { ABI_OPS_SIZE(fi_ops_poll, poll_del), poll_set_poll,
+				       poll_set_add, poll_set_del };
 
 int util_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **fid)
 {
@@ -146,11 +146,97 @@ int util_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct 
 	set = malloc(sizeof(*set));
 	if (!set)
 		return util_no_memory(FI_LOG_CORE);
-	*set = (struct poll_set){ { { FI_CLASS_POLL, NULL, &fid_ops }, &poll_ops },
+	*set = (struct poll_set){ { { FI_CLASS_POLL, NULL, &poll_fid_ops }, &poll_ops },
 				  container_of(domain, struct util_domain, fid),
 				  PTHREAD_MUTEX_INITIALIZER };
 	list_init(&set->members);
 	set->domain->users++;
+	*fid = &set->fid;
+	return 0;
+}
+
+static struct util_wait_set *wait_set_of(struct fid *fid)
+{
+	return container_of(fid, struct util_wait_set, fid.fid);
+}
+
+static bool any_has_news(struct util_wait *set, enum util_asker asker)
+{
+	bool any = false;
+
+	list_for_each (at, &set->members) {
+		struct util_wait *member = container_of(at, struct util_wait, members);
+
+		any |= member->has_news(member, asker);
+	}
+	return any;
+}
+
+static ssize_t check_members(void *set)
+{
+	return any_has_news(set, UTIL_WAITER) ? 0 : -FI_EAGAIN;
+}
+
+static int wait_set_wait(struct fid_wait *fid, int timeout)
+{
+	struct util_wait_set *set = wait_set_of(&fid->fid);
+
+	if (util_inherited(set->fabric))
+		return util_err(FI_EOPBADSTATE, FI_LOG_CORE,
+				"a forked child must open a wait set of its own");
+	return (int)util_wait_for(&set->wait, check_members, &set->wait, timeout,
+				  UTIL_OUTLASTS_SIGNALS);
+}
+
+static int wait_set_control(struct fid *fid, int command, void *arg)
+{
+	return util_wait_control(&wait_set_of(fid)->wait, command, arg);
+}
+
+static int wait_set_close(struct fid *fid)
+{
+	struct util_wait_set *set = wait_set_of(fid);
+
+	if (util_inherited(set->fabric))
+		return 0;
+	struct util_biased_lock *lock = util_lock(&set->wait.group);
+	const bool unused = list_empty(&set->wait.members);
+
+	if (unused)
+		util_sources_clear(&set->wait.sources);
+	util_unlock(lock);
+	if (!unused)
+		return util_err(FI_EBUSY, FI_LOG_CORE,
+				"objects still use this wait set: close those first");
+	util_wait_destroy(&set->wait);
+	set->fabric->users--;
+	free(set);
+	return 0;
+}
+
+static struct fi_ops wait_fid_ops =
+	UTIL_FID_OPS(wait_set_close, UTIL_NOT_OFFERED, wait_set_control);
+static struct fi_ops_wait wait_ops = { ABI_OPS_SIZE(fi_ops_wait, wait), wait_set_wait };
+
+int util_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **fid)
+{
+	struct util_wait_set *set;
+	int err;
+
+	if (!attr || !fid || attr->flags)
+		return util_err(FI_EINVAL, FI_LOG_CORE,
+				"fi_wait_open needs attributes without flags, and a result");
+	set = malloc(sizeof(*set));
+	if (!set)
+		return util_no_memory(FI_LOG_CORE);
+	set->fid = (struct fid_wait){ { FI_CLASS_WAIT, NULL, &wait_fid_ops }, &wait_ops };
+	set->fabric = container_of(fabric, struct util_fabric, fid);
+	err = util_wait_init(&set->wait, set->fabric, attr->wait_obj, NULL, any_has_news);
+	if (err) {
+		free(set);
+		return err;
+	}
+	set->fabric->users++;
 	*fid = &set->fid;
 	return 0;
 }

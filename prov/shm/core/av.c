@@ -1,0 +1,228 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+#include "shm/core/av.h"
+
+#include "shm/core/addr.h"
+#include "util/pool.h"
+#include "wire/av.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static struct shm_av_entry *entry_at(const struct shm_av *av, size_t index)
+{
+	return index < av->capacity ? av->entries[index] : NULL;
+}
+
+static int put_entry(struct shm_av *av, size_t index, const char *name)
+{
+	struct shm_av_entry **entries = util_array_cover(av->entries, &av->capacity, index);
+	const size_t name_size = strlen(name) + 1;
+	struct shm_av_entry *entry = entries ? malloc(sizeof(*entry) + name_size) : NULL;
+
+	if (entries)
+		av->entries = entries;
+	if (!entry)
+		return -FI_ENOMEM;
+	*entry = (struct shm_av_entry){ .reported = index };
+	memcpy(entry->name, name, name_size);
+	util_table_insert(&av->by_id, &entry->node, shm_name_id(name));
+	entries[index] = entry;
+	av->count++;
+	av->epoch++;
+	return 0;
+}
+
+static void drop_entry(struct shm_av *av, size_t index)
+{
+	util_table_remove(&av->by_id, &av->entries[index]->node);
+	free(av->entries[index]);
+	av->entries[index] = NULL;
+	av->lowest_free = min_u64(av->lowest_free, index);
+	av->count--;
+	av->epoch++;
+}
+
+void shm_av_destroy(struct shm_av *av)
+{
+	if (av->shared)
+		shm_file_close(&av->file);
+	for (size_t i = 0; i < av->capacity; i++)
+		free(av->entries[i]);
+	free(av->entries);
+	util_table_clear(&av->by_id);
+	pthread_mutex_destroy(&av->mutex);
+}
+
+static int init_shared(void *mem, size_t size, void *arg)
+{
+	wire_header_init(mem, WIRE_AV_MAGIC, size);
+	return 0;
+}
+
+int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
+{
+	const struct seg_request request = {
+		.size = sizeof(struct wire_av),
+		.reserve = offsetof(struct wire_av, addresses),
+		.intent = attr->flags & FI_READ ? SEG_OPEN_ONLY : SEG_CREATE_OR_WAIT,
+		.life = SEG_WHILE_USED,
+		.init = init_shared,
+	};
+	struct seg_fault fault;
+	int err;
+
+	if (!*attr->name || attr->count > WIRE_AV_ENTRIES)
+		return util_err(FI_EINVAL, FI_LOG_AV,
+				"a named AV needs a name, and has at most %d entries",
+				WIRE_AV_ENTRIES);
+	err = shm_file_open(&av->file, WIRE_AV_MAGIC, hash_text(shm_files_namespace(), attr->name),
+			    request, &fault);
+	if (err == -ENOENT && (attr->flags & FI_READ))
+		return util_err(FI_ENOENT, FI_LOG_AV,
+				"no AV is called \"%s\": open it without FI_READ first",
+				text_printable(attr->name).chars);
+	if (err)
+		return shm_file_failed(err, &fault);
+	av->shared = av->file.seg.mem;
+	if (!wire_header_fits(&av->shared->header, WIRE_AV_MAGIC, sizeof(*av->shared))) {
+		shm_file_close(&av->file);
+		return util_err(
+			EPROTO, FI_LOG_AV,
+			"the AV \"%s\" has another layout: run one release in every process",
+			text_printable(attr->name).chars);
+	}
+	attr->map_addr = av->shared->addresses;
+	return 0;
+}
+
+/* Brings one entry up to date with the segment. */
+static int read_entry(struct shm_av *av, size_t index)
+{
+	const struct wire_av_entry *shared = &av->shared->entries[index];
+	const uint64_t step = load_acquire(&shared->step);
+	const struct shm_av_entry *own = entry_at(av, index);
+	char name[WIRE_NAME_MAX] = "";
+
+	if (step % WIRE_AV_PHASES == WIRE_AV_IN_USE)
+		memcpy(name, shared->name, sizeof(name) - 1);
+	/* If it was removed meanwhile, the name may be torn. A new generation will follow. */
+	atomic_thread_fence(memory_order_acquire);
+	if (load_relaxed(&shared->step) != step)
+		*name = '\0';
+	if (own && !strcmp(own->name, name))
+		return 0;
+	if (own)
+		drop_entry(av, index);
+	return *name ? put_entry(av, index, name) : 0;
+}
+
+static void lock_and_update(struct shm_av *av)
+{
+	bool whole = true;
+
+	pthread_mutex_lock(&av->mutex);
+	const uint64_t generation = av->shared ? load_acquire(&av->shared->generation) : 0;
+
+	if (generation == av->generation)
+		return;
+	for (size_t i = 0, count = min_u64(av->shared->count, WIRE_AV_ENTRIES); i < count; i++)
+		whole &= !read_entry(av, i);
+	if (whole)
+		av->generation = generation;
+}
+
+/* If the change was the only one, the other entries need not be read again. */
+static void publish_change(struct shm_av *av, size_t index)
+{
+	const bool only = atomic_fetch_add(&av->shared->generation, 1) == av->generation;
+
+	if (!read_entry(av, index) && only)
+		av->generation++;
+}
+
+void shm_av_remove(struct shm_av *av, size_t index)
+{
+	if (!av->shared) {
+		drop_entry(av, index);
+		return;
+	}
+	av->shared->addresses[index] = FI_ADDR_NOTAVAIL;
+	wire_av_advance(&av->shared->entries[index], WIRE_AV_IN_USE);
+	publish_change(av, index);
+}
+
+/* Takes the segment's first free entry from an index on. */
+static int add_shared(struct shm_av *av, const char *name, size_t *index)
+{
+	for (; *index < WIRE_AV_ENTRIES; ++*index) {
+		struct wire_av_entry *entry = &av->shared->entries[*index];
+		uint64_t count = *index;
+
+		if (os_reserve(entry, sizeof(*entry)) ||
+		    os_reserve(&av->shared->addresses[*index], sizeof(uint64_t)))
+			return util_err(FI_ENOSPC, FI_LOG_AV,
+					"no room for the AV: enlarge FI_SHM_DIR");
+		atomic_compare_exchange_strong(&av->shared->count, &count, count + 1);
+		if (!wire_av_advance(entry, WIRE_AV_FREE))
+			continue;
+		snprintf(entry->name, WIRE_NAME_MAX, "%s", name);
+		av->shared->addresses[*index] = *index;
+		wire_av_advance(entry, WIRE_AV_FILLING);
+		publish_change(av, *index);
+		if (entry_at(av, *index))
+			return 0;
+		shm_av_remove(av, *index);
+		return util_no_memory(FI_LOG_AV);
+	}
+	return util_err(FI_ENOSPC, FI_LOG_AV, "a named AV has at most %d entries", WIRE_AV_ENTRIES);
+}
+
+int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_addr_t *reported,
+	       fi_addr_t *addr)
+{
+	size_t index;
+	int err;
+
+	lock_and_update(av);
+	while (entry_at(av, av->lowest_free))
+		av->lowest_free++;
+	index = av->lowest_free;
+	if (av->shared)
+		err = add_shared(av, name, &index);
+	else
+		err = put_entry(av, index, name) ? util_no_memory(FI_LOG_AV) : 0;
+	if (!err) {
+		av->entries[index]->was_alive = was_alive;
+		av->entries[index]->reported = reported ? *reported : index;
+		*addr = index;
+	}
+	pthread_mutex_unlock(&av->mutex);
+	return err;
+}
+
+struct shm_av_entry *shm_av_lock_entry(struct shm_av *av, fi_addr_t addr)
+{
+	struct shm_av_entry *entry;
+
+	lock_and_update(av);
+	entry = entry_at(av, shm_av_index(av, addr));
+	if (entry)
+		return entry;
+	pthread_mutex_unlock(&av->mutex);
+	util_warn(FI_LOG_AV, "address %#" PRIx64 " is not in the AV: use one from fi_av_insert",
+		  addr);
+	return NULL;
+}
+
+bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported)
+{
+	struct util_node *oldest;
+
+	lock_and_update(av);
+	oldest = util_table_find(&av->by_id, id, NULL);
+	*reported = oldest ? container_of(oldest, struct shm_av_entry, node)->reported :
+			     FI_ADDR_NOTAVAIL;
+	pthread_mutex_unlock(&av->mutex);
+	return oldest;
+}

@@ -43,7 +43,6 @@ static ALWAYS_INLINE void copy_bytes(void *to, const void *from, size_t len)
 /* The same by a loop of vector moves, where there is one that libc would not use. */
 void copy_by_vectors(void *to, const void *from, size_t len);
 
-/* From here on: copies between flat memory and scatter lists. None goes past the end of a list. */
 /* The part of one entry that lies in a range. Moves the range on to the next entry. */
 static inline struct iovec iov_clip(const struct iovec *entry, size_t *offset, size_t *len)
 {
@@ -68,36 +67,6 @@ static inline size_t iov_slice(struct iovec *slice, const struct iovec *iov, siz
 			slice[used++] = part;
 	}
 	return used;
-}
-
-static inline void iov_scatter(const struct iovec *iov, size_t count, size_t offset,
-			       const void *from, size_t len)
-{
-	if (count && !offset && len <= iov->iov_len) {
-		copy_bytes(iov->iov_base, from, len);
-		return;
-	}
-	for (size_t i = 0, done = 0; i < count && len; i++) {
-		const struct iovec part = iov_clip(&iov[i], &offset, &len);
-
-		copy_bytes(part.iov_base, (const char *)from + done, part.iov_len);
-		done += part.iov_len;
-	}
-}
-
-static inline void iov_gather(void *to, const struct iovec *iov, size_t count, size_t offset,
-			      size_t len)
-{
-	if (count && !offset && len <= iov->iov_len) {
-		copy_bytes(to, iov->iov_base, len);
-		return;
-	}
-	for (size_t i = 0, done = 0; i < count && len; i++) {
-		const struct iovec part = iov_clip(&iov[i], &offset, &len);
-
-		copy_bytes((char *)to + done, part.iov_base, part.iov_len);
-		done += part.iov_len;
-	}
 }
 
 #endif

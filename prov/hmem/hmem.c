@@ -170,10 +170,8 @@ static int copy_one(void *to, const void *from, size_t len)
 	const void *marked = hmem_is_device(to) ? to : from;
 	const struct hmem_device *device = device_of(marked);
 
-	if (!len)
-		return 0;
-	if (!hmem_is_device(marked)) {
-		memcpy(to, from, len);
+	if (!len || !hmem_is_device(marked)) {
+		copy_bytes(to, from, len);
 		return 0;
 	}
 	if (check_range(marked, len))
@@ -240,8 +238,8 @@ int hmem_poll(const struct hmem_mapping *mapping)
 	return mapping->device->ops->poll(mapping);
 }
 
-NOINLINE int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset, void *host,
-			    size_t len, bool scatters)
+static ALWAYS_INLINE int copy_list(const struct iovec *iov, size_t count, size_t offset, void *host,
+				   size_t len, bool scatters)
 {
 	char *at = host;
 	int err = 0;
@@ -253,7 +251,19 @@ NOINLINE int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset
 				 copy_one(at, part.iov_base, part.iov_len);
 		at += part.iov_len;
 	}
-	if (err && !scatters)
-		memset(host, 0, len);
+	return err;
+}
+
+int hmem_scatter(const struct iovec *iov, size_t count, size_t offset, const void *from, size_t len)
+{
+	return copy_list(iov, count, offset, unconst(from), len, true);
+}
+
+int hmem_gather(void *to, const struct iovec *iov, size_t count, size_t offset, size_t len)
+{
+	const int err = copy_list(iov, count, offset, to, len, false);
+
+	if (err)
+		memset(to, 0, len);
 	return err;
 }

@@ -59,7 +59,6 @@ int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own
 /* -FI_EAGAIN until all that was started is over. */
 int hmem_poll(const struct hmem_mapping *mapping);
 
-/* From here on: the copies of base/bytes.h, for lists that may hold device memory. */
 static ALWAYS_INLINE bool hmem_is_among(const struct iovec *iov, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
@@ -68,26 +67,17 @@ static ALWAYS_INLINE bool hmem_is_among(const struct iovec *iov, size_t count)
 	return false;
 }
 
-int hmem_copy_list(const struct iovec *iov, size_t count, size_t offset, void *host, size_t len,
-		   bool scatters);
-
-static inline int hmem_scatter(const struct iovec *iov, size_t count, size_t offset,
-			       const void *from, size_t len)
+/* Whether a range of a scatter list lies in its first buffer, and that in host memory. */
+static ALWAYS_INLINE bool hmem_is_flat(const struct iovec *iov, size_t count, size_t offset,
+				       size_t len)
 {
-	if (hmem_is_among(iov, count))
-		return hmem_copy_list(iov, count, offset, unconst(from), len, true);
-	iov_scatter(iov, count, offset, from, len);
-	return 0;
+	return likely(len && count && range_fits(offset, len, iov->iov_len) &&
+		      !hmem_is_device(iov->iov_base));
 }
 
-/* After a failure it leaves zeros. */
-static inline int hmem_gather(void *to, const struct iovec *iov, size_t count, size_t offset,
-			      size_t len)
-{
-	if (hmem_is_among(iov, count))
-		return hmem_copy_list(iov, count, offset, to, len, false);
-	iov_gather(to, iov, count, offset, len);
-	return 0;
-}
+/* These copy between host memory and a list, up to its end. A gather that fails leaves zeros. */
+int hmem_scatter(const struct iovec *iov, size_t count, size_t offset, const void *from,
+		 size_t len);
+int hmem_gather(void *to, const struct iovec *iov, size_t count, size_t offset, size_t len);
 
 #endif

@@ -68,6 +68,10 @@ static ALWAYS_INLINE int take_list(struct fid_ep *fid, struct shm_buffer *buffer
 	const struct fi_ioc *list = elements->list;
 	struct iovec iov[WIRE_IOV_MAX];
 
+	if (!elements->count) {
+		buffer->count = *len = 0;
+		return 0;
+	}
 	for (size_t i = 0; list && i < min_u64(elements->count, WIRE_IOV_MAX); i++)
 		iov[i] = (struct iovec){ list[i].addr, bytes_of(list[i].count, size) };
 	return shm_buffer_take(fid, buffer, list ? iov : NULL, elements->descs, elements->count,
@@ -75,8 +79,9 @@ static ALWAYS_INLINE int take_list(struct fid_ep *fid, struct shm_buffer *buffer
 }
 
 /* A read has no operands, so its results say how long it is. */
-static int take_buffers(struct fid_ep *fid, struct shm_request *request,
-			const struct fi_msg_atomic *msg, const struct family *family, size_t size)
+static ALWAYS_INLINE int take_buffers(struct fid_ep *fid, struct shm_request *request,
+				      const struct fi_msg_atomic *msg, const struct family *family,
+				      size_t size)
 {
 	const bool is_read = msg->op == FI_ATOMIC_READ;
 	size_t results;

@@ -3,6 +3,7 @@
 
 #include "shm/progress/progress.h"
 #include "shm/progress/timer.h"
+#include "shm/proto/choose.h"
 #include "shm/proto/post.h"
 #include "shm/proto/recv_post.h"
 
@@ -61,20 +62,6 @@ int shm_refuse_null_message(void)
 	return util_err(FI_EINVAL, FI_LOG_EP_DATA, "the message's descriptor is NULL");
 }
 
-static int check(const struct shm_handle *handle, const struct shm_request *request)
-{
-	if (!shm_iface_is_live(&handle->ep->iface))
-		return util_err(FI_EOPBADSTATE, FI_LOG_EP_DATA,
-				"call fi_enable first; a forked child must open its own endpoint");
-	if (request->flags & FI_RECV)
-		return 0;
-	if ((request->flags & FI_INJECT) && request->len > SHM_INJECT_SIZE)
-		return util_err(FI_EMSGSIZE, FI_LOG_EP_DATA,
-				"%zu bytes are more than inject_size, %d: do not inject them",
-				request->len, SHM_INJECT_SIZE);
-	return 0;
-}
-
 static void poll_once(struct shm_iface *iface)
 {
 	if (!iface->port || iface->match.peer_srx)
@@ -83,10 +70,15 @@ static void poll_once(struct shm_iface *iface)
 	shm_progress(&iface->waits.source);
 }
 
-static ssize_t post(struct shm_iface *iface, const struct shm_request *request)
+static NOINLINE ssize_t post(struct shm_iface *iface, const struct shm_request *request)
 {
 	ssize_t result;
 
+	if (!shm_iface_is_live(iface))
+		return util_err(FI_EOPBADSTATE, FI_LOG_EP_DATA,
+				"call fi_enable first; a forked child must open its own endpoint");
+	if (request->flags & FI_TRIGGER)
+		return 0;
 	if (request->flags & FI_PEEK)
 		poll_once(iface);
 	do
@@ -103,15 +95,23 @@ static ssize_t post(struct shm_iface *iface, const struct shm_request *request)
 ssize_t shm_submit(struct fid_ep *fid, struct shm_request *request)
 {
 	struct shm_handle *handle = shm_handle_of(fid);
+
+	if (unlikely(request->len > SHM_INJECT_SIZE && (request->flags & FI_INJECT)))
+		return util_err(FI_EMSGSIZE, FI_LOG_EP_DATA,
+				"%zu bytes are more than inject_size, %d: do not inject them",
+				request->len, SHM_INJECT_SIZE);
+	if (unlikely(handle->has_hmem) && hmem_is_among(request->buffer.iov, request->buffer.count))
+		request->flags |= SHM_DEVICE;
+
 	struct util_biased_lock *lock = util_lock(&handle->group);
 	struct shm_ep *ep = handle->ep;
-	ssize_t result = check(handle, request);
+	struct shm_peer *peer = shm_peer_if_ready(&ep->iface, request->addr, request->flags);
 
 	request->flags = shm_with_implied(&ep->iface, request->flags);
-	if (hmem_is_among(request->buffer.iov, request->buffer.count))
-		request->flags |= SHM_DEVICE;
-	if (!result && !(request->flags & FI_TRIGGER))
-		result = post(&ep->iface, request);
+	const ssize_t result = peer && !(request->flags & FI_RECV) && !shm_issue(peer, request) ?
+				       0 :
+				       post(&ep->iface, request);
+
 	util_unlock(lock);
 	return !result && (request->flags & FI_TRIGGER) ? submit_triggered(ep, request) : result;
 }

@@ -126,6 +126,8 @@ struct shm_remote_range {
 	uint32_t slot_id;
 	uint32_t generation;
 	uint32_t flags;
+	uint64_t key;
+	uint64_t base;
 	uint64_t region_len;
 	/* Where the region is in the peer, and the range in the region. */
 	uint64_t address;

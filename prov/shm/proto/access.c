@@ -66,8 +66,8 @@ int shm_access_on_ack(struct shm_op *op, const struct wire_fields *fields, const
 	if (!fields->tag && op->request.access.fetches) {
 		if (fields->len != payload->end - payload->done)
 			return -EPROTO;
-		if (hmem_scatter(payload->iov, payload->iov_count, payload->done, body,
-				 fields->len))
+		if (shm_lane_scatter(op->peer, payload->iov, payload->iov_count, payload->done,
+				     body, fields->len))
 			op->payload.err = -FI_EIO;
 	}
 	shm_lane_note_answer(op->peer, op->position);
@@ -138,7 +138,7 @@ int shm_access_write_notice(struct shm_peer *peer, const struct shm_request *req
 {
 	const struct wire_fields fields = shm_access_fields(request, kind, 0);
 
-	return shm_access_needs_notice(peer, request) ?
+	return shm_access_needs_notice(peer, request, peer->remote.flags) ?
 		       shm_lane_write(peer, &fields, request->ranges) :
 		       0;
 }

@@ -30,11 +30,11 @@ static inline bool shm_access_keeps_order(const struct shm_peer *peer,
 		(FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RAR | FI_ORDER_RMA_WAR | FI_ORDER_RMA_RAR));
 }
 
-/* Whether the target has to hear of the access that has been looked up, if that goes directly. */
+/* Whether the target has to hear of a direct access to regions with these flags. */
 static inline bool shm_access_needs_notice(const struct shm_peer *peer,
-					   const struct shm_request *request)
+					   const struct shm_request *request, uint32_t region_flags)
 {
-	return (peer->remote.flags & WIRE_COUNTED) || (request->flags & FI_REMOTE_CQ_DATA) ||
+	return (region_flags & WIRE_COUNTED) || (request->flags & FI_REMOTE_CQ_DATA) ||
 	       shm_peer_has(peer, WIRE_COUNTS_RMA);
 }
 

@@ -116,7 +116,7 @@ static ALWAYS_INLINE struct choice choose(struct shm_peer *peer, const struct sh
 	return (struct choice){ WIRE_STREAM, mode };
 }
 
-int shm_issue(struct shm_peer *peer, const struct shm_request *request)
+static NOINLINE int choose_and_issue(struct shm_peer *peer, const struct shm_request *request)
 {
 	const bool is_send = request->flags & FI_SEND;
 
@@ -134,7 +134,16 @@ int shm_issue(struct shm_peer *peer, const struct shm_request *request)
 	if (err || is_send)
 		return err;
 	wire_count(&peer->iface->port->stats.modes[choice.mode], request->len);
-	wire_note_use(shm_tx_lane(peer), request->access.fetches ? WIRE_READS : WIRE_WRITES,
-		      request->len, choice.protocol, choice.mode);
+	if (request->len > WIRE_SHORT_MAX)
+		wire_note_use(shm_tx_lane(peer), request->access.fetches ? WIRE_READS : WIRE_WRITES,
+			      request->len, choice.protocol, choice.mode);
 	return 0;
+}
+
+int shm_issue(struct shm_peer *peer, const struct shm_request *request)
+{
+	if (!(request->flags & FI_SEND) && request->len <= WIRE_SHORT_MAX &&
+	    !list_empty(&peer->windows.list) && !shm_window_again(peer, request))
+		return 0;
+	return choose_and_issue(peer, request);
 }

@@ -72,7 +72,7 @@ static ssize_t ask_to_retry(struct shm_peer *peer, const struct shm_request *req
 	return -FI_EAGAIN;
 }
 
-static NOINLINE ssize_t post_in_turn(struct shm_iface *iface, const struct shm_request *request)
+ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
 {
 	const bool is_send = request->flags & FI_SEND;
 	struct shm_peer *peer;
@@ -101,13 +101,6 @@ static NOINLINE ssize_t post_in_turn(struct shm_iface *iface, const struct shm_r
 	shm_op_keep(op, request, WIRE_MODE_CACHE);
 	shm_op_queue(op);
 	return 0;
-}
-
-ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request)
-{
-	struct shm_peer *peer = shm_peer_if_ready(iface, request->addr, request->flags);
-
-	return likely(peer) && !shm_issue(peer, request) ? 0 : post_in_turn(iface, request);
 }
 
 int shm_request_cancel(struct shm_iface *iface, const void *context)

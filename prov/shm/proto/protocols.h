@@ -24,6 +24,9 @@ int shm_stream_resume(struct shm_op *op);
 /* Whether the access that has been looked up can be done in windows. It maps those. */
 bool shm_window_fits(struct shm_peer *peer, const struct shm_request *request);
 
+/* The shortest way for flat buffers, to the window that was used last. -FI_EAGAIN: choose anew. */
+int shm_window_again(struct shm_peer *peer, const struct shm_request *request);
+
 /* Forgets the windows that have closed, could not be mapped or are too many. */
 void shm_windows_prune(struct shm_peer *peer);
 

@@ -173,12 +173,12 @@ static int perform(const struct shm_request *request, const struct iovec *mapped
 /* It is all or nothing, so it needs no op. A region that has just closed is looked up again. */
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
-	const bool notifies = shm_access_needs_notice(peer, request);
+	const bool notifies = shm_access_needs_notice(peer, request, peer->remote.flags);
 	struct iovec mapped[WIRE_IOV_MAX];
 	int err = 0;
 
 	if ((notifies && !shm_lane_reserve(peer, shm_ranges_size(request->access))) ||
-	    shm_remote_acquire(peer))
+	    shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count))
 		return -FI_EAGAIN;
 	for (size_t i = 0; i < request->access.range_count && !err; i++) {
 		const struct window *window = window_for(peer, &peer->remote.ranges[i]);
@@ -190,13 +190,60 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	}
 	if (!err)
 		err = perform(request, mapped);
-	shm_remote_release(peer);
+	shm_remote_release(peer, peer->remote.count);
 	if (unlikely(err)) {
 		shm_access_refuse(peer, request->flags, request->context, err);
 		return 0;
 	}
 	if (notifies)
 		shm_access_write_notice(peer, request, WIRE_WINDOW);
+	shm_succeed_tx(peer->iface, request->flags, request->context);
+	return 0;
+}
+
+/* The buffer's start, if it is in one piece of host memory, and else NULL. */
+static ALWAYS_INLINE char *flat(const struct shm_buffer *buffer, size_t len)
+{
+	return hmem_is_flat(buffer->iov, buffer->count, 0, len) ? buffer->iov->iov_base : NULL;
+}
+
+int shm_window_again(struct shm_peer *peer, const struct shm_request *request)
+{
+	const struct window *window = container_of(peer->windows.list.prev, struct window, link);
+	const struct shm_remote_range *region = &window->region;
+	const union wire_access access = request->access;
+	const uint32_t rights = shm_rights_for(access);
+	const size_t len = request->len;
+	const uint64_t offset = request->ranges->addr - region->base;
+	char *own = flat(&request->buffer, len);
+	struct util_atomic atomic = { access.datatype, access.op, own };
+
+	if (access.range_count != 1 || request->ranges->key != region->key || !window->start ||
+	    !own || (rights & ~region->flags) || request->ranges->addr < region->base ||
+	    !range_fits(offset, len, region->region_len) ||
+	    shm_access_needs_notice(peer, request, load_relaxed(&region->slot->flags)) ||
+	    !shm_lane_may_be_bypassed(peer))
+		return -FI_EAGAIN;
+	if (access.is_atomic) {
+		atomic.comparands = flat(&request->comparands, len);
+		atomic.results = flat(&request->results, len);
+		if (!util_atomic_is_lock_free(util_atomic_size(access.datatype, access.op),
+					      region->address + offset) ||
+		    (request->comparands.count && !atomic.comparands) ||
+		    (access.fetches && !atomic.results))
+			return -FI_EAGAIN;
+	}
+	char *target = window->start + offset;
+
+	if (os_pages_reserve(window->pages, target, len, rights & WIRE_MAY_WRITE) ||
+	    shm_remote_acquire(peer, region, 1))
+		return -FI_EAGAIN;
+	if (access.is_atomic)
+		util_atomic_apply(&atomic, target, len);
+	else
+		copy_bytes(access.fetches ? own : target, access.fetches ? target : own, len);
+	shm_remote_release(peer, 1);
+	wire_count(&peer->iface->port->stats.modes[WIRE_MODE_WINDOW], len);
 	shm_succeed_tx(peer->iface, request->flags, request->context);
 	return 0;
 }

@@ -60,11 +60,11 @@ static int copy_chunk(struct shm_peer *peer)
 	const bool on_device = peer->copy.mapping;
 	int err;
 
-	if (!on_device && shm_remote_acquire(peer))
+	if (!on_device && shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count))
 		shm_copy_stop(peer);
 	err = shm_copy_step(peer);
 	if (!on_device || !err)
-		shm_remote_release(peer);
+		shm_remote_release(peer, peer->remote.count);
 	return err;
 }
 
@@ -101,12 +101,12 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	struct shm_op *op;
 	size_t offset;
 
-	if (peer->copy.payload || (shm_access_needs_notice(peer, request) &&
+	if (peer->copy.payload || (shm_access_needs_notice(peer, request, peer->remote.flags) &&
 				   !shm_lane_reserve(peer, shm_ranges_size(request->access))))
 		return -FI_EAGAIN;
 	if (mode == WIRE_MODE_WINDOW) {
 		mapping = map_device(peer, request, &offset);
-		if (!mapping || shm_remote_acquire(peer))
+		if (!mapping || shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count))
 			return -FI_EAGAIN;
 	}
 	op = shm_access_new(peer, &shm_proto_zcopy);

@@ -164,18 +164,6 @@ void shm_copy_long(struct shm_copy_loop *loop, void *to, const void *from, size_
 			  1U << LIBC | 1U << VECTOR, now);
 }
 
-int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
-		  const struct iovec *iov, size_t count, size_t offset, size_t len)
-{
-	if (count != 1 || len <= WIRE_INLINE_MAX || hmem_is_device(iov->iov_base))
-		return hmem_gather(body, iov, count, offset, len);
-	if (mode == WIRE_MODE_MEMORY)
-		os_copy_non_temporal(body, (const char *)iov->iov_base + offset, len);
-	else
-		shm_copy_body(&peer->tx.copy_loop, body, (const char *)iov->iov_base + offset, len);
-	return 0;
-}
-
 static size_t chunk_for(struct shm_peer *peer, const struct shm_payload *payload)
 {
 	const uint64_t ahead = payload->end + shm_lane_sent_since_reply(peer);

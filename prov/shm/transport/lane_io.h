@@ -189,15 +189,24 @@ static ALWAYS_INLINE void shm_copy_body(struct shm_copy_loop *loop, void *to, co
 }
 
 /* Fills a record's body from a range of a scatter list. Only a device can fail. */
-int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
-		  const struct iovec *iov, size_t count, size_t offset, size_t len);
+static ALWAYS_INLINE int shm_lane_fill(struct shm_peer *peer, void *body, enum wire_copy_mode mode,
+				       const struct iovec *iov, size_t count, size_t offset,
+				       size_t len)
+{
+	if (!hmem_is_flat(iov, count, offset, len))
+		return hmem_gather(body, iov, count, offset, len);
+	if (mode == WIRE_MODE_MEMORY && len > WIRE_INLINE_MAX)
+		os_copy_non_temporal(body, (const char *)iov->iov_base + offset, len);
+	else
+		shm_copy_body(&peer->tx.copy_loop, body, (const char *)iov->iov_base + offset, len);
+	return 0;
+}
 
 /* The reverse, for a record from the peer. */
 static ALWAYS_INLINE int shm_lane_scatter(struct shm_peer *peer, const struct iovec *iov,
 					  size_t count, size_t offset, const void *body, size_t len)
 {
-	if (!len || !count || !range_fits(offset, len, iov->iov_len) ||
-	    hmem_is_device(iov->iov_base))
+	if (!hmem_is_flat(iov, count, offset, len))
 		return hmem_scatter(iov, count, offset, body, len);
 	shm_copy_body(&peer->rx.copy_loop, (char *)iov->iov_base + offset, body, len);
 	return 0;

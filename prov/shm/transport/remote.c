@@ -48,15 +48,15 @@ static int look_up(struct shm_peer *peer, struct shm_remote_range *range,
 	if ((!range->slot || !slot_has(range, wanted->key)) && find_slot(peer, range, wanted->key))
 		return -FI_ENOKEY;
 
-	const uint64_t base = load_acquire(&range->slot->base);
-
+	range->key = wanted->key;
+	range->base = load_acquire(&range->slot->base);
 	range->flags = load_acquire(&range->slot->flags);
 	range->address = load_acquire(&range->slot->address);
 	range->region_len = load_acquire(&range->slot->len);
-	range->offset = wanted->addr - base;
+	range->offset = wanted->addr - range->base;
 	if (!shm_remote_is_open(range))
 		return -FI_ENOKEY;
-	return (rights & ~range->flags) || wanted->addr < base ||
+	return (rights & ~range->flags) || wanted->addr < range->base ||
 			       !range_fits(range->offset, wanted->len, range->region_len) ?
 		       -FI_EACCES :
 		       0;
@@ -77,21 +77,6 @@ int shm_remote_look_up(struct shm_peer *peer, const struct shm_request *request)
 	/* A region may be missing for lack of room, so only the peer can refuse a key. */
 	remote->known = !err;
 	return err == -FI_EACCES ? err : 0;
-}
-
-int shm_remote_acquire(struct shm_peer *peer)
-{
-	const struct shm_remote *remote = &peer->remote;
-	bool open = true;
-
-	for (size_t i = 0; i < remote->count; i++) {
-		atomic_store(&shm_tx_lane(peer)->mr_refs[i], remote->ranges[i].slot_id);
-		open &= shm_remote_is_open(&remote->ranges[i]);
-	}
-	if (open && !(atomic_load(&shm_peer_port(peer)->features) & WIRE_CLOSED))
-		return 0;
-	shm_remote_release(peer);
-	return -FI_ENOKEY;
 }
 
 /* Without the table, the thread finds the call when it next looks by itself. */

@@ -15,15 +15,28 @@ static inline bool shm_remote_is_open(const struct shm_remote_range *range)
 	return atomic_load(&range->slot->generation) == range->generation;
 }
 
-static inline void shm_remote_release(struct shm_peer *peer)
+static ALWAYS_INLINE void shm_remote_release(struct shm_peer *peer, size_t count)
 {
 	/* Pairs with the load in shm_mr_is_in_use(): our accesses are over by then. */
-	for (size_t i = 0; i < peer->remote.count; i++)
-		store_release(&shm_tx_lane(peer)->mr_refs[i], 0);
+	while (count--)
+		store_release(&shm_tx_lane(peer)->mr_refs[count], 0);
 }
 
 /* After 0, the regions stay open until we release them. -FI_ENOKEY: one has closed. */
-int shm_remote_acquire(struct shm_peer *peer);
+static ALWAYS_INLINE int shm_remote_acquire(struct shm_peer *peer,
+					    const struct shm_remote_range *ranges, size_t count)
+{
+	bool open = true;
+
+	for (size_t i = 0; i < count; i++) {
+		atomic_store(&shm_tx_lane(peer)->mr_refs[i], ranges[i].slot_id);
+		open &= shm_remote_is_open(&ranges[i]);
+	}
+	if (open && !(atomic_load(&shm_peer_port(peer)->features) & WIRE_CLOSED))
+		return 0;
+	shm_remote_release(peer, count);
+	return -FI_ENOKEY;
+}
 
 /* Whether a thread will serve the lane if the peer's program does not. */
 static inline bool shm_remote_has_thread(const struct shm_peer *peer)

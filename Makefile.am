@@ -21,26 +21,23 @@ prov_libbase_la_SOURCES = \
 	prov/base/hash.h \
 	prov/base/list.h \
 	prov/base/text.c prov/base/text.h \
-	prov/os/cache.h \
 	prov/os/clock.h \
-	prov/os/host.c prov/os/host.h \
-	prov/os/fence.c prov/os/fence.h \
+	prov/os/process.c prov/os/process.h \
+	prov/os/cpu.c prov/os/cpu.h \
 	prov/os/memory.c prov/os/memory.h \
 	prov/os/backing.c prov/os/backing.h \
-	prov/os/process.c prov/os/process.h \
 	prov/os/wake.c prov/os/wake.h \
-	prov/segment/lock.c prov/segment/lock.h \
-	prov/segment/segment.h \
-	prov/segment/file.c prov/segment/file.h \
+	prov/segment/segment.h prov/segment/file.h \
+	prov/segment/lock.c \
+	prov/segment/file.c \
 	prov/segment/sweep.c \
 	prov/segment/open.c \
-	prov/segment/change.c \
 	prov/wire/header.h \
 	prov/wire/record.h \
 	prov/wire/ticket.h \
 	prov/wire/chunks.h \
 	prov/wire/av.h \
-	prov/wire/mr.c prov/wire/mr.h \
+	prov/wire/mr.h \
 	prov/wire/port.c prov/wire/port.h \
 	prov/wire/lane.c prov/wire/lane.h
 
@@ -59,9 +56,7 @@ prov_libutil_la_SOURCES = \
 	prov/util/cntr.c prov/util/cntr.h \
 	prov/util/cq.c prov/util/cq.h \
 	prov/util/eq.c prov/util/eq.h \
-	prov/util/sets.c prov/util/sets.h \
-	prov/util/posted.c prov/util/posted.h \
-	prov/util/unexpected.c prov/util/unexpected.h \
+	prov/util/sets.c \
 	prov/util/match.c prov/util/match.h
 
 plugindir = $(libdir)/libfabric
@@ -73,15 +68,14 @@ prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la
 prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
 	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
 prov_libshm_fi_la_SOURCES = \
-	prov/hmem/device.h \
 	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
+	prov/hmem/hmem.h \
 	prov/hmem/cuda.c \
-	prov/hmem/hmem.c prov/hmem/hmem.h \
+	prov/hmem/hmem.c \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
 	prov/shm/core/addr.c prov/shm/core/addr.h \
-	prov/shm/core/registry.c prov/shm/core/registry.h \
-	prov/shm/core/domain.h \
+	prov/shm/core/domain.c prov/shm/core/domain.h \
 	prov/shm/core/av.c prov/shm/core/av.h \
 	prov/shm/core/request.h \
 	prov/shm/core/copy_mode.c prov/shm/core/copy_mode.h \
@@ -105,7 +99,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/stream.c \
 	prov/shm/proto/window.c \
 	prov/shm/proto/zcopy.c \
-	prov/shm/proto/choose.c prov/shm/proto/choose.h \
+	prov/shm/proto/choose.c \
 	prov/shm/proto/session.c prov/shm/proto/session.h \
 	prov/shm/proto/peers.c prov/shm/proto/peers.h \
 	prov/shm/proto/recv_post.c prov/shm/proto/recv_post.h \
@@ -113,8 +107,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/cm.c prov/shm/proto/cm.h \
 	prov/shm/progress/inbound.c prov/shm/progress/inbound.h \
 	prov/shm/progress/progress.c prov/shm/progress/progress.h \
-	prov/shm/progress/timer.c prov/shm/progress/timer.h \
-	prov/shm/progress/sleep.c \
+	prov/shm/progress/timer.c \
 	prov/shm/api/handle.h \
 	prov/shm/api/bind.c prov/shm/api/bind.h \
 	prov/shm/api/objects.h \

@@ -3,7 +3,6 @@
 #include "command.h"
 #include "pair.h"
 
-#include "os/host.h"
 #include "os/memory.h"
 #include "os/process.h"
 #include "segment/segment.h"

@@ -2,7 +2,7 @@
 /* The choice of a copy mode, against a machine whose costs and clock the test makes up. */
 #include "shm/core/copy_mode.h"
 
-#include "os/cache.h"
+#include "os/cpu.h"
 #include "test.h"
 
 #define SIZE (64 * KIB)

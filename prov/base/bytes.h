@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Copies of messages' bytes: often few, often in another core's cache, and often in a scatter list.
- */
+/* Copies of a message's bytes, which are often few, or in another core's cache, or scattered. */
 #ifndef BASE_BYTES_H
 #define BASE_BYTES_H
 

@@ -5,7 +5,7 @@
  * waiting for the message.
  */
 #include "hmem/cuda_driver.h"
-#include "hmem/device.h"
+#include "hmem/hmem.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -114,8 +114,7 @@ static void close_device(const struct hmem_device *device)
 		cuda.release(handle);
 }
 
-/* Memory from a pool or from cuMemMap() belongs to no context, so we use its device's primary one.
- */
+/* Memory from a pool or from cuMemMap() has no context, so we use its device's primary one. */
 static int open_device(struct hmem_device *device)
 {
 	cuda_context context = device->owner;
@@ -151,7 +150,7 @@ static int copy(const struct hmem_device *device, void *to, const void *from, si
 	return check(IN_CONTEXT(device, copy_and_wait(device->stream, to, from, len)), "copy");
 }
 
-static bool export(const struct hmem_device *device, const void *start, size_t len,
+static void export(const struct hmem_device *device, const void *start, size_t len,
 		   struct wire_device_handle *handle)
 {
 	const struct allocation allocation = examine((uintptr_t)start);
@@ -160,7 +159,7 @@ static bool export(const struct hmem_device *device, const void *start, size_t l
 	cuda_handle theirs;
 
 	if (!allocation.can_export || !holds(&allocation, (uintptr_t)start, len))
-		return false;
+		return;
 	pthread_mutex_lock(&exported.mutex);
 	if (recent->id != allocation.id + 1 &&
 	    !IN_CONTEXT(device, cuda.get_handle(&theirs, allocation.base))) {
@@ -170,7 +169,6 @@ static bool export(const struct hmem_device *device, const void *start, size_t l
 	}
 	*handle = recent->id == allocation.id + 1 ? *recent : (struct wire_device_handle){ 0 };
 	pthread_mutex_unlock(&exported.mutex);
-	return handle->id;
 }
 
 static void unmap(const struct hmem_mapping *mapping)
@@ -181,7 +179,7 @@ static void unmap(const struct hmem_mapping *mapping)
 		IN_CONTEXT(mapping->device, cuda.close_handle((uintptr_t)mapping->start));
 }
 
-static bool map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
+static int map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
 {
 	cuda_pointer start = handle->base;
 	cuda_handle theirs;
@@ -196,7 +194,7 @@ static bool map(struct hmem_mapping *mapping, const struct wire_device_handle *h
 		util_note(FI_LOG_EP_DATA,
 			  "cannot map a peer's CUDA memory (%s): copying through shared memory",
 			  cuda_error(code));
-		return false;
+		return -FI_EIO;
 	}
 	/* The length is the peer's word. */
 	const struct allocation allocation = examine(start);
@@ -205,9 +203,9 @@ static bool map(struct hmem_mapping *mapping, const struct wire_device_handle *h
 	if (holds(&allocation, start, handle->len) &&
 	    (!mapping->is_own || allocation.id + 1 == handle->id) &&
 	    !create_stream(mapping->device, &mapping->stream))
-		return true;
+		return 0;
 	unmap(mapping);
-	return false;
+	return -FI_EIO;
 }
 
 static int start_copy(const struct hmem_mapping *mapping, void *to, const void *from, size_t len)

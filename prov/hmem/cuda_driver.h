@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What we use of CUDA's driver API, so that we build without its header. A test compares the two.
- */
+/* What we use of CUDA's driver API, so as to build without its header. A test compares the two. */
 #ifndef HMEM_CUDA_DRIVER_H
 #define HMEM_CUDA_DRIVER_H
 

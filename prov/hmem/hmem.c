@@ -210,16 +210,6 @@ const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *doma
 	return found;
 }
 
-bool hmem_map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
-{
-	return mapping->device->ops->map(mapping, handle);
-}
-
-void hmem_unmap(const struct hmem_mapping *mapping)
-{
-	mapping->device->ops->unmap(mapping);
-}
-
 int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own, size_t len,
 		    bool pulls)
 {
@@ -231,11 +221,6 @@ int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own
 		return -FI_EIO;
 	own = hmem_unmark(own);
 	return ops->start_copy(mapping, pulls ? own : far, pulls ? far : own, len);
-}
-
-int hmem_poll(const struct hmem_mapping *mapping)
-{
-	return mapping->device->ops->poll(mapping);
 }
 
 static ALWAYS_INLINE int copy_list(const struct iovec *iov, size_t count, size_t offset, void *host,

@@ -10,7 +10,65 @@
 #define HMEM_HMEM_H
 
 #include "base/bytes.h"
-#include "hmem/device.h"
+#include "util/core.h"
+#include "wire/record.h"
+
+#include <rdma/fi_domain.h>
+
+struct hmem_domain {
+	struct fi_hmem_override_ops override;
+	bool may_use_cuda;
+};
+
+struct hmem_device {
+	/* NULL while this entry is free. */
+	const struct hmem_ops *ops;
+	const struct hmem_domain *domain;
+	enum fi_hmem_iface iface;
+	uint64_t number;
+	/* What the mark of its pointers replaces. */
+	uintptr_t top_bits;
+	/* The back end's: the context that the memory belongs to, and those that it works with. */
+	void *owner;
+	void *context;
+	void *stream;
+};
+
+/* Another process's allocation, and a stream for the copies with it. */
+struct hmem_mapping {
+	const struct hmem_device *device;
+	void *start;
+	void *stream;
+	/* It is this process's own, which the driver does not open. */
+	bool is_own;
+};
+
+/* These take plain pointers. Only the two copies are needed. */
+struct hmem_ops {
+	/* Fills in the number and the owner for a range. 1: it is host memory. */
+	int (*identify)(struct hmem_device *device, void *start, size_t len);
+	int (*open)(struct hmem_device *device);
+	void (*close)(const struct hmem_device *device);
+	/* Whether a range is still device memory. A driver takes any other for the host's, and may
+	 * crash on it. */
+	bool (*has)(const void *start, size_t len);
+	/* These are over when they return. */
+	int (*copy_to)(const struct hmem_device *device, void *to, const void *from, size_t len);
+	int (*copy_from)(const struct hmem_device *device, void *to, const void *from, size_t len);
+
+	/* The rest are NULL where memory cannot be shared. */
+	void (*export)(const struct hmem_device *device, const void *start, size_t len,
+		       struct wire_device_handle *handle);
+	/* The mapping's device and is_own are set. */
+	int (*map)(struct hmem_mapping *mapping, const struct wire_device_handle *handle);
+	void (*unmap)(const struct hmem_mapping *mapping);
+	int (*start_copy)(const struct hmem_mapping *mapping, void *to, const void *from,
+			  size_t len);
+	/* -FI_EAGAIN until all that was started is over. */
+	int (*poll)(const struct hmem_mapping *mapping);
+};
+
+extern const struct hmem_ops hmem_cuda_ops;
 
 #define HMEM_MARK_SHIFT 56
 #define HMEM_DEVICES 128
@@ -48,16 +106,10 @@ void hmem_export(const void *start, size_t len, struct wire_device_handle *handl
 /* The device through which a peer's memory can be copied to or from this pointer, or NULL. */
 const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
 						  const void *pointer);
-/* The mapping's device and is_own are set. */
-bool hmem_map(struct hmem_mapping *mapping, const struct wire_device_handle *handle);
-void hmem_unmap(const struct hmem_mapping *mapping);
 
-/* Starts a copy to or from a place in a mapping. With host memory it may take until that is over.
- */
+/* Starts a copy to or from a place in a mapping. With host memory it may wait for its end. */
 int hmem_start_copy(const struct hmem_mapping *mapping, size_t offset, void *own, size_t len,
 		    bool pulls);
-/* -FI_EAGAIN until all that was started is over. */
-int hmem_poll(const struct hmem_mapping *mapping);
 
 static ALWAYS_INLINE bool hmem_is_among(const struct iovec *iov, size_t count)
 {

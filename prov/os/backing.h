@@ -17,12 +17,10 @@ struct os_backing {
 	char path[OS_BACKING_PATH_MAX];
 };
 
-/* Gives 0 if the range lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs.
- */
+/* Gives 0 if it lies in one writable, shared mapping of a named file on tmpfs or hugetlbfs. */
 int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing);
 
-/* Reserves none of them, and returns the first or NULL. A group, if given, must have the file to
- * use. */
+/* Reserves nothing, and returns the start or NULL. A group, if given, must have the file to use. */
 void *os_map_backing(const struct os_backing *backing, size_t len, const gid_t *group,
 		     struct os_mapping *mapping);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "os/memory.h"
 
-#include "os/host.h"
+#include "os/process.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Shared mappings, and the pages behind them. None of this needs a descriptor, or the file's name.
- */
+/* Shared mappings and their pages. None of this needs a descriptor, or the file's name. */
 #ifndef OS_MEMORY_H
 #define OS_MEMORY_H
 

@@ -1,11 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Who a process is, and copies straight between two processes (cross-memory attach). */
+/* Who a process is, what its host supports, and cross-memory attach to another. */
 #ifndef OS_PROCESS_H
 #define OS_PROCESS_H
 
 #include "base/compiler.h"
 
+#include <fcntl.h>
 #include <sys/uio.h>
+#include <unistd.h>
+
+/* What is missing, with the remedy, or NULL. */
+const char *os_missing_support(void);
+
+/* Reads a setting of /proc or /sys. The text is empty if the file cannot be read. */
+static inline void os_read_small_file(const char *path, char *text, size_t size)
+{
+	const int fd = open(path, O_RDONLY | O_CLOEXEC);
+	const ssize_t len = fd < 0 ? 0 : read(fd, text, size - 1);
+
+	text[len < 0 ? 0 : len] = '\0';
+	if (fd >= 0)
+		close(fd);
+}
 
 /*
  * A pid alone proves nothing: pids are reused, and mean other processes in other namespaces.

@@ -26,13 +26,15 @@ struct waitv_entry {
 	uint32_t reserved;
 };
 
-static bool sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
+static int sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
 {
 	const struct timespec end = os_timespec(deadline);
 
-	return !syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
-			FUTEX_BITSET_MATCH_ANY) ||
-	       errno != EINTR;
+	return syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
+		       FUTEX_BITSET_MATCH_ANY) &&
+			       errno == EINTR ?
+		       -EINTR :
+		       0;
 }
 
 static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
@@ -46,7 +48,7 @@ static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t d
 	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) < 0 ? errno : 0;
 }
 
-bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+int os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 {
 	int err;
 
@@ -55,15 +57,15 @@ bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 	err = sleep_on_many(alarms, count, deadline);
 	if (err == ENOSYS || err == EPERM)
 		return sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
-	return err != EINTR;
+	return err == EINTR ? -EINTR : 0;
 }
 
-bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
+int os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
 {
 	struct pollfd polled[] = { { fds[0], POLLIN }, { fds[1], POLLIN } };
 	const struct timespec span = os_timespec(deadline - min_u64(deadline, os_now()));
 
-	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) >= 0 || errno != EINTR;
+	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) < 0 && errno == EINTR ? -EINTR : 0;
 }
 
 void os_ring(_Atomic uint32_t *word)

@@ -16,11 +16,11 @@ struct os_alarm {
 	uint32_t value;
 };
 
-/* Returns when an alarm rings, at the deadline, or earlier. False if a signal handler ended it. */
-bool os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
+/* Returns when an alarm rings, at the deadline, or earlier. -EINTR: a signal handler has run. */
+int os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
 
 /* The same until one of two descriptors is readable. */
-bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
+int os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
 
 /* Changes a word, and wakes those who sleep on it. */
 void os_ring(_Atomic uint32_t *word);
@@ -32,8 +32,7 @@ void os_fifo_ring(const char *path);
 /* Empties a FIFO or an eventfd. */
 void os_drain(int fd);
 
-/* A socket without a file, at which a launcher hears from its job. A call says nothing but "here".
- */
+/* A socket without a file, at which a launcher hears from its job. A call only says "here". */
 int os_listen_for_calls(const char *name);
 void os_call(const char *name);
 

@@ -68,7 +68,7 @@ static int resolve(const char *name, char path[PATH_MAX])
 	return 0;
 }
 
-static int translate(const struct fi_shm_seg_attr *attr, struct seg_request *request)
+static int translate(const struct fi_shm_seg_attr *attr, struct seg_params *params)
 {
 	const uint64_t flags = attr->flags;
 
@@ -83,35 +83,35 @@ static int translate(const struct fi_shm_seg_attr *attr, struct seg_request *req
 	if ((flags & FI_SHM_SEG_ON_NODE) && attr->numa_node < 0)
 		return report(-EINVAL, attr->name, "the NUMA node is negative");
 
-	request->size = attr->size;
-	request->timeout_ms = attr->timeout_ms;
-	request->init = attr->init;
-	request->arg = attr->arg;
-	request->inherit = true;
-	request->read_only = flags & FI_SHM_SEG_READ_ONLY;
-	request->set_group = flags & FI_SHM_SEG_GROUP;
-	request->group = attr->group;
-	request->mode = !attr->mode && request->set_group ? 0660 : attr->mode;
-	request->any_owner = flags & FI_SHM_SEG_ANY_OWNER;
-	request->sparse = flags & FI_SHM_SEG_NO_RESERVE;
-	request->interruptible = flags & FI_SHM_SEG_INTERRUPTIBLE;
-	request->huge_pages = flags & FI_SHM_SEG_HUGE_PAGES;
-	request->placed = flags & PLACEMENTS;
-	request->numa_node = flags & FI_SHM_SEG_ON_NODE ? attr->numa_node : OS_ALL_NODES;
-	request->prefix = flags & FI_SHM_SEG_PREFIX;
+	params->size = attr->size;
+	params->timeout_ms = attr->timeout_ms;
+	params->init = attr->init;
+	params->arg = attr->arg;
+	params->inherit = true;
+	params->read_only = flags & FI_SHM_SEG_READ_ONLY;
+	params->set_group = flags & FI_SHM_SEG_GROUP;
+	params->group = attr->group;
+	params->mode = !attr->mode && params->set_group ? 0660 : attr->mode;
+	params->any_owner = flags & FI_SHM_SEG_ANY_OWNER;
+	params->sparse = flags & FI_SHM_SEG_NO_RESERVE;
+	params->interruptible = flags & FI_SHM_SEG_INTERRUPTIBLE;
+	params->huge_pages = flags & FI_SHM_SEG_HUGE_PAGES;
+	params->placed = flags & PLACEMENTS;
+	params->numa_node = flags & FI_SHM_SEG_ON_NODE ? attr->numa_node : OS_ALL_NODES;
+	params->prefix = flags & FI_SHM_SEG_PREFIX;
 	if (flags & FI_SHM_SEG_REPLACE)
-		request->intent = SEG_REPLACE;
+		params->intent = SEG_REPLACE;
 	else if (flags & INTENTS)
-		request->intent = flags & FI_SHM_SEG_OPEN_ONLY ? SEG_OPEN_ONLY : SEG_CREATE_ONLY;
+		params->intent = flags & FI_SHM_SEG_OPEN_ONLY ? SEG_OPEN_ONLY : SEG_CREATE_ONLY;
 	if (flags & LIVES)
-		request->life = flags & FI_SHM_SEG_KEEP ? SEG_KEPT : SEG_WITH_CREATOR;
+		params->life = flags & FI_SHM_SEG_KEEP ? SEG_KEPT : SEG_WITH_CREATOR;
 	return 0;
 }
 
 static int open_handle(const struct fi_shm_seg_attr *attr, bool hidden, struct fi_shm_seg **seg)
 {
 	char path[PATH_MAX];
-	struct seg_request request = { .path = path, .life = SEG_WHILE_USED, .hidden = hidden };
+	struct seg_params params = { .path = path, .life = SEG_WHILE_USED, .hidden = hidden };
 	struct fi_shm_seg *handle;
 	struct seg_fault fault;
 	size_t name_size;
@@ -122,7 +122,7 @@ static int open_handle(const struct fi_shm_seg_attr *attr, bool hidden, struct f
 	*seg = NULL;
 	err = resolve(attr->name, path);
 	if (!err)
-		err = translate(attr, &request);
+		err = translate(attr, &params);
 	if (err)
 		return err;
 
@@ -130,13 +130,13 @@ static int open_handle(const struct fi_shm_seg_attr *attr, bool hidden, struct f
 	handle = malloc(sizeof(*handle) + name_size);
 	if (!handle)
 		return report(-ENOMEM, attr->name, "out of memory");
-	err = seg_open(&request, &handle->seg, &fault);
+	err = seg_open(&params, &handle->seg, &fault);
 	if (err) {
 		free(handle);
 		return report(err, attr->name, fault.text);
 	}
-	handle->read_only = request.read_only;
-	handle->sparse = request.sparse;
+	handle->read_only = params.read_only;
+	handle->sparse = params.sparse;
 	atomic_init(&handle->fd, -1);
 	memcpy(handle->name, attr->name, name_size);
 	*seg = handle;
@@ -167,10 +167,10 @@ int fi_shm_seg_publish(struct fi_shm_seg *seg)
 int fi_shm_seg_open_fd(int fd, uint64_t flags, struct fi_shm_seg **seg)
 {
 	char path[PATH_MAX] = "";
-	struct seg_request request = { .path = path,
-				       .inherit = true,
-				       .read_only = flags & FI_SHM_SEG_READ_ONLY,
-				       .sparse = flags & FI_SHM_SEG_NO_RESERVE };
+	struct seg_params params = { .path = path,
+				     .inherit = true,
+				     .read_only = flags & FI_SHM_SEG_READ_ONLY,
+				     .sparse = flags & FI_SHM_SEG_NO_RESERVE };
 	struct fi_shm_seg *handle;
 	struct seg_fault fault;
 	int err;
@@ -185,12 +185,12 @@ int fi_shm_seg_open_fd(int fd, uint64_t flags, struct fi_shm_seg **seg)
 	handle = malloc(sizeof(*handle) + strlen(path) + 1);
 	if (!handle)
 		return report(-ENOMEM, path, "out of memory");
-	*handle = (struct fi_shm_seg){ .read_only = request.read_only,
-				       .sparse = request.sparse,
+	*handle = (struct fi_shm_seg){ .read_only = params.read_only,
+				       .sparse = params.sparse,
 				       .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
 	memcpy(handle->name, path, strlen(path) + 1);
 	err = handle->fd < 0 ? seg_fail_call(&fault, -errno, "keep its descriptor") :
-			       seg_open_fd(&request, handle->fd, &handle->seg, &fault);
+			       seg_open_fd(&params, handle->fd, &handle->seg, &fault);
 	if (err) {
 		fi_shm_seg_close(handle);
 		return report(err, path, fault.text);

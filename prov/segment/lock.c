@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "segment/lock.h"
+#include "segment/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

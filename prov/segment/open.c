@@ -32,7 +32,7 @@ struct seg_draft {
 
 /* One call of seg_open(). A step that leaves an obstacle has not failed, but must be repeated. */
 struct attempt {
-	const struct seg_request *request;
+	const struct seg_params *params;
 	struct seg *seg;
 	struct seg_fault *fault;
 	char *dir;
@@ -87,21 +87,21 @@ static int map_file(struct seg *seg, const struct seg_file *file, size_t head, i
 static int map_and_reserve(const struct attempt *attempt, const struct seg_file *file,
 			   bool writable)
 {
-	const struct seg_request *request = attempt->request;
-	const size_t whole = request->sparse ? 0 : file->size;
-	const size_t wanted = request->reserve ? request->reserve : whole;
+	const struct seg_params *params = attempt->params;
+	const size_t whole = params->sparse ? 0 : file->size;
+	const size_t wanted = params->reserve ? params->reserve : whole;
 	struct seg *seg = attempt->seg;
 	int err;
 
 	/* Pages of a file that others use cannot be given back if the rest do not fit. */
 	if (wanted > file->allocated && wanted - file->allocated > os_room_in(attempt->dir).free)
 		return no_room(attempt, wanted);
-	err = map_file(seg, file, request->head, PROT_READ | (writable ? PROT_WRITE : 0),
-		       request->inherit);
-	if (!err && request->huge_pages)
+	err = map_file(seg, file, params->head, PROT_READ | (writable ? PROT_WRITE : 0),
+		       params->inherit);
+	if (!err && params->huge_pages)
 		madvise(seg->mem, seg->mapped, MADV_HUGEPAGE);
-	if (!err && request->placed && seg->draft) {
-		err = os_place(seg->mem, seg->mapped, request->numa_node);
+	if (!err && params->placed && seg->draft) {
+		err = os_place(seg->mem, seg->mapped, params->numa_node);
 		if (err)
 			return seg_fail(attempt->fault, err,
 					"cannot place it (%s): name a node of numactl --show, and "
@@ -131,8 +131,7 @@ static int refuse_sealed(struct seg_fault *fault)
 	return seg_fail(fault, -EROFS, "it is sealed: open it read-only");
 }
 
-/* In a sticky directory only its owner and root can remove a stale file, so others go on using it.
- */
+/* In a sticky directory only its owner and root can remove a stale file. Others go on using it. */
 static bool is_being_removed(const struct seg_file *file)
 {
 	if (file->owner == geteuid())
@@ -142,27 +141,27 @@ static bool is_being_removed(const struct seg_file *file)
 
 static int join(struct attempt *attempt, const struct seg_file *file)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 	struct seg *seg = attempt->seg;
 	int err;
 
-	if (file->owner != geteuid() && !request->any_owner)
+	if (file->owner != geteuid() && !params->any_owner)
 		return refuse_owner(attempt->fault, file);
 	if (seg_file_is_stale(file) && is_being_removed(file))
 		return postpone(attempt, NAME_IN_FLUX);
-	if (request->intent == SEG_CREATE_ONLY)
+	if (params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST,
 				"it exists already: open it, unlink it or use another name");
 	/* Other programs name a file first, and give it a size afterwards. */
 	if (!file->size)
 		return postpone(attempt, BEING_BUILT);
-	if (file->sealed && !request->read_only)
+	if (file->sealed && !params->read_only)
 		return refuse_sealed(attempt->fault);
 	if (attempt->size && attempt->size != file->size &&
-	    !(request->prefix && attempt->size < file->size))
+	    !(params->prefix && attempt->size < file->size))
 		return seg_fail(attempt->fault, -ERANGE,
 				"it has %zu bytes, not %zu: ask for its size, or for 0", file->size,
-				request->size);
+				params->size);
 
 	seg->id = file->id;
 	seg->life = file->life;
@@ -178,14 +177,14 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 		part.size = attempt->size;
 		part.allocated = file->allocated < file->size ? 0 : part.size;
 	}
-	return map_and_reserve(attempt, &part, !request->read_only);
+	return map_and_reserve(attempt, &part, !params->read_only);
 }
 
 static int open_existing(struct attempt *attempt)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 	struct seg_file file;
-	int err = seg_file_open(&file, request->path, request->read_only ? O_RDONLY : O_RDWR);
+	int err = seg_file_open(&file, params->path, params->read_only ? O_RDONLY : O_RDWR);
 
 	if (err == -ENOENT)
 		return postpone(attempt, NAME_ABSENT);
@@ -198,7 +197,7 @@ static int open_existing(struct attempt *attempt)
 
 static int shape_file(const struct attempt *attempt, struct seg_file *file)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 	struct rlimit limit;
 
 	/* Past the limit, ftruncate() raises SIGXFSZ. */
@@ -207,17 +206,17 @@ static int shape_file(const struct attempt *attempt, struct seg_file *file)
 				text_of_size(attempt->size).chars);
 	if (attempt->size > INT64_MAX)
 		return no_room(attempt, attempt->size);
-	if (request->set_group && fchown(file->fd, (uid_t)-1, request->group))
+	if (params->set_group && fchown(file->fd, (uid_t)-1, params->group))
 		return seg_fail(attempt->fault, -errno, "cannot give it group %u: use one of yours",
-				request->group);
-	if (fchmod(file->fd, request->mode | 0600) || ftruncate(file->fd, (off_t)attempt->size))
+				params->group);
+	if (fchmod(file->fd, params->mode | 0600) || ftruncate(file->fd, (off_t)attempt->size))
 		return seg_fail_call(attempt->fault, -errno, "size it");
 	return 0;
 }
 
 static int fill(const struct attempt *attempt, struct seg_file *file)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 	struct seg *seg = attempt->seg;
 	int err = seg_file_describe(file);
 
@@ -226,11 +225,10 @@ static int fill(const struct attempt *attempt, struct seg_file *file)
 	err = map_and_reserve(attempt, file, true);
 	if (err)
 		return err;
-	/* After the segment has its pages, as this takes one. Only a load is long enough to be
-	 * seen. */
-	if (request->inherit && (request->init || request->hidden))
+	/* This takes a page, so it follows the segment's. Only a load lasts to be seen. */
+	if (params->inherit && (params->init || params->hidden))
 		seg_election_describe(&seg->draft->election, seg_name_of(seg->path));
-	err = request->init ? request->init(seg->mem, seg->size, request->arg) : 0;
+	err = params->init ? params->init(seg->mem, seg->size, params->arg) : 0;
 	if (err)
 		return seg_fail(attempt->fault, err, "its init function returned %d", err);
 	return 0;
@@ -286,7 +284,7 @@ static int build(struct attempt *attempt, struct seg_file *file)
 	if (!attempt->size)
 		return seg_fail(attempt->fault, -EINVAL,
 				"it does not exist: give a size to create it");
-	if (attempt->request->intent != SEG_REPLACE && !lstat(file->path, &status))
+	if (attempt->params->intent != SEG_REPLACE && !lstat(file->path, &status))
 		return postpone(attempt, NAME_IN_FLUX);
 	file->fd = open(attempt->dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (file->fd < 0)
@@ -294,7 +292,7 @@ static int build(struct attempt *attempt, struct seg_file *file)
 	err = shape_file(attempt, file);
 	if (!err)
 		err = fill(attempt, file);
-	if (err || attempt->request->hidden)
+	if (err || attempt->params->hidden)
 		return err;
 	err = seg_publish(attempt->seg, attempt->fault);
 	attempt->seg->publish_err = 0;
@@ -304,19 +302,19 @@ static int build(struct attempt *attempt, struct seg_file *file)
 
 static int stand_for_election(struct attempt *attempt)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 	struct seg_draft *draft = malloc(sizeof(*draft));
 	struct seg *seg = attempt->seg;
 	int err = -ENOMEM;
 
 	attempt->obstacle = NO_OBSTACLE;
 	if (draft) {
-		*draft = (struct seg_draft){ { seg->path, -1, .life = request->life },
-					     .read_only = request->read_only,
-					     .replaces = request->intent == SEG_REPLACE };
+		*draft = (struct seg_draft){ { seg->path, -1, .life = params->life },
+					     .read_only = params->read_only,
+					     .replaces = params->intent == SEG_REPLACE };
 		err = seg_election_enter(&draft->election, seg->path,
 					 seg_name_hash(seg_name_of(seg->path)),
-					 request->mode | 0600);
+					 params->mode | 0600);
 	}
 	if (err) {
 		free(draft);
@@ -333,17 +331,17 @@ static int stand_for_election(struct attempt *attempt)
 
 static int give_up(const struct attempt *attempt)
 {
-	const struct seg_request *request = attempt->request;
+	const struct seg_params *params = attempt->params;
 
-	if (attempt->obstacle == NAME_ABSENT && !request->timeout_ms)
+	if (attempt->obstacle == NAME_ABSENT && !params->timeout_ms)
 		return seg_fail(attempt->fault, -ENOENT,
 				"it does not exist: create it, or give a timeout to wait for it");
-	if (attempt->obstacle == BEING_BUILT && request->intent == SEG_CREATE_ONLY)
+	if (attempt->obstacle == BEING_BUILT && params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST, "another process is creating it");
 	return seg_fail(attempt->fault, -ETIMEDOUT, "%s after %d ms: give a longer timeout",
 			attempt->obstacle == NAME_ABSENT ? "it has not appeared" :
 							   "another process is still busy with it",
-			request->timeout_ms);
+			params->timeout_ms);
 }
 
 static void let_go(struct seg *seg)
@@ -358,16 +356,16 @@ static void let_go(struct seg *seg)
 
 static int keep_trying(struct attempt *attempt)
 {
-	const uint64_t deadline = os_deadline(attempt->request->timeout_ms);
+	const uint64_t deadline = os_deadline(attempt->params->timeout_ms);
 	const uint64_t grace = max_u64(deadline, os_deadline(REMOVAL_GRACE_MS));
 
 	for (uint64_t nap = FIRST_NAP;; nap = min_u64(2 * nap, LONGEST_NAP)) {
 		int err;
 
 		attempt->obstacle = NO_OBSTACLE;
-		err = attempt->request->intent == SEG_REPLACE ? postpone(attempt, NAME_ABSENT) :
-								open_existing(attempt);
-		if (attempt->obstacle == NAME_ABSENT && attempt->request->intent != SEG_OPEN_ONLY)
+		err = attempt->params->intent == SEG_REPLACE ? postpone(attempt, NAME_ABSENT) :
+							       open_existing(attempt);
+		if (attempt->obstacle == NAME_ABSENT && attempt->params->intent != SEG_OPEN_ONLY)
 			err = stand_for_election(attempt);
 		if (err)
 			let_go(attempt->seg);
@@ -375,7 +373,7 @@ static int keep_trying(struct attempt *attempt)
 			return err;
 		if (os_now() >= (attempt->obstacle == NAME_IN_FLUX ? grace : deadline))
 			return give_up(attempt);
-		if (attempt->request->interruptible)
+		if (attempt->params->interruptible)
 			os_signals_hold(&attempt->signals);
 		os_nap(nap);
 		if (os_signals_came(&attempt->signals))
@@ -394,12 +392,12 @@ static int open_in_dir(struct attempt *attempt)
 	return keep_trying(attempt);
 }
 
-int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault)
+int seg_open(const struct seg_params *params, struct seg *seg, struct seg_fault *fault)
 {
-	const char *path = request->path;
-	struct attempt attempt = { request, seg, fault,
+	const char *path = params->path;
+	struct attempt attempt = { params, seg, fault,
 				   strndup(path, (size_t)(seg_name_of(path) - path)),
-				   request->size };
+				   params->size };
 	int err;
 
 	*seg = (struct seg){ .path = strdup(path), .holder = getpid() };
@@ -412,21 +410,21 @@ int seg_open(const struct seg_request *request, struct seg *seg, struct seg_faul
 	return err;
 }
 
-int seg_open_fd(const struct seg_request *request, int fd, struct seg *seg, struct seg_fault *fault)
+int seg_open_fd(const struct seg_params *params, int fd, struct seg *seg, struct seg_fault *fault)
 {
 	struct seg_fd_path own_path = seg_path_of_fd(fd);
-	const struct attempt attempt = { request, seg, fault, own_path.chars };
-	struct seg_file file = { request->path, fd };
+	const struct attempt attempt = { params, seg, fault, own_path.chars };
+	struct seg_file file = { params->path, fd };
 	const int err = seg_file_describe(&file);
 
-	*seg = (struct seg){ .path = strdup(request->path), .holder = getpid() };
+	*seg = (struct seg){ .path = strdup(params->path), .holder = getpid() };
 	if (err || !seg->path)
 		return seg_fail_call(fault, err ? err : -ENOMEM, "examine it");
-	if (file.sealed && !request->read_only)
+	if (file.sealed && !params->read_only)
 		return refuse_sealed(fault);
 	/* One who could not open the file by name may still map it, but counts as no user. */
 	seg_lock_hold(fd, SEG_LOCK_USERS, &seg->pin);
-	return map_and_reserve(&attempt, &file, !request->read_only);
+	return map_and_reserve(&attempt, &file, !params->read_only);
 }
 
 static int attach_file(const struct seg_file *file, size_t size, size_t head, bool any_owner,

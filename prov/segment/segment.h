@@ -3,8 +3,8 @@
  * Named segments: create-or-wait, liveness and sweeping.
  *
  * A segment is a plain file, built unnamed and linked once it is whole. It has no header of
- * ours. That it is ours, and how long it lives, is said by an empty marker file beside it
- * (file.h); who uses it is said by locks on the file (lock.h).
+ * ours. That it is ours, and how long it lives, is said by an empty marker file beside it,
+ * and who uses it by locks on the file (file.h).
  *
  * This code can be in a process twice, in the plugin and in the library, so it has no globals.
  * Calls return 0 or a negative errno.
@@ -35,7 +35,7 @@ enum seg_life {
 
 enum seg_intent { SEG_CREATE_OR_WAIT, SEG_CREATE_ONLY, SEG_OPEN_ONLY, SEG_REPLACE };
 
-struct seg_request {
+struct seg_params {
 	const char *path;
 	size_t size;
 	/* If not 0, only this many leading bytes are reserved, and the caller reserves the rest. */
@@ -93,11 +93,10 @@ struct seg_fault {
 	char text[512];
 };
 
-int seg_open(const struct seg_request *request, struct seg *seg, struct seg_fault *fault);
+int seg_open(const struct seg_params *params, struct seg *seg, struct seg_fault *fault);
 
 /* The same for a file that is open. The path is its name, if it still has one. */
-int seg_open_fd(const struct seg_request *request, int fd, struct seg *seg,
-		struct seg_fault *fault);
+int seg_open_fd(const struct seg_params *params, int fd, struct seg *seg, struct seg_fault *fault);
 
 /* These take a descriptor of the segment's file. */
 int seg_grow(struct seg *seg, int fd, size_t size, bool sparse, struct seg_fault *fault);

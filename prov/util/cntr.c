@@ -155,11 +155,6 @@ static bool has_moved(struct util_wait *wait, enum util_asker asker)
 	return cntr->sum_told[asker] != before;
 }
 
-static int cntr_control(struct fid *fid, int command, void *arg)
-{
-	return util_wait_control(&container_of(fid, struct util_cntr, fid.fid)->wait, command, arg);
-}
-
 static int cntr_close(struct fid *fid)
 {
 	struct util_cntr *cntr = container_of(fid, struct util_cntr, fid.fid);
@@ -176,7 +171,7 @@ static int cntr_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = UTIL_FID_OPS(cntr_close, UTIL_NOT_OFFERED, cntr_control);
+static struct fi_ops fid_ops = UTIL_FID_OPS(cntr_close, UTIL_NOT_OFFERED, util_wait_control);
 
 static struct fi_ops_cntr cntr_ops = {
 	.size = ABI_OPS_SIZE(fi_ops_cntr, seterr),

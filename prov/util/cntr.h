@@ -15,11 +15,11 @@ struct util_trigger {
 
 struct util_cntr {
 	struct fid_cntr fid;
+	struct util_wait wait;
 	_Atomic uint64_t value;
 	_Atomic uint64_t errors;
 	struct list triggers;
 	struct abi_peer_cntr *owner;
-	struct util_wait wait;
 
 	/* What the program last learned. An error that it has not heard of ends a wait at once. */
 	uint64_t errors_seen;
@@ -29,6 +29,7 @@ struct util_cntr {
 	/* Makes its sources forget it, when it closes with some that are not its users. */
 	void (*on_close)(struct util_cntr *cntr);
 };
+UTIL_HAS_WAIT(struct util_cntr);
 
 int util_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
 		   void *context);

@@ -33,7 +33,7 @@ bool util_core_bind(const void *address)
 
 struct fi_provider util_provider;
 
-/* Lines are built on the heap, as a poll may be short of stack. Without memory, the format must do.
+/* Lines are built on the heap, as a poll may be short of stack. Failing that, the format will do.
  */
 void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
 	      const char *format, ...)
@@ -77,7 +77,7 @@ void util_alert(const char *format, ...)
 	free(text);
 }
 
-const char *util_strerror(int err, char *buf, size_t len)
+const char *util_strerror(void *queue, int err, const void *err_data, char *buf, size_t len)
 {
 	if (!buf || !len)
 		return util_core.strerror(err);

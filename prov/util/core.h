@@ -55,7 +55,7 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 void util_alert(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 
 /* The strerror slot of a CQ or an EQ. */
-const char *util_strerror(int err, char *buf, size_t len);
+const char *util_strerror(void *queue, int err, const void *err_data, char *buf, size_t len);
 
 /* Fills any slot of an ops table, as the inline calls do not check: gives -FI_ENOSYS. */
 long util_not_offered(void);

@@ -26,19 +26,19 @@ static struct util_completion *entry_at(const struct util_cq *cq, uint32_t posit
 	return &cq->ring[position & (cq->capacity - 1)];
 }
 
-static bool resize(struct util_cq *cq, uint32_t capacity)
+static int resize(struct util_cq *cq, uint32_t capacity)
 {
 	struct util_completion *ring =
 		capacity ? aligned_alloc(CACHE_LINE, capacity * sizeof(*ring)) : NULL;
 
 	if (!ring)
-		return false;
+		return -FI_ENOMEM;
 	for (uint32_t at = cq->head; at != cq->tail; at++)
 		ring[at & (capacity - 1)] = *entry_at(cq, at);
 	free(cq->ring);
 	cq->ring = ring;
 	cq->capacity = capacity;
-	return true;
+	return 0;
 }
 
 static char *unknown_src_of(const struct util_completion *completion)
@@ -87,7 +87,7 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		return;
 	}
 	/* The operation is over and cannot be refused any more, so memory is worth waiting for. */
-	for (int attempt = 0; cq->tail - cq->head == cq->capacity && !resize(cq, 2 * cq->capacity);
+	for (int attempt = 0; cq->tail - cq->head == cq->capacity && resize(cq, 2 * cq->capacity);
 	     attempt++) {
 		if (cq->overrun || attempt == GROWTH_ATTEMPTS) {
 			util_warn(FI_LOG_CQ,
@@ -353,17 +353,6 @@ static bool has_news(struct util_wait *wait, enum util_asker asker)
 	return cq->head != cq->tail || cq->overrun || answered != cq->signals_answered;
 }
 
-static const char *cq_strerror(struct fid_cq *fid, int err, const void *err_data, char *buf,
-			       size_t len)
-{
-	return util_strerror(err, buf, len);
-}
-
-static int cq_control(struct fid *fid, int command, void *arg)
-{
-	return util_wait_control(&container_of(fid, struct util_cq, fid.fid)->wait, command, arg);
-}
-
 static int cq_close(struct fid *fid)
 {
 	struct util_cq *cq = container_of(fid, struct util_cq, fid.fid);
@@ -382,7 +371,7 @@ static int cq_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = UTIL_FID_OPS(cq_close, UTIL_NOT_OFFERED, cq_control);
+static struct fi_ops fid_ops = UTIL_FID_OPS(cq_close, UTIL_NOT_OFFERED, util_wait_control);
 
 static struct fi_ops_cq cq_ops = {
 	.size = ABI_OPS_SIZE(fi_ops_cq, strerror),
@@ -392,7 +381,7 @@ static struct fi_ops_cq cq_ops = {
 	.sread = cq_sread,
 	.sreadfrom = cq_sreadfrom,
 	.signal = cq_signal,
-	.strerror = cq_strerror,
+	.strerror = (void *)util_strerror,
 };
 
 static const uint32_t entry_sizes[] = {
@@ -440,7 +429,7 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	};
 	if (attr->flags & FI_PEER)
 		cq->owner = ((const struct abi_peer_context *)context)->object;
-	else if (!resize(cq, FIRST_CAPACITY))
+	else if (resize(cq, FIRST_CAPACITY))
 		err = util_no_memory(FI_LOG_CQ);
 	if (!err)
 		err = util_wait_init(&cq->wait, domain->fabric, attr->wait_obj, attr->wait_set,

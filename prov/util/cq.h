@@ -20,6 +20,7 @@ static_assert(sizeof(struct util_completion) == CACHE_LINE, "an entry is a line"
 
 struct util_cq {
 	struct fid_cq fid;
+	struct util_wait wait;
 	/* While a read polls an empty ring, successes go straight into the reader's array. */
 	struct fi_cq_tagged_entry *direct;
 	size_t direct_room;
@@ -30,7 +31,6 @@ struct util_cq {
 	uint32_t capacity;
 	uint32_t entry_size;
 	unsigned int reads;
-	struct util_wait wait;
 
 	struct abi_peer_cq *owner;
 	struct util_domain *domain;
@@ -44,6 +44,7 @@ struct util_cq {
 	uint64_t signals_answered;
 	char *err_data;
 };
+UTIL_HAS_WAIT(struct util_cq);
 
 int util_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		 void *context);

@@ -157,17 +157,6 @@ static bool has_events(struct util_wait *wait, enum util_asker asker)
 	return !list_empty(&container_of(wait, struct util_eq, wait)->events);
 }
 
-static const char *eq_strerror(struct fid_eq *fid, int err, const void *err_data, char *buf,
-			       size_t len)
-{
-	return util_strerror(err, buf, len);
-}
-
-static int eq_control(struct fid *fid, int command, void *arg)
-{
-	return util_wait_control(&container_of(fid, struct util_eq, fid.fid)->wait, command, arg);
-}
-
 static int eq_close(struct fid *fid)
 {
 	struct util_eq *eq = container_of(fid, struct util_eq, fid.fid);
@@ -184,7 +173,7 @@ static int eq_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = UTIL_FID_OPS(eq_close, UTIL_NOT_OFFERED, eq_control);
+static struct fi_ops fid_ops = UTIL_FID_OPS(eq_close, UTIL_NOT_OFFERED, util_wait_control);
 
 static struct fi_ops_eq eq_ops = {
 	.size = ABI_OPS_SIZE(fi_ops_eq, strerror),
@@ -192,7 +181,7 @@ static struct fi_ops_eq eq_ops = {
 	.readerr = eq_readerr,
 	.write = eq_write,
 	.sread = eq_sread,
-	.strerror = eq_strerror,
+	.strerror = (void *)util_strerror,
 };
 
 int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,

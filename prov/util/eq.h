@@ -28,6 +28,7 @@ struct util_eq {
 	struct util_fabric *fabric;
 	_Atomic size_t users;
 };
+UTIL_HAS_WAIT(struct util_eq);
 
 int util_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
 		 void *context);

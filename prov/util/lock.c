@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/lock.h"
 
-#include "os/fence.h"
+#include "os/cpu.h"
 #include "util/core.h"
 
 #include <sched.h>

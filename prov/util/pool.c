@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/pool.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,12 +44,12 @@ void util_pool_free_surplus(struct util_pool *pool)
 	free_slabs(&pool->surplus, SLABS_PER_CALL);
 }
 
-bool util_pool_grow(struct util_pool *pool)
+int util_pool_grow(struct util_pool *pool)
 {
 	struct util_pool_link *slab = aligned_alloc(CACHE_LINE, SLAB_SIZE);
 
 	if (!slab)
-		return false;
+		return -ENOMEM;
 	slab->next = pool->slabs;
 	pool->slabs = slab;
 	for (size_t i = (SLAB_SIZE - CACHE_LINE) / pool->object_size; i--;) {
@@ -58,7 +59,7 @@ bool util_pool_grow(struct util_pool *pool)
 		object->next = pool->free;
 		pool->free = object;
 	}
-	return pool->free;
+	return 0;
 }
 
 void *util_array_cover(void *array, size_t *capacity, size_t index)

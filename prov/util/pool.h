@@ -27,19 +27,19 @@ void util_pool_clear(struct util_pool *pool);
 void util_pool_trim(struct util_pool *pool);
 void util_pool_free_surplus(struct util_pool *pool);
 
-bool util_pool_grow(struct util_pool *pool);
+int util_pool_grow(struct util_pool *pool);
 
-/* After true, the next util_pool_take() cannot fail. */
-static inline bool util_pool_ready(struct util_pool *pool)
+/* After 0, the next util_pool_take() cannot fail. */
+static inline int util_pool_reserve(struct util_pool *pool)
 {
-	return likely(pool->free) || util_pool_grow(pool);
+	return likely(pool->free) ? 0 : util_pool_grow(pool);
 }
 
 static inline void *util_pool_take(struct util_pool *pool)
 {
 	struct util_pool_link *object;
 
-	if (!util_pool_ready(pool))
+	if (util_pool_reserve(pool))
 		return NULL;
 	object = pool->free;
 	pool->free = object->next;

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "util/sets.h"
-#include "util/cntr.h"
-#include "util/cq.h"
-#include "util/eq.h"
+/* The poll sets and wait sets of fi_poll(3). A wait set has its members' sources and lock. */
+#include "util/wait.h"
 
 #include <stdlib.h>
 
@@ -12,22 +10,6 @@ struct poll_set {
 	pthread_mutex_t mutex;
 	struct list members;
 };
-
-struct util_wait *util_wait_of(struct fid *fid)
-{
-	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
-	case FI_CLASS_CQ:
-		return &container_of(fid, struct util_cq, fid.fid)->wait;
-	case FI_CLASS_CNTR:
-		return &container_of(fid, struct util_cntr, fid.fid)->wait;
-	case FI_CLASS_EQ:
-		return &container_of(fid, struct util_eq, fid.fid)->wait;
-	case FI_CLASS_WAIT:
-		return &container_of(fid, struct util_wait_set, fid.fid)->wait;
-	default:
-		return NULL;
-	}
-}
 
 static struct poll_set *poll_set_of(struct fid_poll *fid)
 {
@@ -188,11 +170,6 @@ static int wait_set_wait(struct fid_wait *fid, int timeout)
 				  UTIL_OUTLASTS_SIGNALS);
 }
 
-static int wait_set_control(struct fid *fid, int command, void *arg)
-{
-	return util_wait_control(&wait_set_of(fid)->wait, command, arg);
-}
-
 static int wait_set_close(struct fid *fid)
 {
 	struct util_wait_set *set = wait_set_of(fid);
@@ -215,7 +192,7 @@ static int wait_set_close(struct fid *fid)
 }
 
 static struct fi_ops wait_fid_ops =
-	UTIL_FID_OPS(wait_set_close, UTIL_NOT_OFFERED, wait_set_control);
+	UTIL_FID_OPS(wait_set_close, UTIL_NOT_OFFERED, util_wait_control);
 static struct fi_ops_wait wait_ops = { ABI_OPS_SIZE(fi_ops_wait, wait), wait_set_wait };
 
 int util_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **fid)

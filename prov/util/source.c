@@ -14,8 +14,7 @@
 #define EVENTS_PER_LOOK 8
 #define VISIT_PERIOD (1250 * MILLISECOND)
 #define TIME_PER_TICK (200 * MICROSECOND)
-/* A program that polls this seldom would take too long to get round, so a late round is finished.
- */
+/* A program that polls this seldom would be slow to get round, so a late round is finished. */
 #define SELDOM (16 * MILLISECOND)
 #define LATE (300 * MILLISECOND)
 /* How often sources are polled that can wake nobody. */

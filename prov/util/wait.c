@@ -230,18 +230,18 @@ static bool is_interrupted(struct waiter *waiter, uint64_t now)
 	return false;
 }
 
-/* False if a signal handler has run. Without alarms, it sleeps on descriptors. */
-static bool sleep_until(const struct util_wait *wait, struct waiter *waiter,
-			const struct os_alarm *alarms, size_t count, uint64_t until)
+/* Without alarms, it sleeps on descriptors. -EINTR: a signal handler has ended the wait. */
+static int sleep_until(const struct util_wait *wait, struct waiter *waiter,
+		       const struct os_alarm *alarms, size_t count, uint64_t until)
 {
 	const int fds[] = { wait->sources.epoll_fd, wait->wake_fd };
 
 	if (os_signals_came(&waiter->signals))
-		return false;
+		return -EINTR;
 	os_signals_release(&waiter->signals);
-	if (!(count ? os_sleep(alarms, count, until) : os_sleep_on_descriptors(fds, until)))
-		return !waiter->ends_at_signal;
-	return !is_interrupted(waiter, 0);
+	if (count ? os_sleep(alarms, count, until) : os_sleep_on_descriptors(fds, until))
+		return waiter->ends_at_signal ? -EINTR : 0;
+	return is_interrupted(waiter, 0) ? -EINTR : 0;
 }
 
 /* Sleeps once, unless the sources or the check object. */
@@ -269,7 +269,7 @@ static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
 	util_unlock(lock);
 
 	if (result == -FI_EAGAIN && until &&
-	    !sleep_until(wait, waiter, alarms, count, min_u64(until, waiter->deadline)))
+	    sleep_until(wait, waiter, alarms, count, min_u64(until, waiter->deadline)))
 		result = -FI_ETIMEDOUT;
 	set_asleep(wait, &sleeper, false);
 	return result;
@@ -369,8 +369,20 @@ int util_wait_try(struct util_wait *wait)
 	return until ? 0 : -FI_EAGAIN;
 }
 
-int util_wait_control(struct util_wait *wait, int command, void *arg)
+struct util_wait *util_wait_of(struct fid *fid)
 {
+	const size_t fclass = fid ? fid->fclass : FI_CLASS_UNSPEC;
+
+	if (fclass != FI_CLASS_CQ && fclass != FI_CLASS_CNTR && fclass != FI_CLASS_EQ &&
+	    fclass != FI_CLASS_WAIT)
+		return NULL;
+	return &container_of(fid, struct util_wait_set, fid.fid)->wait;
+}
+
+int util_wait_control(struct fid *fid, int command, void *arg)
+{
+	struct util_wait *wait = util_wait_of(fid);
+
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
 		return (int)util_not_offered();
 	if (!arg)

@@ -71,6 +71,12 @@ struct util_wait_set {
 	struct util_fabric *fabric;
 };
 
+#define UTIL_HAS_WAIT(type) \
+	static_assert(offsetof(type, wait) == offsetof(struct util_wait_set, wait), "")
+
+/* The wait of a CQ, a counter, an EQ or a wait set, which all have it in one place. Or NULL. */
+struct util_wait *util_wait_of(struct fid *fid);
+
 /* These three are called without the lock. The set counts only with FI_WAIT_SET. */
 int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, enum fi_wait_obj kind,
 		   struct fid_wait *set, util_news_check *has_news);
@@ -155,6 +161,10 @@ ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg,
 
 /* fi_trywait(): 0 if the caller may sleep on the descriptor. */
 int util_wait_try(struct util_wait *wait);
-int util_wait_control(struct util_wait *wait, int command, void *arg);
+int util_wait_control(struct fid *fid, int command, void *arg);
+
+int util_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
+
+int util_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
 
 #endif

@@ -73,8 +73,26 @@ struct wire_mr_view {
 };
 
 /* Maps and reserves a level, or gives NULL. */
-struct wire_mr *wire_mr_level(struct wire_mr_view *view, uint32_t level);
-void wire_mr_view_destroy(const struct wire_mr_view *view);
+static inline struct wire_mr *wire_mr_level(struct wire_mr_view *view, uint32_t level)
+{
+	const size_t size = WIRE_MR_LEVEL_SIZE(level);
+	struct wire_mr *slots = view->levels[level];
+
+	if (slots)
+		return slots;
+	slots = level ? os_map_part(view->ref, size, size) : view->table->first_level;
+	if (slots && !os_reserve(slots, size))
+		view->levels[level] = slots;
+	else if (slots && level)
+		os_unmap_part(slots, size);
+	return view->levels[level];
+}
+
+static inline void wire_mr_view_destroy(const struct wire_mr_view *view)
+{
+	for (uint32_t level = 1; level < WIRE_MR_LEVELS && view->levels[level]; level++)
+		os_unmap_part(view->levels[level], WIRE_MR_LEVEL_SIZE(level));
+}
 
 /* The index in a level at which a key's probe looks. */
 static inline uint32_t wire_mr_index(uint64_t key, uint32_t level, uint32_t probe)

@@ -15,8 +15,7 @@ static int extend_claims(struct wire_port *port, uint32_t used)
 	return err;
 }
 
-/* A ring goes on its reader's NUMA node: the reader waits for each miss, and the writer does not.
- */
+/* A ring goes on its reader's NUMA node, as only the reader waits for each miss. */
 static int reserve_ring(const struct wire_part *part, void *start, size_t size)
 {
 	os_place_beside(start, size, part->port);
@@ -40,7 +39,7 @@ int wire_lane_map(struct wire_part *lane)
 }
 
 /* Reserves none of it. */
-static bool reach_extent(struct wire_part *extent)
+static void *reach_extent(struct wire_part *extent)
 {
 	extent->start = os_map_part(extent->ref, wire_extent_offset(extent->index),
 				    wire_extent_size(extent->index));

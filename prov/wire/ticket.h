@@ -18,7 +18,7 @@
 #ifndef WIRE_TICKET_H
 #define WIRE_TICKET_H
 
-#include "os/fence.h"
+#include "os/cpu.h"
 
 #include <errno.h>
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_av(3). */
 #include "shm/core/av.h"
-#include "shm/api/ep.h"
 #include "shm/api/objects.h"
 #include "shm/core/addr.h"
 #include "shm/proto/peers.h"
@@ -67,9 +66,9 @@ static int insert_one(struct shm_av *av, const char *text, const fi_addr_t *repo
 	if (err)
 		return err;
 	if (av->domain->addr_format != FI_ADDR_STR &&
-	    (!shm_name_export(FI_SOCKADDR, text, &external) || shm_name_has_port_zero(text)))
+	    (!shm_name_export(FI_SOCKADDR, text, &external) || shm_name_has_service_zero(text)))
 		return util_err(FI_EINVAL, FI_LOG_AV,
-				"\"%s\" is no port of this node, which shm cannot leave",
+				"\"%s\" is no socket address of this node, which shm cannot leave",
 				text_printable(text).chars);
 	shm_name_try_wildcard(name);
 	state = shm_port_probe(shm_name_id(name));
@@ -310,7 +309,7 @@ static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, s
 	if (!addr || !len)
 		return NULL;
 	if (format != FI_ADDR_STR) {
-		if (!shm_inet_print(body, sizeof(body), addr, sizeof(union shm_sockaddr)))
+		if (shm_inet_print(body, sizeof(body), addr, sizeof(union shm_sockaddr)))
 			return NULL;
 		*len = (size_t)snprintf(buf, buf ? *len : 0, "fi_sockaddr://%s", body) + 1;
 		return buf;

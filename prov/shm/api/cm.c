@@ -83,7 +83,7 @@ static int cm_getname(struct fid *fid, void *addr, size_t *len)
 {
 	struct shm_ep *ep = shm_ep_of(fid);
 	const int err =
-		addr && (ep->may_change_port || shm_name_is_made_up(ep->iface.identity.name)) ?
+		addr && (ep->may_change_service || shm_name_is_made_up(ep->iface.identity.name)) ?
 			shm_ep_publish(ep) :
 			0;
 

@@ -4,7 +4,7 @@
 #include "shm/api/submit.h"
 #include "shm/core/addr.h"
 #include "shm/core/mr.h"
-#include "util/sets.h"
+#include "util/wait.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,6 @@
 #include "shm/api/objects.h"
 #include "shm/core/addr.h"
 #include "shm/progress/progress.h"
-#include "shm/progress/timer.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/match.h"
 #include "shm/proto/peers.h"
@@ -59,16 +58,14 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	shm_cm_init(&ep->iface, &ep->handle.fid.fid, NULL);
 	shm_triggers_init(&ep->iface);
 	shm_waits_init(&ep->iface);
+	/* A shared receive context has no port, and is always enabled. */
+	if (!info) {
+		ep->iface.comp.rx_implied = FI_COMPLETION;
+		ep->iface.live = domain->util.fabric->fork_guard;
+	}
 	domain->util.users++;
 	*result = ep;
 	return 0;
-}
-
-void shm_ep_make_srx(struct shm_ep *ep, uint64_t caps)
-{
-	ep->iface.caps = caps;
-	ep->iface.comp.rx_implied = FI_COMPLETION;
-	ep->iface.live = ep->iface.domain->util.fabric->fork_guard;
 }
 
 static void unpublish(struct shm_ep *ep)
@@ -84,18 +81,18 @@ static void derive_ids(struct shm_ep *ep)
 	ep->iface.id = shm_context_id(ep->iface.identity.source, ep->context);
 }
 
-static int pick_port(struct shm_ep *ep)
+static int pick_service(struct shm_ep *ep)
 {
-	const int err = shm_name_pick_port(ep->iface.identity.name);
+	const int err = shm_name_pick_service(ep->iface.identity.name);
 
 	derive_ids(ep);
 	return err;
 }
 
-bool shm_ep_wants_free_port(const struct shm_ep *ep, const char *name)
+bool shm_ep_wants_free_service(const struct shm_ep *ep, const char *name)
 {
 	return (ep->iface.type == FI_EP_MSG || ep->iface.domain->addr_format != FI_ADDR_STR) &&
-	       shm_name_has_port_zero(name);
+	       shm_name_has_service_zero(name);
 }
 
 int shm_ep_set_name(struct shm_ep *ep, const char *name)
@@ -105,8 +102,8 @@ int shm_ep_set_name(struct shm_ep *ep, const char *name)
 	unpublish(ep);
 	memcpy(ep->iface.identity.name, name, strlen(name) + 1);
 	derive_ids(ep);
-	ep->may_change_port = shm_ep_wants_free_port(ep, name);
-	return ep->may_change_port ? pick_port(ep) : 0;
+	ep->may_change_service = shm_ep_wants_free_service(ep, name);
+	return ep->may_change_service ? pick_service(ep) : 0;
 }
 
 static int init_port(void *mem, size_t size, void *arg)
@@ -125,7 +122,7 @@ static int init_port(void *mem, size_t size, void *arg)
 
 int shm_ep_publish(struct shm_ep *ep)
 {
-	const struct seg_request request = {
+	const struct seg_params params = {
 		.size = WIRE_PORT_SIZE,
 		.reserve = sizeof(struct wire_port),
 		.head = WIRE_HEAD_SIZE,
@@ -142,8 +139,8 @@ int shm_ep_publish(struct shm_ep *ep)
 	if (os_random(&ep->iface.identity.incarnation))
 		return util_err(FI_EIO, FI_LOG_EP_CTRL, "no random numbers: allow getrandom(2)");
 	do
-		err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->iface.id, request, &fault);
-	while (err == -EEXIST && ep->may_change_port && !ep->scalable && !pick_port(ep));
+		err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->iface.id, params, &fault);
+	while (err == -EEXIST && ep->may_change_service && !ep->scalable && !pick_service(ep));
 	if (err == -EEXIST)
 		return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL,
 				"a living endpoint is called \"%s\": choose another name",

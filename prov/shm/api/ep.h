@@ -7,11 +7,8 @@
 
 #include <rdma/fi_cm.h>
 
-/* An endpoint without a name. The info has been checked, and may be NULL. */
+/* An endpoint without a name. The info has been checked, or is NULL for a shared context. */
 int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct shm_ep **ep);
-
-/* Makes a new one a shared receive context, which has no port and is always enabled. */
-void shm_ep_make_srx(struct shm_ep *ep, uint64_t caps);
 
 /* The same as shm_ep_create(), with the ops tables of its class. */
 int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, size_t fclass,
@@ -20,7 +17,7 @@ int shm_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		      void *context);
 
 /* Programs without connections or socket addresses may use 0 as a service like any other. */
-bool shm_ep_wants_free_port(const struct shm_ep *ep, const char *name);
+bool shm_ep_wants_free_service(const struct shm_ep *ep, const char *name);
 int shm_ep_set_name(struct shm_ep *ep, const char *name);
 
 /* Creates the port, if that has not been done. From then on peers can send to it. */

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_fabric(3), and the plugin's entry point. */
-#include "os/host.h"
+#include "os/process.h"
 #include "shm/api/objects.h"
 #include "shm/core/env.h"
 #include "shm/proto/cm.h"
-#include "util/sets.h"
+#include "util/wait.h"
 
 #include <stdlib.h>
 

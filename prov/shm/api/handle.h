@@ -35,8 +35,7 @@ struct shm_bindings {
 	_Atomic size_t *users[SHM_COUNTED_KINDS + 6];
 };
 
-/* What a scalable endpoint has to do for one of its contexts. on_stop is called with the lock held.
- */
+/* What a scalable endpoint has to do for one of its contexts. on_stop has the lock held. */
 struct shm_context_hooks {
 	int (*before_enable)(struct shm_ep *context);
 	int (*after_enable)(struct shm_ep *context);
@@ -57,10 +56,9 @@ struct shm_ep {
 	/* Whether the domain's thread takes calls for it, and has to come back after the last. */
 	bool is_attended;
 	bool is_owed_visit;
-	/* We have picked its port, and told nobody. */
-	bool may_change_port;
-	/* With socket addresses, both ends of a connection call its server by the listener's name.
-	 */
+	/* We have picked its service, and told nobody. */
+	bool may_change_service;
+	/* With socket addresses, both ends call the server by its listener's name. */
 	char listener[WIRE_NAME_MAX];
 	bool accepts;
 	struct shm_ep *srx;

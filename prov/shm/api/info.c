@@ -169,7 +169,7 @@ static int resolve_one(struct address *address, uint32_t format, const char *nod
 	address->len = err ? 0 : shm_name_export(format, name, &address->bytes);
 	if (!err && !address->len)
 		return util_err(FI_ENODATA, FI_LOG_CORE,
-				"\"%s\" is no port of this node, which shm cannot leave",
+				"\"%s\" is no socket address of this node, which shm cannot leave",
 				text_printable(name).chars);
 	return err;
 }

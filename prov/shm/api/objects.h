@@ -22,8 +22,7 @@ int shm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 int shm_thread_start(struct shm_domain *domain);
 void shm_thread_stop(struct shm_thread *thread);
 
-/* Under the domain's mutex: has a thread serve an enabled endpoint's peers, if one should and may.
- */
+/* Under the domain's mutex: has the thread serve an enabled endpoint, if it should and may. */
 void shm_thread_attend(struct shm_ep *ep);
 
 int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,

@@ -57,7 +57,7 @@ static int listener_getname(struct fid *fid, void *addr, size_t *len)
 {
 	struct shm_ep *ep = listener_of(fid)->ep;
 
-	ep->may_change_port = false;
+	ep->may_change_service = false;
 	return shm_name_report(ep->iface.domain->addr_format, ep->iface.identity.name, addr, len);
 }
 

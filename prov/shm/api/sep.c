@@ -17,7 +17,7 @@ struct shm_scalable {
 	size_t tx_count;
 	_Atomic size_t users;
 	pthread_mutex_t mutex;
-	/* By port: receive contexts, then transmit contexts. */
+	/* Receive contexts, then transmit contexts. */
 	struct shm_ep *contexts[2 * SHM_CONTEXTS_MAX];
 	bool handed_out[2 * SHM_CONTEXTS_MAX];
 };
@@ -109,22 +109,22 @@ static void forget(struct shm_ep *context)
 
 static const struct shm_context_hooks context_hooks = { prepare, pair_up, part, forget };
 
-static int create_context(struct shm_scalable *sep, size_t port)
+static int create_context(struct shm_scalable *sep, size_t slot)
 {
-	const size_t fclass = port < SHM_CONTEXTS_MAX ? FI_CLASS_RX_CTX : FI_CLASS_TX_CTX;
+	const size_t fclass = slot < SHM_CONTEXTS_MAX ? FI_CLASS_RX_CTX : FI_CLASS_TX_CTX;
 	struct shm_ep *ep;
 	int err;
 
-	if (sep->contexts[port])
+	if (sep->contexts[slot])
 		return 0;
 	err = shm_endpoint_create(sep->front->iface.domain, sep->info, fclass, NULL, &ep);
 	if (err)
 		return err;
-	ep->context = port;
+	ep->context = slot;
 	ep->scalable = sep;
 	ep->hooks = &context_hooks;
 	ep->iface.identity.family = sep->front->iface.identity.family;
-	sep->contexts[port] = ep;
+	sep->contexts[slot] = ep;
 	return shm_ep_set_name(ep, sep->front->iface.identity.name);
 }
 
@@ -132,21 +132,21 @@ static int hand_out(struct shm_scalable *sep, int index, bool transmits, struct 
 		    void *context)
 {
 	const size_t count = transmits ? sep->tx_count : sep->rx_count;
-	const size_t port = (size_t)index + (transmits ? SHM_CONTEXTS_MAX : 0);
+	const size_t slot = (size_t)index + (transmits ? SHM_CONTEXTS_MAX : 0);
 	int err;
 
 	if (!fid || index < 0 || (size_t)index >= count)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"there is no context %d: the endpoint has %zu", index, count);
 	pthread_mutex_lock(&sep->mutex);
-	if (sep->handed_out[port])
+	if (sep->handed_out[slot])
 		err = util_err(FI_EBUSY, FI_LOG_EP_CTRL, "context %d is open already", index);
 	else
-		err = create_context(sep, port);
+		err = create_context(sep, slot);
 	if (!err) {
-		sep->handed_out[port] = true;
+		sep->handed_out[slot] = true;
 		sep->users++;
-		*fid = &sep->contexts[port]->handle.fid;
+		*fid = &sep->contexts[slot]->handle.fid;
 		(*fid)->fid.context = context;
 	}
 	pthread_mutex_unlock(&sep->mutex);
@@ -192,8 +192,8 @@ static int sep_setname(struct fid *fid, void *addr, size_t len)
 	char name[WIRE_NAME_MAX];
 	int err = shm_name_import(sep->front->iface.domain->addr_format, name, addr, len);
 
-	if (!err && shm_ep_wants_free_port(sep->front, name))
-		err = shm_name_pick_port(name);
+	if (!err && shm_ep_wants_free_service(sep->front, name))
+		err = shm_name_pick_service(name);
 	for (size_t i = 0; !err && i < ARRAY_SIZE(sep->contexts); i++)
 		err = sep->contexts[i] ? shm_ep_set_name(sep->contexts[i], name) : 0;
 	return err ? err : shm_ep_set_name(sep->front, name);

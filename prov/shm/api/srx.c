@@ -108,7 +108,7 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 		return err;
 	srx->handle.fid.fid.ops = &srx_fid_ops;
 	srx->handle.rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
-	shm_ep_make_srx(srx, attr->caps);
+	srx->iface.caps = attr->caps;
 	if (peer) {
 		shm_match_import(&srx->iface, peer->object);
 		srx->iface.match.peer_srx->peer_ops = &peer_ops;

@@ -2,9 +2,8 @@
 #include "shm/api/submit.h"
 
 #include "shm/progress/progress.h"
-#include "shm/progress/timer.h"
-#include "shm/proto/choose.h"
 #include "shm/proto/post.h"
+#include "shm/proto/protocols.h"
 #include "shm/proto/recv_post.h"
 
 #include <rdma/fi_trigger.h>

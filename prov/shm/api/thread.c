@@ -7,9 +7,7 @@
 #include "shm/api/bind.h"
 #include "shm/api/objects.h"
 #include "shm/progress/progress.h"
-#include "shm/progress/timer.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 /* A program that has polled gets this long to poll again. Peers cannot wake us meanwhile. */
@@ -108,14 +106,12 @@ static void *run(void *arg)
 /* The program's signals go to its own threads. */
 static int spawn(struct shm_thread *thread)
 {
-	sigset_t all;
-	sigset_t before;
+	struct os_signals signals = { 0 };
 	int err;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
+	os_signals_hold(&signals);
 	err = pthread_create(&thread->thread, NULL, run, thread);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	os_signals_release(&signals);
 	return err ? util_err(FI_ENOMEM, FI_LOG_DOMAIN,
 			      "cannot start the progress thread: raise ulimit -u") :
 		     0;

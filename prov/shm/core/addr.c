@@ -25,11 +25,10 @@
 /* What follows the host. */
 #define TAIL_DIGITS (1 + PLACE_DIGITS + 1 + NONCE_DIGITS)
 #define PADDING '_'
-#define FIRST_FREE_PORT 32768
-#define PORT_TRIES 1000
+#define FIRST_FREE_SERVICE 32768
+#define SERVICE_TRIES 1000
 
-/* A name's end, without its node if that is a wildcard, "localhost" or the first loopback address.
- */
+/* A name's end, less a node that is a wildcard, "localhost" or the first loopback address. */
 static const char *fold_node(const char *body)
 {
 	static const char *const nodes[] = { "0.0.0.0:", "127.0.0.1:", "localhost:", "::1:",
@@ -81,16 +80,16 @@ static bool is_own_name(const char *node)
 	return !strcasecmp(node, "localhost") || !strcasecmp(node, host);
 }
 
-/* Fills in the address for a name's end, and returns its size. 0: it is no port of this node. */
+/* Fills in the address for a name's end, and returns its size, or 0 if it is not of this node. */
 static size_t parse_inet(const char *body, int family, union shm_sockaddr *address)
 {
 	const char *colon = strrchr(body, ':');
 	const char *service = colon ? colon + 1 : body;
-	const unsigned long port = strtoul(service, NULL, 10);
+	const unsigned long number = strtoul(service, NULL, 10);
 	const bool six = family == AF_INET6;
 	char node[WIRE_NAME_MAX];
 
-	if (!*service || service[strspn(service, "0123456789")] || port > UINT16_MAX)
+	if (!*service || service[strspn(service, "0123456789")] || number > UINT16_MAX)
 		return 0;
 	snprintf(node, sizeof(node), "%.*s", colon ? (int)(colon - body) : 0, body);
 	const char *numeric = !*node		? (six ? "::" : "0.0.0.0") :
@@ -104,29 +103,29 @@ static size_t parse_inet(const char *body, int family, union shm_sockaddr *addre
 		address->any.sa_family = AF_INET6;
 	if (!address->any.sa_family || !is_own(address))
 		return 0;
-	/* Both kinds have the port at one place. */
-	address->in.sin_port = htons((uint16_t)port);
+	/* Both kinds have the service at one place. */
+	address->in.sin_port = htons((uint16_t)number);
 	return address->any.sa_family == AF_INET ? sizeof(address->in) : sizeof(address->in6);
 }
 
-bool shm_inet_print(char *body, size_t room, const void *bytes, size_t len)
+int shm_inet_print(char *body, size_t room, const void *bytes, size_t len)
 {
 	union shm_sockaddr address = { 0 };
 	char node[INET6_ADDRSTRLEN];
 
 	if (!bytes || len < sizeof(address.in))
-		return false;
+		return -FI_EINVAL;
 	memcpy(&address, bytes, sizeof(address.in));
 	const bool six = address.any.sa_family == AF_INET6;
 
 	if (six ? len < sizeof(address.in6) : address.any.sa_family != AF_INET)
-		return false;
+		return -FI_EINVAL;
 	if (six)
 		memcpy(&address, bytes, sizeof(address.in6));
 	inet_ntop(address.any.sa_family,
 		  six ? (void *)&address.in6.sin6_addr : &address.in.sin_addr, node, sizeof(node));
 	snprintf(body, room, "%s:%u", node, ntohs(address.in.sin_port));
-	return true;
+	return 0;
 }
 
 static_assert(sizeof(OWN_PREFIX) + HOST_DIGITS + TAIL_DIGITS <= 48, "LCI keeps names in 48 bytes");
@@ -262,7 +261,7 @@ int shm_name_import(uint32_t format, char name[WIRE_NAME_MAX], const void *addre
 	if (format == FI_ADDR_STR)
 		return shm_name_copy(name, address, len);
 	memcpy(name, SERVICE_PREFIX, sizeof(SERVICE_PREFIX));
-	if (!shm_inet_print(name + prefix, WIRE_NAME_MAX - prefix, address, len))
+	if (shm_inet_print(name + prefix, WIRE_NAME_MAX - prefix, address, len))
 		return util_err(FI_EINVAL, FI_LOG_AV,
 				"the address is not a whole sockaddr_in or sockaddr_in6");
 	if (!sockaddr_of(FI_SOCKADDR, name, &parsed))
@@ -299,7 +298,7 @@ static bool is_held(const char *name)
 	return shm_port_probe(shm_name_id(name)) == SEG_ALIVE;
 }
 
-bool shm_name_has_port_zero(const char *name)
+bool shm_name_has_service_zero(const char *name)
 {
 	union shm_sockaddr address;
 
@@ -307,25 +306,26 @@ bool shm_name_has_port_zero(const char *name)
 	       sockaddr_of(FI_SOCKADDR, name, &address) && !address.in.sin_port;
 }
 
-static char *port_of(char *name)
+static char *service_of(char *name)
 {
 	char *body = unconst(without_prefix(name));
 
 	return strchr(body, ':') ? strrchr(body, ':') + 1 : body;
 }
 
-int shm_name_pick_port(char name[WIRE_NAME_MAX])
+int shm_name_pick_service(char name[WIRE_NAME_MAX])
 {
-	char *port = port_of(name);
+	char *service = service_of(name);
 	uint64_t random;
 
-	for (int tries = 0; tries < PORT_TRIES && !os_random(&random); tries++) {
-		snprintf(port, (size_t)(name + WIRE_NAME_MAX - port), "%" PRIu64,
-			 FIRST_FREE_PORT + random / 2 % FIRST_FREE_PORT);
+	for (int tries = 0; tries < SERVICE_TRIES && !os_random(&random); tries++) {
+		snprintf(service, (size_t)(name + WIRE_NAME_MAX - service), "%" PRIu64,
+			 FIRST_FREE_SERVICE + random / 2 % FIRST_FREE_SERVICE);
 		if (!is_held(name))
 			return 0;
 	}
-	return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL, "no port is free: close some endpoints");
+	return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL,
+			"no service number is free: close some endpoints");
 }
 
 void shm_name_try_wildcard(char name[WIRE_NAME_MAX])

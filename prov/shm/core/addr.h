@@ -19,8 +19,8 @@ union shm_sockaddr {
 	struct sockaddr_in6 in6;
 };
 
-/* Writes NODE:PORT. False if it is not an internet address of at most len bytes. */
-bool shm_inet_print(char *body, size_t room, const void *address, size_t len);
+/* Writes NODE:SERVICE. -FI_EINVAL: it is no internet address of at most len bytes. */
+int shm_inet_print(char *body, size_t room, const void *address, size_t len);
 
 /* In place of a context: the port that lives as long as the scalable endpoint itself. */
 #define SHM_SCALABLE_PORT SIZE_MAX
@@ -48,18 +48,16 @@ union shm_external_address {
 
 uint32_t shm_format_of(const struct fi_info *info);
 int shm_name_import(uint32_t format, char name[WIRE_NAME_MAX], const void *address, size_t len);
-/* These return the size. For a name that is no port of this node, that is 0; or else it is port 0.
- */
+/* These return the size. For a name without a socket address here, the first returns 0. */
 size_t shm_name_export(uint32_t format, const char *name, union shm_external_address *address);
 size_t shm_name_export_any(uint32_t format, const char *name, union shm_external_address *address);
 /* Answers fi_getname() and its like. */
 int shm_name_report(uint32_t format, const char *name, void *buf, size_t *len);
 
-/* Port 0 of this node asks for any free one. A pick replaces the name's port. */
-bool shm_name_has_port_zero(const char *name);
-int shm_name_pick_port(char name[WIRE_NAME_MAX]);
-/* If nobody has this address of the node, but somebody has its port on all of them, names that one.
- */
+/* Service 0 of this node asks for any free one. A pick replaces the name's service. */
+bool shm_name_has_service_zero(const char *name);
+int shm_name_pick_service(char name[WIRE_NAME_MAX]);
+/* If nobody has this address of the node, but somebody has its service on all, names that one. */
 void shm_name_try_wildcard(char name[WIRE_NAME_MAX]);
 
 /* For an address that has no file here: tells the user and fails, if it was made elsewhere. */

@@ -62,7 +62,7 @@ static int init_shared(void *mem, size_t size, void *arg)
 
 int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
 {
-	const struct seg_request request = {
+	const struct seg_params params = {
 		.size = sizeof(struct wire_av),
 		.reserve = offsetof(struct wire_av, addresses),
 		.intent = attr->flags & FI_READ ? SEG_OPEN_ONLY : SEG_CREATE_OR_WAIT,
@@ -77,7 +77,7 @@ int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
 				"a named AV needs a name, and has at most %d entries",
 				WIRE_AV_ENTRIES);
 	err = shm_file_open(&av->file, WIRE_AV_MAGIC, hash_text(shm_files_namespace(), attr->name),
-			    request, &fault);
+			    params, &fault);
 	if (err == -ENOENT && (attr->flags & FI_READ))
 		return util_err(FI_ENOENT, FI_LOG_AV,
 				"no AV is called \"%s\": open it without FI_READ first",

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/copy_mode.h"
 
-#include "os/cache.h"
 #include "os/clock.h"
+#include "os/cpu.h"
 #include "wire/port.h"
 
 #include <stdlib.h>

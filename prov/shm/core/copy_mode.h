@@ -127,8 +127,7 @@ void shm_modes_init(struct shm_modes *modes);
 /* Takes note of a message that has just arrived whole. True if the hints have changed. */
 bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample);
 
-/* Picks the mode of a large access, by the kernel or else by the lane too, and starts to time it.
- */
+/* Picks the mode of a large access that the kernel can do, and starts to time it. */
 enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,
 					  bool may_use_lane, uint64_t now);
 

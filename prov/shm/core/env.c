@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/text.h"
-#include "os/host.h"
+#include "os/process.h"
 #include "segment/segment.h"
 #include "util/abi.h"
 #include "util/core.h"

@@ -27,8 +27,7 @@ const char *shm_reason_not_to_register(uint32_t core_version);
 
 struct shm_env {
 	char dir[1024];
-	/* With FI_SHM_GROUP: dir is that group's own, or else why it cannot be used is said here.
-	 */
+	/* With FI_SHM_GROUP, dir is that group's own, or the fault says why it is of no use. */
 	bool has_group;
 	gid_t group;
 	const char *group_fault;

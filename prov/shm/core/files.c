@@ -118,20 +118,20 @@ uint64_t shm_files_namespace(void)
 }
 
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
-		  struct seg_request request, struct seg_fault *fault)
+		  struct seg_params params, struct seg_fault *fault)
 {
 	const struct shm_path path = shm_path_of(magic, id, "");
 	int err;
 
-	request.path = path.chars;
-	request.any_owner = request.set_group = shm_env.has_group;
-	request.group = shm_env.group;
-	request.mode = shm_env.has_group ? 0660 : 0600;
-	request.timeout_ms = request.intent == SEG_OPEN_ONLY ? 0 : CREATE_TIMEOUT_MS;
-	err = seg_open(&request, &file->seg, fault);
+	params.path = path.chars;
+	params.any_owner = params.set_group = shm_env.has_group;
+	params.group = shm_env.group;
+	params.mode = shm_env.has_group ? 0660 : 0600;
+	params.timeout_ms = params.intent == SEG_OPEN_ONLY ? 0 : CREATE_TIMEOUT_MS;
+	err = seg_open(&params, &file->seg, fault);
 	if (err == -ENOSPC) {
 		sweep();
-		err = seg_open(&request, &file->seg, fault);
+		err = seg_open(&params, &file->seg, fault);
 	}
 	if (err)
 		return err;

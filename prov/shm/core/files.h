@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The provider's segments: those that this process holds, those of peers that it maps, and their
- * directory. */
+/* The provider's segments, both this process's and its peers', and their directory. */
 #ifndef SHM_CORE_FILES_H
 #define SHM_CORE_FILES_H
 
@@ -33,9 +32,9 @@ int shm_files_prepare(void);
 /* What sets the names of this user or group apart from those of others. */
 uint64_t shm_files_namespace(void);
 
-/* Opens the segment of a kind and an id. The request's path is filled in here. */
+/* Opens the segment of a kind and an id. The params's path is filled in here. */
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
-		  struct seg_request request, struct seg_fault *fault);
+		  struct seg_params params, struct seg_fault *fault);
 void shm_file_close(struct shm_file *file);
 
 /* Logs a failure of the directory, with the remedy, and returns the code. */
@@ -50,8 +49,7 @@ void shm_files_sweep_if_due(void);
 /* A dead peer may have had other files, which the timer then looks for. */
 void shm_files_ask_for_sweep(void);
 
-/* Takes a short step of that, at most once for each time of the coarse clock. True if more is left.
- */
+/* Takes a short step of that, at most one a tick of the coarse clock. Says whether more is left. */
 bool shm_files_sweep_some(uint64_t now);
 
 /* Whether there is room to spare, beyond what every pair of processes needs to talk at all. */

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* An endpoint, as the layers below the API see it. Calls that take one are made with its lock held.
- */
+/* An endpoint, as the layers below the API see it. Calls that take one have its lock held. */
 #ifndef SHM_CORE_IFACE_H
 #define SHM_CORE_IFACE_H
 
@@ -85,7 +84,7 @@ struct shm_iface {
 	struct {
 		struct util_source source;
 		int fifo;
-	} waits; /* progress/sleep */
+	} waits; /* progress/timer */
 	struct {
 		struct util_match_queues *queues;
 		/* With FI_PEER: the provider that matches, from whose calls alone we may poll. */

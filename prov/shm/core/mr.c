@@ -47,7 +47,7 @@ static int init_table(void *mem, size_t size, void *arg)
 
 static COLD struct wire_mr *add_level(struct shm_mr_table *regions, uint32_t level)
 {
-	const struct seg_request params = {
+	const struct seg_params params = {
 		.size = WIRE_MR_FILE_SIZE,
 		.reserve = offsetof(struct wire_mr_table, first_level),
 		.head = sizeof(struct wire_mr_table),
@@ -203,8 +203,7 @@ void shm_mr_release(struct shm_mr *mr)
 {
 	if (atomic_fetch_sub(&mr->holders, 1) > 1)
 		return;
-	/* The slot was not free before, lest a reference to this region be taken for one to
-	 * another. */
+	/* Any sooner, a reference to this region could pass for one to the slot's next. */
 	if (mr->slot)
 		store_release(&mr->slot->flags, 0);
 	free(mr->pages);
@@ -263,7 +262,7 @@ static int reserve(struct shm_mr *mr, const struct iovec *part, uint32_t rights)
 	return os_pages_reserve(pages, part->iov_base, part->iov_len, rights & WIRE_MAY_WRITE);
 }
 
-void *shm_mr_reach_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights)
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights)
 {
 	struct shm_mr *mr = find_region(iface, range->key);
 
@@ -276,8 +275,8 @@ void *shm_mr_reach_fast(struct shm_iface *iface, const struct wire_range *range,
 	return reserve(mr, &part, rights) ? NULL : part.iov_base;
 }
 
-static int resolve(struct shm_iface *iface, struct shm_target *target,
-		   const struct wire_range *ranges, size_t count, uint32_t rights, bool reserves)
+int shm_mr_resolve(struct shm_iface *iface, struct shm_target *target,
+		   const struct wire_range *ranges, size_t count, uint32_t rights, bool touches)
 {
 	size_t iov_count = 0;
 
@@ -291,7 +290,7 @@ static int resolve(struct shm_iface *iface, struct shm_target *target,
 			return mr ? -FI_EACCES : -FI_ENOKEY;
 		iov_count += iov_slice(target->iov + part, mr->buffer.iov, mr->buffer.count,
 				       ranges[i].addr - mr->base, ranges[i].len);
-		while (reserves && !err && part < iov_count)
+		while (touches && !err && part < iov_count)
 			err = reserve(mr, &target->iov[part++], rights);
 		if (err)
 			return err;
@@ -299,16 +298,4 @@ static int resolve(struct shm_iface *iface, struct shm_target *target,
 	target->region_count = count;
 	target->iov_count = iov_count;
 	return 0;
-}
-
-int shm_mr_resolve(struct shm_iface *iface, struct shm_target *target,
-		   const struct wire_range *ranges, size_t count, uint32_t rights)
-{
-	return resolve(iface, target, ranges, count, rights, false);
-}
-
-int shm_mr_reach(struct shm_iface *iface, struct shm_target *target,
-		 const struct wire_range *ranges, size_t count, uint32_t rights)
-{
-	return resolve(iface, target, ranges, count, rights, true);
 }

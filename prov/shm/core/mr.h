@@ -54,16 +54,15 @@ void shm_mr_release(struct shm_mr *mr);
 /* Follows shm_mr_unlist(), for each endpoint. */
 void shm_mr_forget_recent(struct shm_iface *iface);
 
-/* Finds ranges in our regions, or gives the code with which to refuse them and finds none. */
+/*
+ * Finds ranges in our regions, and makes them safe for a caller that touches them. Or else it finds
+ * none, and gives the code with which to refuse them, or -FI_EAGAIN for lack of memory.
+ */
 int shm_mr_resolve(struct shm_iface *iface, struct shm_target *target,
-		   const struct wire_range *ranges, size_t count, uint32_t rights);
-
-/* The same, and makes them safe to touch. -FI_EAGAIN: out of memory. */
-int shm_mr_reach(struct shm_iface *iface, struct shm_target *target,
-		 const struct wire_range *ranges, size_t count, uint32_t rights);
+		   const struct wire_range *ranges, size_t count, uint32_t rights, bool touches);
 
 /* Where a range lies, if it is allowed, safe to touch, and in one uncounted buffer of the host. */
-void *shm_mr_reach_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights);
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights);
 
 void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
 

@@ -32,8 +32,7 @@ struct shm_session {
 	enum shm_session_state state;
 	/* From CLOSING on: why nothing more will be read from the peer. */
 	int rx_err;
-	/* Why the last try to get a lane to the peer failed, or 0. It concerns that direction
-	 * alone. */
+	/* Why the last try to get a lane to the peer failed, or 0. */
 	int tx_err;
 	uint64_t tx_failing_since;
 	uint64_t tx_retry_at;
@@ -55,7 +54,7 @@ struct shm_copy_loop {
 
 struct shm_tx_state {
 	struct lane_writer writer;
-	/* Whether the peer pays for the fences between us (os/fence.h). */
+	/* Whether the peer pays for the fences between us (os/cpu.h). */
 	bool peer_fences;
 	/* Where the last message ends, and the last access that a direct one must not overtake. */
 	uint64_t messages_end;

@@ -4,7 +4,7 @@
 #define SHM_CORE_REQUEST_H
 
 #include "hmem/hmem.h"
-#include "util/posted.h"
+#include "util/match.h"
 #include "wire/mr.h"
 
 #define SHM_INJECT_SIZE WIRE_EAGER_MAX

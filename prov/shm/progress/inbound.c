@@ -2,10 +2,10 @@
 #include "shm/progress/inbound.h"
 
 #include "shm/proto/access.h"
-#include "shm/proto/choose.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/eager.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/protocols.h"
 #include "shm/proto/session.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/remote.h"
@@ -169,8 +169,7 @@ int shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence)
 		peer->active.batches = peer->active.batches_at_tick = 0;
 		needs_fence = true;
 	}
-	/* Pairs with shm_doorbell_ring_if_needed(): the writer sees the signal, or we see its
-	 * record. */
+	/* Pairs with shm_doorbell_ring_if_needed(): it sees the signal, or we see its record. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (needs_fence && (iface->domain->fabric->features & WIRE_HEAVY_FENCE))
 		fenced = !os_heavy_fence();

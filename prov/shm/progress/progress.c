@@ -50,8 +50,7 @@ int shm_progress_fail_recvs(struct shm_peer *peer)
 
 	if (err != -FI_ENOENT)
 		return err;
-	/* Its messages may have come from another context, or to another endpoint that shares ours.
-	 */
+	/* Its messages may be from another context, or at another sharer of our queues. */
 	shm_read_all_lanes(iface);
 	list_for_each (at, &iface->match.sharers) {
 		struct shm_iface *other = container_of(at, struct shm_iface, match.sharers);

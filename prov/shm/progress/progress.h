@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Polling an endpoint. */
+/* Polling an endpoint, and what it does by the clock, from within polls. */
 #ifndef SHM_PROGRESS_PROGRESS_H
 #define SHM_PROGRESS_PROGRESS_H
 
+#include "shm/core/iface.h"
 #include "shm/core/peer.h"
 
 /* One bounded poll. Says whether anything happened. */
@@ -28,5 +29,12 @@ bool shm_progress_end_sessions(struct shm_iface *iface);
 
 /* Before a close: answers are owed, and are of use to their peers even now. */
 void shm_progress_flush_replies(struct shm_iface *iface);
+
+/* Does what is due, and returns when to call it again. */
+uint64_t shm_timer_tick(struct util_source *source, uint64_t now);
+
+/* The waits that drive an endpoint run its timer, and have it woken while they sleep. */
+void shm_waits_init(struct shm_iface *iface);
+void shm_waits_destroy(struct shm_iface *iface);
 
 #endif

@@ -1,6 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/progress/timer.h"
+/* An endpoint as a source of waits: its timer, and how it is woken while they sleep. In each scan
+ * the timer looks at each peer: whether it lives, and whether it holds memory that it no longer
+ * needs. Each poll takes a few of them. */
+#include "shm/progress/inbound.h"
+#include "shm/progress/progress.h"
+#include "shm/proto/session.h"
 
+#include <unistd.h>
+
+/* An assisting peer does not wake us when its chunk is done. */
+#define NAP_FOR_ASSIST (200 * MICROSECOND)
+
+/* In each scan an endpoint looks at each peer: whether it lives, and whether it holds memory that
+ * it no longer needs. Each poll takes a few of them. */
 #include "shm/core/av.h"
 #include "shm/progress/inbound.h"
 #include "shm/progress/progress.h"
@@ -13,13 +25,14 @@
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 
+/* The timer's period, unless a scan is under way. */
+#define TICK (4 * MILLISECOND)
 #define SHORTEST_SCAN_PERIOD (250 * MILLISECOND)
 #define LONGEST_SCAN_PERIOD (750 * MILLISECOND)
 #define SCAN_PERIOD_PER_PEER MILLISECOND
 #define SCAN_TIME_PER_POLL (200 * MICROSECOND)
 #define TIMEOUTS_PER_TICK 1024
-/* With more peers, a receive takes longer to come, and to buffer its message is more often a waste.
- */
+/* With more peers a receive takes longer to come, and buffering is more often a waste. */
 #define PEERS_PER_TICK 4
 #define MOST_TICKS 25
 /* A scan may take many polls. Peers that something waits for are not left alone for longer. */
@@ -28,6 +41,11 @@
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 /* A process with cores of its own loses them far less often than once in this time. */
 #define SHORTEST_OWN_TURN (2 * MILLISECOND)
+
+static bool is_scanning(const struct shm_iface *iface)
+{
+	return iface->timer.left_in_scan || iface->timer.lanes_left_in_scan;
+}
 
 static void expire_ops(struct shm_iface *iface)
 {
@@ -129,13 +147,12 @@ static void scan_lane(struct shm_iface *iface, uint32_t index)
 		shm_rx_lane_free(iface, index);
 }
 
-static bool cancel_recv(struct util_recv *recv, void *iface)
+static void cancel_recv(struct util_recv *recv, void *iface)
 {
 	shm_recv_fail(iface, recv, -FI_ECANCELED);
-	return false;
 }
 
-void shm_timer_publish_depths(struct shm_iface *iface)
+static void publish_depths(struct shm_iface *iface)
 {
 	const struct util_match_kind *kind = iface->match.queues->kinds;
 
@@ -148,7 +165,9 @@ static void end_scan(struct shm_iface *iface, uint64_t now)
 	shm_cm_check(iface);
 	if (iface->cm.state == SHM_DISCONNECTED && !list_linked(&iface->match.sharers) &&
 	    shm_session_has_ended(iface->cm.peer) && now >= iface->cm.peer->session.linger_until)
-		util_match_visit(iface->match.queues, cancel_recv, iface);
+		for (size_t tagged = 0; tagged < 2; tagged++)
+			util_posted_visit(&iface->match.queues->kinds[tagged].posted, cancel_recv,
+					  iface);
 	store_relaxed(&iface->port->stats.posted, iface->match.queues->recvs.taken);
 	for (size_t i = iface->timer.awaited_count; i < WIRE_AWAITED_MAX; i++)
 		store_relaxed(&iface->port->stats.awaited[i], 0);
@@ -187,10 +206,10 @@ static void continue_scan(struct shm_iface *iface, uint64_t now)
 		scan_peer(shm_peers_rotate(iface), now);
 	while (iface->timer.lanes_left_in_scan && os_now() < end)
 		scan_lane(iface, --iface->timer.lanes_left_in_scan);
-	if (!shm_timer_is_scanning(iface))
+	if (!is_scanning(iface))
 		end_scan(iface, now);
 	else if (now - iface->timer.awaited_checked_at > LONGEST_UNCHECKED &&
-		 now - iface->timer.last_tick > 4 * SHM_TICK)
+		 now - iface->timer.last_tick > 4 * TICK)
 		check_awaited_peers(iface, now);
 }
 
@@ -200,24 +219,111 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 	const bool ticks = now >= iface->timer.next_tick;
 
 	if (!shm_iface_is_live(iface))
-		return now + SHM_TICK;
+		return now + TICK;
 	if (ticks) {
 		/* One lane costs a poll no more than the doorbell does. */
 		if (iface->active.peers.next != iface->active.peers.prev)
 			shm_deactivate(iface, false, false);
 		expire_ops(iface);
-		shm_timer_publish_depths(iface);
-		iface->timer.next_tick = now + SHM_TICK;
+		publish_depths(iface);
+		iface->timer.next_tick = now + TICK;
 	}
-	if (!shm_timer_is_scanning(iface) && now >= iface->timer.next_scan) {
+	if (!is_scanning(iface) && now >= iface->timer.next_scan) {
 		start_scan(iface, now);
 		continue_scan(iface, now);
-	} else if (shm_timer_is_scanning(iface)) {
+	} else if (is_scanning(iface)) {
 		continue_scan(iface, now);
 	}
 	if (ticks || iface->timer.scan_start == now)
 		iface->timer.sweeps = shm_unexps_trim(iface, iface->timer.scan_start == now) ||
 				      shm_files_sweep_some(now);
 	iface->timer.last_tick = now;
-	return shm_timer_is_scanning(iface) ? now : iface->timer.next_tick;
+	return is_scanning(iface) ? now : iface->timer.next_tick;
+}
+
+static bool needs_ticks(const struct shm_iface *iface)
+{
+	return !list_empty(&iface->ops.timed) || iface->timer.sweeps;
+}
+
+/* Asks each peer that we wait for to wake us, and returns when to look again regardless. */
+static uint64_t ask_for_room(struct shm_iface *iface)
+{
+	uint64_t until = needs_ticks(iface) ? iface->timer.next_tick : iface->timer.next_scan;
+
+	list_for_each (at, &iface->pending.peers) {
+		const struct shm_peer *peer = container_of(at, struct shm_peer, pending_link);
+
+		if (shm_tx_lane(peer))
+			store_relaxed(&shm_tx_lane(peer)->wants_room, 1);
+		if (peer->copy.payload)
+			return os_now() + NAP_FOR_ASSIST;
+		if (!shm_tx_lane(peer) || shm_session_is_ending(peer))
+			until = iface->timer.next_tick;
+	}
+	/* The coarse clock, by which the timer goes, must have got there too. */
+	return max_u64(until, os_now()) + TICK;
+}
+
+static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
+{
+	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
+	uint64_t until;
+
+	if (alarm)
+		*alarm = (struct os_alarm){ &iface->port->wake_word, iface->port->wake_word };
+	if (!shm_iface_is_live(iface))
+		return os_now() + TICK;
+	if (shm_progress(source))
+		return 0;
+	publish_depths(iface);
+	until = ask_for_room(iface);
+	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
+	if (shm_deactivate(iface, true, iface->pending.count))
+		return os_now() + NAP_FOR_ASSIST;
+	if (shm_progress_all_pending(iface) || !list_empty(&iface->active.peers) ||
+	    atomic_load(&iface->port->summary) || is_scanning(iface))
+		return 0;
+	return until;
+}
+
+static bool is_idle(const struct util_source *source)
+{
+	const struct shm_iface *iface =
+		container_of(unconst(source), struct shm_iface, waits.source);
+
+	return shm_iface_is_live(iface) && (load_relaxed(&iface->port->asleep) & WIRE_ON_FIFO) &&
+	       list_empty(&iface->active.peers) && !iface->pending.count && !needs_ticks(iface) &&
+	       list_empty(&iface->triggers.fired) && !is_scanning(iface) &&
+	       !load_relaxed(&iface->port->summary);
+}
+
+static int descriptor(struct util_source *source)
+{
+	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
+
+	if (iface->waits.fifo < 0) {
+		iface->waits.fifo = os_fifo_create(
+			shm_path_of(WIRE_PORT_MAGIC, iface->id, SEG_FIFO_SUFFIX).chars,
+			shm_env.has_group ? 0660 : 0600);
+		atomic_fetch_or(&iface->port->asleep, WIRE_ON_FIFO);
+	}
+	return iface->waits.fifo;
+}
+
+static const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm, is_idle,
+						       descriptor };
+
+void shm_waits_init(struct shm_iface *iface)
+{
+	iface->waits.source.ops = &shm_source_ops;
+	list_init(&iface->waits.source.watches);
+	iface->waits.fifo = -1;
+}
+
+void shm_waits_destroy(struct shm_iface *iface)
+{
+	util_source_leave_all(&iface->waits.source);
+	if (iface->waits.fifo >= 0)
+		close(iface->waits.fifo);
 }

@@ -153,7 +153,7 @@ int shm_access_on_notice(struct shm_peer *peer, const struct wire_fields *fields
 	    fields->len != shm_ranges_size(served.access))
 		return -EPROTO;
 	shm_mr_resolve(peer->iface, &served.target, ranges, served.access.range_count,
-		       shm_rights_for(served.access));
+		       shm_rights_for(served.access), false);
 	shm_served_report(peer, &served);
 	return 0;
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the protocols for accesses, that is RMA and atomics, share at the initiator and the target.
- */
+/* What the protocols for accesses, that is RMA and atomics, share at either end. */
 #ifndef SHM_PROTO_ACCESS_H
 #define SHM_PROTO_ACCESS_H
 
@@ -20,8 +19,7 @@ static ALWAYS_INLINE struct wire_fields shm_access_fields(const struct shm_reque
 				     request->access.tag, request->data };
 }
 
-/* Whether later accesses have to follow it. They may overtake a read, unless the program says no.
- */
+/* Whether later accesses have to follow it. They may overtake a read unless told not to. */
 static inline bool shm_access_keeps_order(const struct shm_peer *peer,
 					  const struct shm_request *request)
 {

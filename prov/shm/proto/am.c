@@ -164,8 +164,8 @@ static NOINLINE int serve(struct shm_peer *peer, const struct wire_fields *field
 
 	const char *operands = (const char *)body + shm_ranges_size(served.access);
 
-	err = shm_mr_reach(peer->iface, &served.target, ranges, served.access.range_count,
-			   shm_rights_for(served.access));
+	err = shm_mr_resolve(peer->iface, &served.target, ranges, served.access.range_count,
+			     shm_rights_for(served.access), true);
 	if (!err && splits_an_element(&served))
 		err = -FI_EINVAL;
 	if (!err && served.access.fetches) {
@@ -196,7 +196,7 @@ static ALWAYS_INLINE int serve_fast(struct shm_peer *peer, const struct wire_fie
 	    (access.is_atomic && range.len != util_atomic_size(access.datatype, access.op)))
 		return -FI_EAGAIN;
 
-	void *start = shm_mr_reach_fast(peer->iface, &range, shm_rights_for(access));
+	void *start = shm_mr_resolve_fast(peer->iface, &range, shm_rights_for(access));
 	struct wire_record *record = start ? lane_reserve(&peer->tx.writer, answer.len) : NULL;
 
 	if (!record)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/proto/choose.h"
-
+/* The table of protocols, and the one place that chooses among them. */
 #include "os/clock.h"
 #include "shm/proto/access.h"
 #include "shm/proto/protocols.h"
@@ -28,8 +27,7 @@ static bool may_send_rts(const struct shm_peer *peer, size_t size)
 	return left > shm_env.buffer_threshold || size > WIRE_SAR_MAX;
 }
 
-/* A lane's own ring would take many turns. But without room, the peer might get no lane to answer
- * by. */
+/* A lane's own ring would take many turns. But without room, the peer might be unable to answer. */
 static bool lacks_extent_for(struct shm_peer *peer, size_t size)
 {
 	return size > 2 * WIRE_RING_SIZE && !shm_env.pins_mode &&

@@ -62,8 +62,7 @@ static int handle_answer(struct shm_peer *peer, const struct wire_fields *fields
 	return 0;
 }
 
-/* It belongs to the fabric, since a program may close the listener and then take the connection
- * request. */
+/* It belongs to the fabric, since a program may close the listener and then accept it. */
 struct connreq {
 	struct fid fid;
 	struct shm_registration registration;

@@ -13,9 +13,7 @@
 
 #include "shm/core/peer.h"
 
-/* Events are about this fid. A passive endpoint's info goes out with its connection requests; else
- * it is NULL.
- */
+/* Events are about this fid. Only a listener has an info, which goes out with each FI_CONNREQ. */
 void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info *listener_info);
 
 /* Makes a new endpoint the one that answers a client's connection request. */

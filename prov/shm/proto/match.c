@@ -146,8 +146,7 @@ struct util_recv *shm_recv_of_entry(struct shm_unexp *unexp, struct abi_rx_entry
 static int match_by_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
 			  uint16_t ticket, struct shm_match *found)
 {
-	/* The owner matches later without telling us, so a message cannot be cancelled from here
-	 * on. */
+	/* The owner may match at any time without telling us, so it is too late to cancel. */
 	if (shm_lane_take_ticket(peer, ticket))
 		return -ECANCELED;
 
@@ -192,7 +191,7 @@ static int match_own(struct shm_peer *peer, const struct util_message *message, 
 			util_unexpected_add(&kind->unexpected, &found->unexp->base);
 		return found->unexp ? 0 : -FI_EAGAIN;
 	}
-	if ((recv->flags & FI_MULTI_RECV) && !util_pool_ready(&queues->recvs))
+	if ((recv->flags & FI_MULTI_RECV) && util_pool_reserve(&queues->recvs))
 		return -FI_EAGAIN;
 	if (shm_lane_take_ticket(peer, ticket))
 		return -ECANCELED;

@@ -55,8 +55,7 @@ struct util_recv *shm_recv_of_entry(struct shm_unexp *unexp, struct abi_rx_entry
 int shm_unexp_make_room(struct shm_unexp *unexp, size_t bytes);
 void shm_unexp_free(struct shm_unexp *unexp);
 
-/* Frees some surplus memory, and says whether there was any. Once a scan it finds what is surplus.
- */
+/* Frees some surplus memory, and says whether more is left. Once a scan it sets that aside. */
 bool shm_unexps_trim(struct shm_iface *iface, bool sets_aside);
 
 /* Takes a peer's messages out, as the endpoint closes. */

@@ -41,8 +41,7 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
 		      size_t size, uint64_t since);
 
-/* An op for a message that is not over with its first record. It aims at the receive or the buffer.
- */
+/* An op for a message that outlasts its first record. It aims at the receive or the buffer. */
 struct shm_op *shm_receive_new(struct shm_peer *peer, const struct shm_proto *proto,
 			       const struct wire_fields *fields, const struct util_message *message,
 			       struct shm_match found);
@@ -56,8 +55,7 @@ void shm_receive_finish(struct shm_op *op);
 int shm_receive_on_data(struct shm_op *op, const struct wire_fields *fields, const void *body);
 void shm_receive_abort(struct shm_op *op, int err);
 
-/* Keeps the sender from cancelling a message. -ECANCELED: it has done so, and the message is gone.
- */
+/* Keeps the sender from cancelling a message. -ECANCELED: it has, and the message is gone. */
 int shm_unexp_commit(struct shm_unexp *unexp);
 
 /* Drops the peer's messages that it has cancelled. */

@@ -2,8 +2,8 @@
 #include "shm/proto/post.h"
 
 #include "shm/core/comp.h"
-#include "shm/proto/choose.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/protocols.h"
 #include "shm/proto/recv_post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"

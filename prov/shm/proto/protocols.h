@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The protocols, each in a file of its own. docs/design.md has their states. */
+/* The protocols, their table, and the choice of one. docs/design.md has their states. */
 #ifndef SHM_PROTO_PROTOCOLS_H
 #define SHM_PROTO_PROTOCOLS_H
 
@@ -18,8 +18,9 @@ extern const struct shm_proto shm_proto_stream;
 extern const struct shm_proto shm_proto_window;
 extern const struct shm_proto shm_proto_zcopy;
 
-/* Writes the STREAM record of an access, and then its DATA if it has any: its payload's span. */
+/* A stream's steps, for the span of an access's payload that is still missing. */
 int shm_stream_resume(struct shm_op *op);
+int shm_stream_on_record(struct shm_op *op, const struct wire_fields *fields, const void *body);
 
 /* Whether the access that has been looked up can be done in windows. It maps those. */
 bool shm_window_fits(struct shm_peer *peer, const struct shm_request *request);
@@ -32,5 +33,14 @@ void shm_windows_prune(struct shm_peer *peer);
 
 /* Whether a device can do that access in one copy. It maps the region. */
 bool shm_zcopy_fits_device(struct shm_peer *peer, const struct shm_request *request);
+
+/* By the kind of their first record, from WIRE_EAGER on. */
+extern const struct shm_proto *const shm_protos[WIRE_PROTOCOLS_END];
+
+/*
+ * Chooses a protocol for a request that has a lane and none ahead of it, and starts it there. From
+ * then on it is that protocol's. After -FI_EAGAIN nothing has happened, and the choice is open.
+ */
+int shm_issue(struct shm_peer *peer, const struct shm_request *request);
 
 #endif

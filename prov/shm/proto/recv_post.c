@@ -90,23 +90,6 @@ static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
 	return 0;
 }
 
-static struct util_recv *recv_of(struct shm_iface *iface, const struct shm_request *request)
-{
-	struct util_recv *recv = util_pool_take(&iface->match.queues->recvs);
-
-	if (!recv)
-		return NULL;
-	recv->flags = request->flags;
-	recv->context = request->context;
-	recv->len = request->len;
-	recv->iov_count = (uint8_t)request->buffer.count;
-	recv->whole = NULL;
-	recv->iov[0] = (struct iovec){ 0 };
-	for (size_t i = 0; i < request->buffer.count; i++)
-		recv->iov[i] = request->buffer.iov[i];
-	return recv;
-}
-
 static ssize_t take_claimed(struct shm_iface *iface, const struct shm_request *request)
 {
 	struct shm_unexp *unexp =
@@ -121,7 +104,7 @@ static ssize_t take_claimed(struct shm_iface *iface, const struct shm_request *r
 		discard(iface, unexp);
 		return 0;
 	}
-	recv = recv_of(iface, request);
+	recv = shm_recv_of(iface->match.queues, request, request->buffer.count);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
 	util_match_dequeue(iface->match.queues, &unexp->base);
@@ -142,7 +125,7 @@ static void post_multi(struct shm_iface *iface, struct util_recv *buffer, struct
 		struct util_recv *piece;
 
 		/* To pass a message over would break the order, so the buffer ends here. */
-		if (!util_pool_ready(&queues->recvs)) {
+		if (util_pool_reserve(&queues->recvs)) {
 			shm_recv_fail(iface, buffer, -FI_ENOMEM);
 			break;
 		}
@@ -176,7 +159,7 @@ ssize_t shm_post_recv(struct shm_iface *iface, const struct shm_request *request
 	/* It is meant for whoever has the name now, and fails with that one. */
 	if (!found && peer && shm_session_watch(peer))
 		return -FI_EBUSY;
-	recv = recv_of(iface, request);
+	recv = shm_recv_of(iface->match.queues, request, request->buffer.count);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
 	recv->pattern = pattern;

@@ -17,6 +17,25 @@ void shm_recv_fail(struct shm_iface *iface, struct util_recv *recv, int err);
 /* Has another endpoint of a shared context look after the receives that are directed at peers. */
 void shm_recvs_hand_over(struct shm_iface *from, struct shm_iface *to);
 
+/* For a request of this many buffers. NULL: out of memory. */
+static ALWAYS_INLINE struct util_recv *shm_recv_of(struct util_match_queues *queues,
+						   const struct shm_request *request, size_t count)
+{
+	struct util_recv *recv = util_pool_take(&queues->recvs);
+
+	if (!recv)
+		return NULL;
+	recv->flags = request->flags;
+	recv->context = request->context;
+	recv->len = request->len;
+	recv->iov_count = (uint8_t)count;
+	recv->whole = NULL;
+	recv->iov[0] = count ? request->buffer.iov[0] : (struct iovec){ 0 };
+	for (size_t i = 1; i < count; i++)
+		recv->iov[i] = request->buffer.iov[i];
+	return recv;
+}
+
 /* Posts a plain receive of one buffer, if no message waits. -FI_EAGAIN: use shm_post_recv(). */
 static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm_request *call)
 {
@@ -39,14 +58,8 @@ static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm
 	}
 	if (unlikely(!queues->recvs.free))
 		return -FI_EAGAIN;
-	recv = util_pool_take(&queues->recvs);
+	recv = shm_recv_of(queues, call, 1);
 	recv->pattern = (struct util_pattern){ call->tag, call->ignore, source };
-	recv->flags = call->flags;
-	recv->context = call->context;
-	recv->len = call->len;
-	recv->iov_count = 1;
-	recv->whole = NULL;
-	recv->iov[0] = call->buffer.iov[0];
 	util_posted_add(&kind->posted, recv, directed);
 	return 0;
 }

@@ -95,8 +95,7 @@ static void time_out(struct shm_op *op)
 	ask_for_data(op);
 }
 
-/* Starts a direct copy, if one is to be had. A message that could have gone by SAR has come for it.
- */
+/* Starts a direct copy, if one is to be had. A message that SAR could carry has come for that. */
 static void start_copy(struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
@@ -124,8 +123,7 @@ static int copy(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 
 	if (peer->copy.payload != &op->payload) {
-		/* The program may exit once it has the message, so its ACK must not have to wait.
-		 */
+		/* The program may exit once it has the message, so its ACK must find room. */
 		if (peer->copy.payload || !shm_lane_reserve(peer, 0))
 			return -FI_EAGAIN;
 		op->payload.end = min_u64(op->payload.end, op->in.recv ? op->in.recv->len : 0);

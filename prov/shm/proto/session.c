@@ -3,8 +3,8 @@
 
 #include "shm/core/addr.h"
 #include "shm/core/comp.h"
-#include "shm/proto/choose.h"
 #include "shm/proto/message.h"
+#include "shm/proto/protocols.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"

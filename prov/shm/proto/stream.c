@@ -116,8 +116,8 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 	memcpy(&span, (const char *)body + shm_ranges_size(served.access), sizeof(span));
 	if (span.start >= span.end || span.end > served.len)
 		return -EPROTO;
-	err = shm_mr_reach(peer->iface, &served.target, ranges, served.access.range_count,
-			   shm_rights_for(served.access));
+	err = shm_mr_resolve(peer->iface, &served.target, ranges, served.access.range_count,
+			     shm_rights_for(served.access), true);
 	if (err == -FI_EAGAIN)
 		return err;
 	for (size_t i = 0; i < served.target.region_count; i++)
@@ -138,7 +138,7 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 	return 0;
 }
 
-static int on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
+int shm_stream_on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
 {
 	if (op->role == SHM_ACCESS && fields->kind == WIRE_DATA && op->step == SHM_AWAITING_ACK &&
 	    op->request.access.fetches)
@@ -158,6 +158,6 @@ const struct shm_proto shm_proto_stream = {
 	.issue = issue,
 	.resume = resume,
 	.on_first_record = on_first_record,
-	.on_record = on_record,
+	.on_record = shm_stream_on_record,
 	.abort = release_regions,
 };

@@ -127,11 +127,6 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	return 0;
 }
 
-static int on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
-{
-	return shm_proto_stream.on_record(op, fields, body);
-}
-
 static void reset(struct shm_peer *peer)
 {
 	shm_access_modes_reset(&peer->access_modes);
@@ -142,6 +137,6 @@ const struct shm_proto shm_proto_zcopy = {
 	.issue = issue,
 	.resume = resume,
 	.on_first_record = shm_access_on_notice,
-	.on_record = on_record,
+	.on_record = shm_stream_on_record,
 	.reset = reset,
 };

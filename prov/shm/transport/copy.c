@@ -31,7 +31,7 @@ static struct ipc_entry *ipc_entry_of(struct list *link)
 static void drop_mapping(struct ipc_entry *entry)
 {
 	if (entry->is_mapped)
-		hmem_unmap(&entry->mapping);
+		entry->mapping.device->ops->unmap(&entry->mapping);
 	list_cut(&entry->link);
 	free(entry);
 }
@@ -50,8 +50,7 @@ static COLD struct ipc_entry *add_mapping(struct shm_peer *peer,
 	struct ipc_entry *entry = malloc(sizeof(*entry));
 	size_t count = 0;
 
-	/* What was at those addresses has been freed, and the driver maps nothing there until we
-	 * let go. */
+	/* What was there has been freed, and the driver maps nothing there until we let go. */
 	list_for_each (at, &peer->ipc_cache) {
 		if (ipc_entry_of(at)->handle.id != handle->id &&
 		    overlap(&ipc_entry_of(at)->handle, handle))
@@ -67,7 +66,7 @@ static COLD struct ipc_entry *add_mapping(struct shm_peer *peer,
 				     .mapping = { device, .is_own = owner->pid == self->pid &&
 								    owner->pid_namespace ==
 									    self->pid_namespace } };
-	entry->is_mapped = hmem_map(&entry->mapping, handle);
+	entry->is_mapped = !device->ops->map(&entry->mapping, handle);
 	list_append(&peer->ipc_cache, &entry->link);
 	return entry;
 }
@@ -253,7 +252,8 @@ int shm_copy_stop(struct shm_peer *peer)
 		return 0;
 	copy->err = -ECANCELED;
 	if (copy->mapping)
-		return hmem_poll(copy->mapping) == -FI_EAGAIN ? -FI_EAGAIN : 0;
+		return copy->mapping->device->ops->poll(copy->mapping) == -FI_EAGAIN ? -FI_EAGAIN :
+										       0;
 	return copy->shared ? chunks_settle(&shm_tx_lane(peer)->chunk_queue, true, &back) : 0;
 }
 
@@ -277,8 +277,9 @@ static int settle(struct shm_peer *peer)
 /* What a device has moved of a copy that fails, nobody knows. */
 static int settle_on_device(struct shm_copy *copy)
 {
-	const int err =
-		copy->err || copy->copied == copy->chunks ? hmem_poll(copy->mapping) : -FI_EAGAIN;
+	const int err = copy->err || copy->copied == copy->chunks ?
+				copy->mapping->device->ops->poll(copy->mapping) :
+				-FI_EAGAIN;
 
 	if (err == -FI_EAGAIN)
 		return err;
@@ -314,7 +315,7 @@ static int find_own_side(struct shm_peer *peer, struct shm_target *own)
 
 	if (!peer->copy.assist_op)
 		return shm_mr_resolve(peer->iface, own, assist->ranges, assist->range_count,
-				      assist->inbound ? WIRE_MAY_READ : WIRE_MAY_WRITE);
+				      assist->inbound ? WIRE_MAY_READ : WIRE_MAY_WRITE, false);
 	if (!rts || rts->proto->kind != WIRE_RNDV || rts->step != SHM_AWAITING_ACK ||
 	    !assist->inbound)
 		return -FI_ENOENT;

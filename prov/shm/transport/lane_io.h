@@ -3,7 +3,7 @@
 #ifndef SHM_TRANSPORT_LANE_IO_H
 #define SHM_TRANSPORT_LANE_IO_H
 
-#include "os/cache.h"
+#include "os/cpu.h"
 #include "shm/core/op.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/core/registry.h"
+#include "shm/core/domain.h"
 
 #include "util/core.h"
 

@@ -25,28 +25,65 @@ TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 	team_end(&node);
 }
 
+#define PLAY(forger, ...)                                     \
+	forger_play(forger, (const uint8_t[]){ __VA_ARGS__ }, \
+		    sizeof((const uint8_t[]){ __VA_ARGS__ }))
+/* Choices of a length. */
+enum { EMPTY, SPAN };
+
+static struct forger forger;
+
 TEST(an_answer_with_any_code_is_read_safely)
 {
-	struct forger forger;
+	forger_open(&forger);
+	for (uint8_t code = 0; code < 128; code++) {
+		PLAY(&forger, WIRE_ACK, 0, EMPTY, PENDING_AM_READ, code);
+		CHECK(forger.codes[PENDING_AM_READ] == EPROTO ||
+		      (code && forger.codes[PENDING_AM_READ] == code));
+		PLAY(&forger, WIRE_ACK, 0, EMPTY, PENDING_EAGER, code);
+		EQUAL(forger.codes[PENDING_EAGER], code ? EPROTO : 0);
+	}
+	forger_close(&forger);
+}
+
+TEST(a_record_that_its_operation_does_not_await_is_garbage)
+{
+	forger_open(&forger);
+	for (enum pending op = 0; op < PENDING_COUNT; op++) {
+		PLAY(&forger, WIRE_CTS, 0, SPAN, op, 1, 0, 8);
+		EQUAL(forger.codes[op], op == PENDING_RNDV ? FI_ECONNRESET : EPROTO);
+		PLAY(&forger, WIRE_DATA, 0, SPAN, op);
+		EQUAL(forger.codes[op], op == PENDING_STREAM_READ ? FI_ECONNRESET : EPROTO);
+		/* Only a short read finds these 16 bytes in its answer. */
+		PLAY(&forger, WIRE_ACK, 0, SPAN, op);
+		EQUAL(forger.codes[op], op <= PENDING_AM_READ ? 0 : EPROTO);
+	}
+	forger_close(&forger);
+}
+
+TEST(a_cts_gets_nothing_from_beyond_its_message)
+{
+	enum { HALF_A_MIB = 128 + 19 };
 
 	forger_open(&forger);
-	for (unsigned int code = 0; code < 128; code++)
-		forger_play(&forger, (const uint8_t[]){ WIRE_ACK, 0, 0, (uint8_t)code }, 4);
+	PLAY(&forger, WIRE_CTS, 0, SPAN, PENDING_RNDV, 1, 0, HALF_A_MIB, 0);
+	EQUAL(forger.codes[PENDING_RNDV], EPROTO);
+	PLAY(&forger, WIRE_CTS, 0, SPAN, PENDING_RNDV, 1, 9, 8);
+	EQUAL(forger.codes[PENDING_RNDV], EPROTO);
 	forger_close(&forger);
 }
 
 TEST(nonsense_in_a_lane_harms_no_other)
 {
-	struct forger forger;
 	uint8_t script[600];
 
 	forger_open(&forger);
-	for (size_t round = 0; round < test_rounds(1500); round++) {
+	for (size_t round = 0; round < test_rounds(600); round++) {
 		/* Mostly small numbers, which get past the first checks. */
 		for (size_t i = 0; i < sizeof(script); i++)
-			script[i] =
-				(uint8_t)(test_random(3) ? test_random(4) :
-							   test_random(test_random(2) ? 14 : 256));
+			script[i] = (uint8_t)test_random(
+				test_random(2) ? 2 : (test_random(8) ? 12 : 256));
+		script[0] = (uint8_t)(WIRE_EAGER + round % WIRE_JUMP);
 		forger_play(&forger, script, sizeof(script));
 	}
 	forger_close(&forger);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Sleeping and waking (sleep.c, doorbell.h): a writer publishes records while its reader polls,
+ * Sleeping and waking (timer.c, lane_io.h): a writer publishes records while its reader polls,
  * stops polling and sleeps. The writer has a store buffer, which its light fence does not drain.
  * A lost wake-up is an invalid end state. With -DBROKEN the reader leaves out its heavy fence.
  */

@@ -140,6 +140,24 @@ test_the_plugin_stands_aside_where_it_cannot_run() {
 	[ "$(grep -c 'leaving the place' log)" -eq 1 ]
 }
 
+test_stat_shows_what_a_pinned_copy_mode_uses() {
+	own_dir
+	for pair in ' Memory :sar, memory' 'kernel-alone:rndv, kernel-alone'; do
+		export FI_SHM_COPY_MODE=${pair%:*}
+		"$pingpong" -S 65536 -I 100000000 -B 1 &
+		server=$!
+		"$pingpong" -S 65536 -I 100000000 -P 1 127.0.0.1 &
+		until fi_shm stat | grep "messages from .* over 32 KiB and up to 64 KiB: ${pair#*:}$"; do
+			kill -0 $!
+			sleep 0.1
+		done
+		fi_shm stat --json | json 'any(u["up_to"] == 65536 for e in j for s in e["senders"] for u in s["uses"])'
+		kill -9 $! $server
+		wait $! $server || true
+		fi_shm clean --dir "$FI_SHM_DIR"
+	done
+}
+
 test_ls_stat_and_clean() {
 	own_dir
 	"$pingpong" -s $'a"\e[31m' -B 1 &
@@ -202,6 +220,7 @@ test_doctor() {
 	fi_shm doctor --json | json 'all(f["status"] == "ok" for f in j if f["topic"] in ("provider", "transfer"))'
 	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
 	FI_SHM_TX_SIZE=abc fi_shm doctor | grep '^warn.*FI_SHM_TX_SIZE="abc"'
+	FI_SHM_COPY_MODE=quick fi_shm doctor | grep -A1 '^warn.*FI_SHM_COPY_MODE="quick"' | grep kernel-alone
 	(ulimit -n 100 && fi_shm doctor | grep -A1 '^warn  descriptors' | grep 'ulimit -n')
 	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings
 	grep 'remedy:.*FI_SHM_DIR' findings

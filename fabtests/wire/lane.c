@@ -128,3 +128,24 @@ TEST(a_chunk_queue_gives_each_chunk_to_one_side)
 	CHECK(test_all(copies, CHUNKS, 1));
 	OK(pthread_join(assistant, NULL));
 }
+
+/* The reader has flipped its bit, and is stopped before it looks whether the request is cancelled.
+ */
+TEST(a_ticket_is_not_issued_again_while_its_reader_may_look_at_it)
+{
+	static struct wire_tickets shared;
+	struct ticket_issuer issuer = { 0 };
+	const uint16_t first = ticket_issue(&issuer, &shared);
+
+	ticket_release(&issuer, first);
+	shared.taken[ticket_word(first)] ^= ticket_bit(first);
+	for (int i = 1; i < WIRE_TICKETS; i++) {
+		const uint16_t later = ticket_issue(&issuer, &shared);
+
+		CHECK(later && later != first);
+	}
+	EQUAL(ticket_issue(&issuer, &shared), 0);
+	shared.taken[ticket_word(first)] ^= ticket_bit(first);
+	OK(ticket_take(&shared, first, false));
+	EQUAL(ticket_issue(&issuer, &shared), first);
+}

@@ -280,6 +280,18 @@ check-local:
 check-mpi: all
 	@$(RUN_TESTS) -t mpi $$TESTS
 
+# In a build of its own. A test that fails does not keep back the report. Some tests run as another
+# user, whose complaints that it cannot write the counts are dropped.
+coverage:
+	$(MKDIR_P) coverage
+	cd coverage && $(abs_srcdir)/configure -q --disable-lto CC=gcc CFLAGS='-Og --coverage' \
+		FABRIC_CFLAGS='$(FABRIC_CFLAGS) ' FABRIC_LIBS='$(FABRIC_LIBS)'
+	find coverage -name '*.gcda' -delete
+	$(MAKE) -C coverage check 2>&1 | grep --line-buffered -v '^profiling:.*Cannot open'
+	@cd coverage && $(abs_srcdir)/fabtests/scripts/coverage.sh
+clean-local:
+	rm -rf coverage
+
 bench: all fabtests/bin/scale fabtests/bin/segment_wake
 	FI_PROVIDER_PATH=$(abs_builddir)/prov/.libs util/fi_shm bench
 	FI_PROVIDER=shm FI_PROVIDER_PATH=$(abs_builddir)/prov/.libs fabtests/bin/scale
@@ -328,4 +340,4 @@ EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstar
 	$(pkgconfig_DATA:=.in) $(cmake_DATA:=.in) $(module_DATA:=.in) packaging/libfabric-shm.spec \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/hmem/check_header.c fabtests/models \
 	fabtests/mpi fabtests/scripts
-.PHONY: test-programs check-mpi bench fuzz format lint deb rpm
+.PHONY: test-programs check-mpi coverage bench fuzz format lint deb rpm

@@ -12,6 +12,7 @@ void side_prepare(struct side *side, enum fi_wait_obj wait, bool serves)
 	OK(fi_passive_ep(side->node.fabric, side->node.info, &side->pep, NULL));
 	OK(fi_setname(&side->pep->fid, unconst(SERVICE), sizeof(SERVICE)));
 	OK(fi_pep_bind(side->pep, &side->eq->fid, 0));
+	OK(fi_control(&side->pep->fid, FI_BACKLOG, &(int){ 16 }));
 	OK(fi_listen(side->pep));
 }
 

@@ -4,8 +4,6 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-#define PATIENCE_MS 30000
-
 const size_t test_sizes[] = { 0,     1,	    8,	   32,	   33,	   256, 257,	      4096,    4097,
 			      16384, 16385, 20000, 262144, 262145, MIB, LARGEST_SIZE, SIZE_MAX };
 
@@ -19,6 +17,15 @@ static struct {
 static int team_size;
 static int own_rank;
 
+/* A program that names no order is given them all. */
+static uint64_t order_for(const struct setup *setup)
+{
+	const char *order = getenv("TEST_ORDER");
+
+	return !setup->order && order && !strcmp(order, "default") ? 0 :
+								     FI_ORDER_SAS | setup->order;
+}
+
 struct fi_info *node_hints(const struct setup *setup)
 {
 	struct fi_info *hints = fi_allocinfo();
@@ -27,7 +34,7 @@ struct fi_info *node_hints(const struct setup *setup)
 	hints->ep_attr->type = setup->type ? setup->type : FI_EP_RDM;
 	hints->caps = FI_MSG | FI_TAGGED | ONE_SIDED | setup->caps |
 		      (setup->type == FI_EP_MSG ? 0 : FI_DIRECTED_RECV);
-	hints->tx_attr->msg_order = FI_ORDER_SAS | setup->order;
+	hints->tx_attr->msg_order = order_for(setup);
 	hints->domain_attr->threading = setup->threading ? setup->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = setup->progress;
 	hints->domain_attr->mr_mode = setup->mr_mode;
@@ -164,6 +171,14 @@ void node_expect_nothing(const struct node *node)
 	struct fi_cq_tagged_entry entry;
 
 	EQUAL(fi_cq_sread(node->cq, &entry, 1, NULL, 30), -FI_EAGAIN);
+}
+
+void node_expect_success(const struct node *node, const void *context)
+{
+	const struct fi_cq_err_entry entry = cq_next(node->cq);
+
+	OK(entry.err);
+	CHECK(entry.op_context == context);
 }
 
 void node_expect_error(const struct node *node, int err, const void *context)

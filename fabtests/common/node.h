@@ -16,7 +16,22 @@
 #define PROMISE (2 * SECOND)
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 
-/* Zeros give an RDM endpoint with messages, directed receives and one-sided operations. */
+/* A process reads its variables once, so these come before its first use of libfabric. */
+#define PIN_COPY_MODE(mode) setenv("FI_SHM_COPY_MODE", mode, 1)
+#define ALLOW_THREAD(allowed) setenv("FI_SHM_PASSIVE_PROGRESS", (allowed) ? "yes" : "no", 1)
+
+/* Defines a test that runs once for each way that bytes take outside a window. */
+#define ROUTE_TEST(name)                                                   \
+	static void name(void);                                            \
+	TEST_VARIANT(name, _through_the_lane, PIN_COPY_MODE("cache"))      \
+	TEST_VARIANT(name, _by_a_shared_copy, PIN_COPY_MODE("kernel"))     \
+	TEST_VARIANT(name, _by_a_lone_copy, PIN_COPY_MODE("kernel-alone")) \
+	static void name(void)
+
+/*
+ * Zeros give an RDM endpoint with messages, directed receives and one-sided operations. It asks for
+ * FI_ORDER_SAS, or with TEST_ORDER=default in the environment leaves the order to the provider.
+ */
 struct setup {
 	uint64_t caps;
 	enum fi_ep_type type;
@@ -73,7 +88,8 @@ struct fi_cq_err_entry cq_next(struct fid_cq *cq);
 void node_await(const struct node *node, size_t successes);
 void node_expect_nothing(const struct node *node);
 
-/* The next completion is this error, for this context. */
+/* The next completion is a success, or this error, for this context. */
+void node_expect_success(const struct node *node, const void *context);
 void node_expect_error(const struct node *node, int err, const void *context);
 
 struct fid_mr *node_register(const struct node *node, void *mem, size_t len, uint64_t access,

@@ -14,6 +14,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#define MEMFD_SECRET_SYSCALL 447
+
 static uint64_t word_at(size_t offset, uint64_t seed)
 {
 	return (offset + seed * 0x10001 + 1) * 0x9e3779b97f4a7c15U;
@@ -147,6 +149,16 @@ void *test_map_file(const char *name, size_t size)
 	CHECK(mem != MAP_FAILED);
 	OK(close(fd));
 	return mem;
+}
+
+void test_make_secret(void *start, size_t len)
+{
+	const int fd = (int)syscall(MEMFD_SECRET_SYSCALL, 0);
+
+	if (fd < 0 || ftruncate(fd, (off_t)len))
+		test_skip("no memfd_secret");
+	CHECK(mmap(start, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == start);
+	OK(close(fd));
 }
 
 void test_forbid(unsigned int syscall)

@@ -17,6 +17,8 @@
 #include <unistd.h>
 
 #define EXIT_SKIPPED 77
+/* How long to wait for what must come. */
+#define PATIENCE_MS 30000
 
 struct test {
 	const char *name;
@@ -35,6 +37,14 @@ void test_register(struct test *test);
 	}                                                              \
 	static void name(void)
 
+/* Defines a test that makes a choice, and then calls the function of that name. */
+#define TEST_VARIANT(name, suffix, choice) \
+	TEST(name##suffix)                 \
+	{                                  \
+		choice;                    \
+		name();                    \
+	}
+
 _Noreturn void test_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3, 4);
 _Noreturn void test_skip(const char *reason);
 
@@ -48,6 +58,12 @@ _Noreturn void test_skip(const char *reason);
 				  expected_);                                                   \
 	} while (0)
 #define OK(call) EQUAL(call, 0)
+
+/* Waits for a condition, and makes no progress meanwhile. */
+#define EVENTUALLY(condition)                                              \
+	for (const uint64_t end_ = os_deadline(PATIENCE_MS); !(condition); \
+	     os_nap(100 * MICROSECOND))                                    \
+	(os_now() < end_ ? (void)0 : test_fail(__FILE__, __LINE__, "never %s", #condition))
 
 /* The test's FI_SHM_DIR, and a path in it that lasts until the next call. */
 #define TEST_DIR_SIZE 64
@@ -97,6 +113,9 @@ void test_deny_descriptors(bool denied);
 
 /* Maps a file of the test's directory, which is made sparse if it does not exist. */
 void *test_map_file(const char *name, size_t size);
+
+/* Replaces whole pages by ones that the kernel cannot copy for another process, or skips. */
+void test_make_secret(void *start, size_t len);
 
 /* Makes a system call fail with EPERM from now on, or skips. */
 void test_forbid(unsigned int syscall);

@@ -11,19 +11,13 @@ enum place { HOST, DEVICE, /* CUDA's managed memory, which has no handle. */ MAN
 #define HMEM(...) SETUP(.caps = FI_HMEM, .mr_mode = FI_MR_HMEM | FI_MR_ALLOCATED, __VA_ARGS__)
 
 /* Defines a test that runs with each back end, or with CUDA alone. */
-#define RUN_WITH(name, suffix, chosen) \
-	TEST(name##suffix)             \
-	{                              \
-		memory_choose(chosen); \
-		name();                \
-	}
-#define CUDA_TEST(name)                              \
-	static void name(void);                      \
-	RUN_WITH(name, _with_the_stand_in, STAND_IN) \
-	RUN_WITH(name, _on_a_gpu, GPU) static void name(void)
+#define CUDA_TEST(name)                                                 \
+	static void name(void);                                         \
+	TEST_VARIANT(name, _with_the_stand_in, memory_choose(STAND_IN)) \
+	TEST_VARIANT(name, _on_a_gpu, memory_choose(GPU)) static void name(void)
 #define DEVICE_TEST(name)       \
 	static void name(void); \
-	RUN_WITH(name, _with_overrides, OVERRIDES) CUDA_TEST(name)
+	TEST_VARIANT(name, _with_overrides, memory_choose(OVERRIDES)) CUDA_TEST(name)
 
 struct memory {
 	char *start;

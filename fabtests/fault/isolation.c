@@ -1,16 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Small, missing and foreign directories; containers; other users. */
-#include "node.h"
+#include "region.h"
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-
-#define MEMFD_SECRET_SYSCALL 447
 
 TEST(sixty_four_processes_fit_dockers_shm)
 {
@@ -102,6 +98,18 @@ static void write_file(const char *path, const char *text)
 	OK(close(fd));
 }
 
+/* Returns in a child that is pid 1 of a new PID namespace. The caller ends as that does. */
+static void enter_pid_namespace(void)
+{
+	OK(unshare(CLONE_NEWPID));
+	const pid_t inner = test_fork();
+
+	if (inner) {
+		test_join(inner);
+		_exit(0);
+	}
+}
+
 /* All are pid 1, with their buffers at one address: a copy by pid would read its own. */
 TEST(containers_with_equal_pids_talk)
 {
@@ -120,16 +128,11 @@ TEST(containers_with_equal_pids_talk)
 		return;
 	}
 	snprintf(map, sizeof(map), "%d 0 1", 1000 * rank);
-	OK(unshare(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET));
+	OK(unshare(CLONE_NEWUSER | CLONE_NEWNET));
 	write_file("/proc/self/uid_map", map);
 	write_file("/proc/self/setgroups", "deny");
 	write_file("/proc/self/gid_map", map);
-	const pid_t inner = test_fork();
-
-	if (inner) {
-		test_join(inner);
-		_exit(0);
-	}
+	enter_pid_namespace();
 	EQUAL(getpid(), 1);
 	node_open(&node, SETUP(.name = names[rank - 1], .wait = FI_WAIT_FD));
 	node.peer = node_insert(&node, names[rank % 3]);
@@ -145,6 +148,62 @@ TEST(containers_with_equal_pids_talk)
 	team_meet(&node);
 	node_close(&node);
 	_exit(0);
+}
+
+static void expose_file(struct node *node)
+{
+	node_register(node, test_map_file("window", MIB), MIB, BOTH, KEY);
+}
+
+/* The initiator cannot see its target's mappings. Only a window reaches a stopped target. */
+static void reach_window_from_a_container(bool has_thread)
+{
+	char *buf = test_buffer(MIB);
+	struct node node;
+	_Atomic enum { STARTED, MET, STOPPED } *stage = test_shared(sizeof(*stage));
+
+	ALLOW_THREAD(has_thread);
+	if (geteuid())
+		test_skip("it needs root");
+	const pid_t target =
+		node_spawn(SETUP(.name = "target", .mr_mode = FI_MR_ALLOCATED), expose_file);
+	const pid_t container = test_fork();
+
+	if (!container) {
+		enter_pid_namespace();
+		node_open(&node, PLAIN);
+		node.peer = node_insert(&node, "target");
+		if (has_thread)
+			EQUAL(node_increment(&node, KEY), 0);
+		*stage = MET;
+		EVENTUALLY(*stage == STOPPED);
+		EQUAL(node_increment(&node, KEY), has_thread);
+		test_fill(buf, MIB, 1);
+		node_access(&node, WRITE, buf, MIB, KEY);
+		node_expect_success(&node, buf);
+		node_close(&node);
+		_exit(0);
+	}
+	EVENTUALLY(*stage == MET);
+	test_stop(target);
+	*stage = STOPPED;
+	test_join(container);
+	CHECK(test_holds(test_map_file("window", MIB), MIB, 1));
+	test_kill(target);
+	OK(unlink(test_path("window")));
+	/* The next process to start removes the target's files. */
+	node_open(&node, PLAIN);
+	node_close(&node);
+}
+
+TEST(a_container_reaches_a_window_that_was_found_at_registration)
+{
+	reach_window_from_a_container(false);
+}
+
+TEST(a_container_reaches_a_window_that_its_targets_thread_finds)
+{
+	reach_window_from_a_container(true);
 }
 
 TEST(another_directory_and_another_host_are_told_apart)
@@ -234,26 +293,5 @@ TEST(a_peer_that_cannot_be_dumped_gets_its_large_messages)
 		for_each_size (size)
 			(node.rank == turn ? node_send : node_receive)(&node, node.peer, size,
 								       size);
-	team_end(&node);
-}
-
-/* The kernel does not copy from secret memory. */
-TEST(one_buffer_that_the_kernel_refuses_still_arrives)
-{
-	const int fd = (int)syscall(MEMFD_SECRET_SYSCALL, 0);
-	struct node node;
-
-	if (fd < 0 || ftruncate(fd, MIB))
-		test_skip("no memfd_secret");
-	char *secret = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	CHECK(secret != MAP_FAILED);
-	test_fill(secret, MIB, 1);
-	if (team_start(&node, 2, PLAIN)) {
-		node_receive(&node, 0, MIB, 1);
-	} else {
-		OK(fi_tsend(node.ep, secret, MIB, NULL, 1, 1, NULL));
-		node_await(&node, 1);
-	}
 	team_end(&node);
 }

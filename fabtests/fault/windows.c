@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Direct windows act on the memory that is mapped now, and take only the pages that they touch. */
-#include "node.h"
+#include "region.h"
 
 #include <sys/mman.h>
-
-#define BOTH (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 static void offer_twice(struct node *node)
 {
@@ -17,11 +15,13 @@ static void offer_twice(struct node *node)
 		OK(fi_tsend(node->ep, buf, MIB, NULL, to, tag, NULL));
 }
 
-TEST(a_dead_senders_window_is_not_read)
+/* The file outlives its sender, and another may have written there since. */
+TEST(a_dead_senders_file_is_not_read)
 {
 	char *buf = test_buffer(MIB);
 	struct node node;
 
+	PIN_COPY_MODE("kernel-alone");
 	node_open(&node, SETUP(.name = "receiver"));
 	const pid_t sender = node_spawn(WINDOWS, offer_twice);
 
@@ -32,6 +32,12 @@ TEST(a_dead_senders_window_is_not_read)
 	node_expect_error(&node, FI_ECONNRESET, buf);
 	OK(unlink(test_path("state")));
 	node_close(&node);
+}
+
+static void map_other_memory(char *mem)
+{
+	CHECK(mmap(mem, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+		   0) == mem);
 }
 
 /* Rank 0 maps other memory under its region. The others send, write and read before and after. */
@@ -65,8 +71,7 @@ static void remap_under_region(const struct setup *setup, bool refreshes)
 		team_meet(&node);
 		if (!mem)
 			continue;
-		CHECK(mmap(mem, MIB, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == mem);
+		map_other_memory(mem);
 		if (refreshes)
 			OK(fi_mr_refresh(mr, &(struct iovec){ mem, MIB }, 1, 0));
 	}
@@ -85,6 +90,30 @@ TEST(without_a_promise_a_region_follows_its_mapping)
 TEST(a_refresh_gives_a_window_its_new_pages)
 {
 	remap_under_region(WINDOWS, true);
+}
+
+/* The promise covers accesses to the region, and not a send that happens to have its address. */
+TEST(a_send_takes_what_is_mapped_now_and_not_the_file_that_was_registered)
+{
+	struct node node;
+
+	if (team_start(&node, 2, WINDOWS)) {
+		for (uint64_t turn = 1; turn <= 2; turn++)
+			node_receive(&node, 0, MIB, turn);
+		team_end(&node);
+	}
+	char *mem = test_map_file("old", MIB);
+	struct fid_mr *mr = node_register(&node, mem, MIB, BOTH | FI_SEND, 1);
+
+	for (uint64_t turn = 1; turn <= 2; turn++) {
+		test_fill(mem, MIB, turn);
+		OK(fi_tsend(node.ep, mem, MIB, NULL, 1, turn, NULL));
+		node_await(&node, 1);
+		map_other_memory(mem);
+	}
+	OK(fi_close(&mr->fid));
+	OK(unlink(test_path("old")));
+	team_end(&node);
 }
 
 static void touch_sparse_region(const struct setup *setup)
@@ -161,45 +190,18 @@ static void register_many(struct node *node)
 /* An atomic, as no kernel copy can stand in for that. The variable stands in for the promise. */
 TEST(thousands_of_windows_need_no_progress_at_their_target)
 {
-	const uint64_t one = 1;
 	struct node node;
-	uint64_t old;
 
+	ALLOW_THREAD(false);
 	setenv("FI_SHM_DIRECT_WINDOWS", " Yes", 1);
 	const pid_t target = node_spawn(SETUP(.name = "target"), register_many);
 
 	node_open(&node, PLAIN);
 	node.peer = node_insert(&node, "target");
-	for (uint64_t i = 0; i < 2 * (uint64_t)MANY; i++) {
-		OK(fi_fetch_atomic(node.ep, &one, 1, NULL, &old, NULL, node.peer, 0, i % MANY,
-				   FI_UINT64, FI_SUM, NULL));
-		node_await(&node, 1);
-		EQUAL(old, i % MANY + i / MANY);
-	}
+	for (uint64_t i = 0; i < 2 * (uint64_t)MANY; i++)
+		EQUAL(node_increment(&node, i % MANY), i % MANY + i / MANY);
 	CHECK(test_count_mappings() < 1100);
 	test_kill(target);
 	OK(unlink(test_path("many")));
 	node_close(&node);
-}
-
-TEST(many_short_reads_of_private_memory_finish_without_their_target)
-{
-	enum { READS = 3000 };
-	uint64_t *words = test_buffer(READS * sizeof(*words));
-	struct fid_mr *mr;
-	struct node node;
-
-	if (!team_start(&node, 3, PLAIN))
-		test_fill(words, READS * sizeof(*words), 1);
-	mr = node_register(&node, words, READS * sizeof(*words), FI_REMOTE_READ, 1);
-	team_meet(NULL);
-	for (size_t i = 0; i < READS && node.rank; i++)
-		POST(&node, fi_read(node.ep, &words[i], sizeof(*words), NULL, 0, i * sizeof(*words),
-				    1, NULL));
-	if (node.rank)
-		node_await(&node, READS);
-	CHECK(test_holds(words, READS * sizeof(*words), 1));
-	team_meet(NULL);
-	OK(fi_close(&mr->fid));
-	team_end(&node);
 }

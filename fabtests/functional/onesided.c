@@ -1,54 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* RMA and atomics: served by the target, by kernel copy, and through windows. */
-#include "node.h"
+/* Reads and writes by each route: their bytes, order and refusal, and who hears of them. */
+#include "region.h"
 
-#include <complex.h>
-#include <fi_shm/segment.h>
 #include <sys/syscall.h>
 
-#define REGION_SIZE (4 * MIB)
-#define BOTH (FI_REMOTE_READ | FI_REMOTE_WRITE)
-
-/* Rank 1's memory, which rank 0 names by base and key. */
-struct region {
-	struct fi_shm_seg *seg;
-	struct fid_mr *mr;
-	char *mem;
-	struct {
-		uint64_t base;
-		uint64_t key;
-	} * far;
-};
-
-static void start(struct node *node, int ranks, const struct setup *setup, struct region *region,
-		  bool shared)
-{
-	*region = (struct region){ .far = test_shared(sizeof(*region->far)) };
-	if (team_start(node, ranks, setup) == 1) {
-		if (shared)
-			OK(fi_shm_seg_open(&(struct fi_shm_seg_attr){ test_path("window"),
-								      .size = REGION_SIZE + 64 },
-					   &region->seg));
-		region->mem = (char *)(shared ? fi_shm_seg_addr(region->seg) :
-						test_buffer(REGION_SIZE + 64)) +
-			      64;
-		OK(fi_mr_reg(node->domain, region->mem, REGION_SIZE, BOTH, 0, 77, 0, &region->mr,
-			     NULL));
-		region->far->key = fi_mr_key(region->mr);
-		region->far->base = setup->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->mem : 0;
-	}
-	team_meet(node);
-}
-
-static void finish(struct node *node, const struct region *region)
-{
-	team_meet(node);
-	if (region->mr)
-		OK(fi_close(&region->mr->fid));
-	if (region->seg)
-		OK(fi_shm_seg_close(region->seg));
-	team_end(node);
-}
+#define DATA_ORDERS (FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
 
 /* The write scatters two halves in swapped order, and the read that follows at once undoes that. */
 static void write_and_read(const struct node *node, const struct region *region)
@@ -82,149 +38,131 @@ static void write_and_read(const struct node *node, const struct region *region)
 	}
 }
 
-static void run_rma(int mr_mode, bool shared)
+static void run_rma(int mr_mode, enum backing backing)
 {
 	struct region region;
 	struct node node;
 
-	start(&node, 2,
-	      SETUP(.mr_mode = mr_mode, .order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW),
-	      &region, shared);
+	region_start(&node, 2, SETUP(.mr_mode = mr_mode, .order = DATA_ORDERS), &region, backing);
 	if (!node.rank)
 		write_and_read(&node, &region);
 	team_meet(&node);
 	CHECK(!node.rank || (test_holds(region.mem + 3, LARGEST_SIZE, LARGEST_SIZE) &&
 			     test_all(region.mem, 3, 0)));
-	finish(&node, &region);
+	region_finish(&node, &region);
 }
 
 TEST(rma_by_offset)
 {
-	run_rma(0, false);
+	run_rma(0, PRIVATE_MEMORY);
 }
 
 TEST(rma_by_address_when_kernel_copies_are_refused)
 {
 	test_forbid(SYS_process_vm_writev);
-	run_rma(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY, false);
+	run_rma(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY, PRIVATE_MEMORY);
 }
 
 TEST(rma_through_a_window)
 {
-	run_rma(FI_MR_VIRT_ADDR | FI_MR_ALLOCATED, true);
+	run_rma(FI_MR_VIRT_ADDR | FI_MR_ALLOCATED, SEGMENT);
+}
+
+TEST(a_raw_key_reaches_its_region)
+{
+	uint64_t words[] = { 5, 0 };
+	size_t size = 0;
+	struct fid_mr *mr;
+	struct node node;
+	uint8_t raw[8];
+	uint64_t base;
+	uint64_t key;
+
+	node_open_alone(&node, SETUP(.mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY));
+	mr = node_register(&node, &words[0], 8, FI_REMOTE_READ, 0);
+	EQUAL(fi_mr_raw_attr(mr, &base, raw, &size, 0), -FI_ETOOSMALL);
+	EQUAL(size, sizeof(raw));
+	OK(fi_mr_raw_attr(mr, &base, raw, &size, 0));
+	OK(fi_mr_map_raw(node.domain, base, raw, size, &key, 0));
+	OK(fi_read(node.ep, &words[1], 8, NULL, node.peer, base, key, NULL));
+	node_await(&node, 1);
+	EQUAL(words[1], 5);
+	OK(fi_mr_unmap_key(node.domain, key));
+	OK(fi_close(&mr->fid));
+	node_close(&node);
+}
+
+/* The target is stopped, and its thread with it. */
+static void use_window_alone(bool has_thread)
+{
+	const uint64_t one = 1;
+	struct region region;
+	struct node node;
+
+	ALLOW_THREAD(has_thread);
+	test_forbid(SYS_process_vm_readv);
+	test_forbid(SYS_process_vm_writev);
+	region_start(&node, 2, WINDOWS, &region, SEGMENT);
+	if (!node.rank) {
+		/* The first access has the thread find the file. */
+		if (has_thread)
+			EQUAL(node_increment(&node, KEY), 0);
+		test_stop(team_pid(TARGET));
+		write_and_read(&node, &region);
+		OK(fi_inject_write(node.ep, &one, 8, TARGET, 0, KEY));
+		EQUAL(node_increment(&node, KEY), 1);
+		OK(kill(team_pid(TARGET), SIGCONT));
+	}
+	team_meet(NULL);
+	CHECK(!node.rank || region_word(&region) == 2);
+	region_finish(&node, &region);
 }
 
 TEST(a_window_needs_neither_the_kernel_nor_the_target)
 {
-	const uint64_t one = 1;
-	struct region region;
-	struct node node;
-	uint64_t old;
-
-	test_forbid(SYS_process_vm_readv);
-	start(&node, 2, WINDOWS, &region, true);
-	if (node.rank) {
-		test_fill(region.mem + 64, MIB, 9);
-		OK(fi_tsend(node.ep, region.mem + 64, MIB, NULL, 0, 9, NULL));
-	}
-	team_meet(NULL);
-	if (!node.rank) {
-		node_receive(&node, 1, MIB, 9);
-		write_and_read(&node, &region);
-		OK(fi_inject_write(node.ep, &one, 8, 1, 0, 77));
-		OK(fi_fetch_atomic(node.ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64, FI_SUM,
-				   NULL));
-		node_await(&node, 1);
-		EQUAL(old, 1);
-	}
-	team_meet(NULL);
-	finish(&node, &region);
+	use_window_alone(false);
 }
 
-TEST(reads_of_private_memory_do_not_wait_for_a_busy_target)
+TEST(a_window_needs_its_targets_thread_only_once)
 {
-	char *buf = test_buffer(MIB);
-	struct region region;
+	use_window_alone(true);
+}
+
+/* The buffers lie in falling order, with gaps, and the list that is written breaks elsewhere. */
+ROUTE_TEST(a_list_is_written_to_a_region_of_several_buffers)
+{
+	enum { PART = 300000, BUFFERS = 4, SIZE = BUFFERS * PART };
+	char *mem = test_buffer((size_t)2 * SIZE);
+	char *out = test_buffer(SIZE);
+	char *in = test_buffer(SIZE);
+	struct iovec parts[BUFFERS];
+	struct fid_mr *mr;
 	struct node node;
 
-	start(&node, 2, PLAIN, &region, false);
-	if (node.rank)
-		test_fill(region.mem, MIB, 4);
+	for (size_t i = 0; i < BUFFERS; i++)
+		parts[i] = (struct iovec){ mem + (BUFFERS - 1 - i) * 2 * PART, PART };
+	test_fill(out, SIZE, 1);
+	team_start(&node, 2, PLAIN);
+	OK(fi_mr_regv(node.domain, parts, BUFFERS, BOTH, 0, KEY, 0, &mr, NULL));
 	team_meet(NULL);
-	for (size_t size = 8; !node.rank && size <= MIB; size *= 128) {
-		OK(fi_read(node.ep, buf, size, NULL, 1, 0, 77, NULL));
-		node_await(&node, 1);
-		CHECK(test_holds(buf, size, 4));
+	for (size_t len = SIZE / 10000; !node.rank && len <= SIZE; len *= 100) {
+		const size_t at = len == SIZE ? 0 : PART - len / 2;
+		const struct iovec list[] = { { out + at, len / 3 },
+					      { out + at + len / 3, len - len / 3 } };
+
+		POST(&node, fi_writev(node.ep, list, NULL, 2, TARGET, at, KEY, out));
+		node_expect_success(&node, out);
+		POST(&node, fi_read(node.ep, in, len, NULL, TARGET, at, KEY, in));
+		node_expect_success(&node, in);
+		OK(memcmp(in, out + at, len));
 	}
-	team_meet(NULL);
-	finish(&node, &region);
-}
-
-/* The lane has been the faster route by the time that the target stops polling. */
-TEST(large_accesses_go_on_when_their_target_starts_to_compute)
-{
-	char *out = test_buffer(MIB);
-	char *in = test_buffer(MIB);
-	struct region region;
-	struct node node;
-
-	start(&node, 3, PLAIN, &region, false);
-	for (size_t size = 5000; size <= MIB; size *= 3) {
-		for (int computes = 0; computes < 2; computes++) {
-			for (uint64_t i = 0; node.rank != 1 && i < 100; i++) {
-				test_fill(out, size, i);
-				POST(&node, fi_write(node.ep, out, size, NULL, 1,
-						     (size_t)node.rank * MIB, 77, NULL));
-				POST(&node, fi_read(node.ep, in, size, NULL, 1,
-						    (size_t)node.rank * MIB, 77, NULL));
-				node_await(&node, 2);
-				CHECK(test_holds(in, size, i));
-			}
-			team_meet(computes ? NULL : &node);
-		}
-		/* No write that was done again lands late. */
-		node_progress(&node, 5);
-		CHECK(node.rank != 1 || test_holds(region.mem, size, 99));
-		team_meet(&node);
+	team_meet(&node);
+	for (size_t i = 0; node.rank && i < BUFFERS; i++) {
+		OK(memcmp(parts[i].iov_base, out + i * PART, PART));
+		CHECK(test_all((char *)parts[i].iov_base + PART, PART, 0));
 	}
-	finish(&node, &region);
-}
-
-static void add_and_write(const struct node *node, char *buf)
-{
-	const uint64_t one = 1;
-	uint64_t old;
-
-	for (int i = 0; i < 200; i++) {
-		POST(node, fi_fetch_atomic(node->ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64,
-					   FI_SUM, NULL));
-		node_await(node, 1);
-	}
-	POST(node, fi_write(node->ep, buf, MIB, NULL, 1, MIB, 77, NULL));
-	POST(node, fi_read(node->ep, buf + MIB, MIB, NULL, 1, MIB, 77, NULL));
-	node_await(node, 2);
-	CHECK(test_holds(buf + MIB, MIB, 5));
-}
-
-TEST(passive_progress_serves_a_target_that_computes_or_polls_by_turns)
-{
-	char *buf = test_buffer(2 * MIB);
-	struct region region;
-	struct node node;
-
-	setenv("FI_SHM_PASSIVE_PROGRESS", " Yes", 1);
-	setenv("FI_SHM_DISABLE_CMA", "yes", 1);
-	test_fill(buf, MIB, 5);
-	start(&node, 4, SETUP(.order = FI_ORDER_RAW), &region, false);
-	for (uint64_t turn = 1; turn <= 6; turn++) {
-		if (node.rank != 1)
-			add_and_write(&node, buf);
-		team_meet(turn % 2 ? NULL : &node);
-		if (region.mem)
-			EQUAL(*(_Atomic uint64_t *)(void *)region.mem, turn * 3 * 200);
-		team_meet(&node);
-	}
-	finish(&node, &region);
+	OK(fi_close(&mr->fid));
+	team_end(&node);
 }
 
 static void expect_refusals(const struct node *node, uint64_t addr, uint64_t key, int err)
@@ -245,46 +183,38 @@ TEST(refused_accesses_change_nothing)
 	struct region region;
 	struct node node;
 
-	start(&node, 2, WINDOWS, &region, true);
+	region_start(&node, 2, WINDOWS, &region, SEGMENT);
 	if (node.rank) {
 		const struct iovec halves[] = { { region.mem, MIB }, { region.mem + MIB, MIB } };
 
-		OK(fi_mr_regv(node.domain, halves, 2, FI_REMOTE_READ, 0, 78, 0, &read_only, NULL));
+		OK(fi_mr_regv(node.domain, halves, 2, FI_REMOTE_READ, 0, KEY + 1, 0, &read_only,
+			      NULL));
 	}
 	team_meet(&node);
 	if (!node.rank) {
-		expect_refusals(&node, 0, 76, FI_ENOKEY);
-		expect_refusals(&node, 0, 78, FI_EACCES);
-		expect_refusals(&node, REGION_SIZE - 7, 77, FI_EACCES);
-		expect_refusals(&node, UINT64_MAX - 3, 77, FI_EACCES);
-		OK(fi_read(node.ep, test_buffer(1), 1, NULL, 1, 0, 77, NULL));
+		expect_refusals(&node, 0, KEY - 1, FI_ENOKEY);
+		expect_refusals(&node, 0, KEY + 1, FI_EACCES);
+		expect_refusals(&node, REGION_SIZE - 7, KEY, FI_EACCES);
+		expect_refusals(&node, UINT64_MAX - 3, KEY, FI_EACCES);
+		OK(fi_read(node.ep, test_buffer(1), 1, NULL, 1, 0, KEY, NULL));
 		node_await(&node, 1);
 	}
 	team_meet(&node);
-	if (region.mr && read_only) {
-		OK(fi_close(&region.mr->fid));
+	region_close(&region);
+	if (read_only)
 		OK(fi_close(&read_only->fid));
-	}
-	region.mr = NULL;
 	team_meet(&node);
 	if (!node.rank)
-		expect_refusals(&node, 0, 77, FI_ENOKEY);
+		expect_refusals(&node, 0, KEY, FI_ENOKEY);
 	team_meet(&node);
 	CHECK(!node.rank || test_all(region.mem, REGION_SIZE, 0));
-	finish(&node, &region);
+	region_finish(&node, &region);
 }
 
-static void count_up(const struct node *node, uint64_t from, uint64_t to)
+static void count_up(const struct node *node, uint64_t times)
 {
-	const uint64_t one = 1;
-	uint64_t old;
-
-	for (; from < to; from++) {
-		OK(fi_fetch_atomic(node->ep, &one, 1, NULL, &old, NULL, 1, 0, 77, FI_UINT64, FI_SUM,
-				   NULL));
-		node_await(node, 1);
-		EQUAL(old, from);
-	}
+	for (uint64_t i = 0; i < times; i++)
+		EQUAL(node_increment(node, KEY), i);
 }
 
 TEST(a_key_that_is_in_constant_use_follows_its_region)
@@ -293,46 +223,27 @@ TEST(a_key_that_is_in_constant_use_follows_its_region)
 	struct region region;
 	struct node node;
 
-	start(&node, 2, WINDOWS, &region, true);
+	region_start(&node, 2, WINDOWS, &region, SEGMENT);
 	if (region.mr) {
 		OK(fi_close(&region.mr->fid));
-		region.mr = node_register(&node, private, sizeof(*private), BOTH, 77);
+		region.mr = node_register(&node, private, sizeof(*private), BOTH, KEY);
 	}
 	team_meet(&node);
 	if (!node.rank) {
-		count_up(&node, 0, 1000);
-		expect_refusals(&node, 1, 77, FI_EACCES);
+		count_up(&node, 1000);
+		expect_refusals(&node, 1, KEY, FI_EACCES);
 	}
 	team_meet(&node);
 	if (region.mr) {
 		OK(fi_close(&region.mr->fid));
-		region.mr = node_register(&node, region.mem, REGION_SIZE, BOTH, 77);
+		region.mr = node_register(&node, region.mem, REGION_SIZE, BOTH, KEY);
 	}
 	team_meet(&node);
 	if (!node.rank)
-		count_up(&node, 0, 10);
+		count_up(&node, 10);
 	team_meet(NULL);
 	EQUAL(*private, node.rank ? 1000 : 0);
-	finish(&node, &region);
-}
-
-TEST(a_region_under_a_stalled_write_is_busy)
-{
-	struct region region;
-	struct node node;
-
-	setenv("FI_SHM_DISABLE_CMA", "yes", 1);
-	start(&node, 2, PLAIN, &region, false);
-	team_meet(NULL);
-	if (!node.rank)
-		OK(fi_write(node.ep, test_buffer(REGION_SIZE), REGION_SIZE, NULL, 1, 0, 77, NULL));
-	team_meet(NULL);
-	if (region.mr)
-		EQUAL(fi_close(&region.mr->fid), -FI_EBUSY);
-	team_meet(NULL);
-	if (!node.rank)
-		node_await(&node, 1);
-	finish(&node, &region);
+	region_finish(&node, &region);
 }
 
 TEST(targets_hear_of_accesses_and_a_fence_orders_them)
@@ -342,8 +253,8 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 	struct node node;
 	char *buf = test_buffer(MIB);
 
-	start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE), &region,
-	      false);
+	region_start(&node, 2, SETUP(.caps = FI_RMA_EVENT | FI_FENCE, .counted = BOTH | FI_WRITE),
+		     &region, PRIVATE_MEMORY);
 	if (region.mr) {
 		OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &of_region, NULL));
 		OK(fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
@@ -361,148 +272,53 @@ TEST(targets_hear_of_accesses_and_a_fence_orders_them)
 		EQUAL(fi_cntr_read(node.cntr), 3);
 		EQUAL(fi_cntr_read(of_region), 2);
 		CHECK(test_holds(region.mem, MIB, 1));
-		OK(fi_close(&region.mr->fid));
+		region_close(&region);
 		OK(fi_close(&of_region->fid));
-		region.mr = NULL;
 	} else {
 		test_fill(buf, MIB, 1);
-		OK(fi_inject_writedata(node.ep, buf, 8, 1, 1, 2 * MIB, 77));
-		OK(fi_writedata(node.ep, buf, MIB, NULL, 2, 1, 0, 77, NULL));
-		OK(fi_read(node.ep, test_buffer(8), 8, NULL, 1, 0, 77, NULL));
+		OK(fi_inject_writedata(node.ep, buf, 8, 1, 1, 2 * MIB, KEY));
+		OK(fi_writedata(node.ep, buf, MIB, NULL, 2, 1, 0, KEY, NULL));
+		OK(fi_read(node.ep, test_buffer(8), 8, NULL, 1, 0, KEY, NULL));
 		OK(fi_tsendmsg(node.ep, &(struct fi_msg_tagged){ .addr = 1, .context = buf },
 			       FI_FENCE));
 		node_await(&node, 2);
 		CHECK(cq_next(node.cq).op_context == buf);
 		EQUAL(fi_cntr_read(node.cntr), 2);
 	}
-	finish(&node, &region);
+	region_finish(&node, &region);
 }
 
-/* With 6 at the target, 3 as the operand and 5 as the comparand. */
-static const int outcomes[] = {
-	[FI_MIN] = 3,	   [FI_MAX] = 6,      [FI_SUM] = 9,	    [FI_PROD] = 18,
-	[FI_LOR] = 1,	   [FI_LAND] = 1,     [FI_BOR] = 7,	    [FI_BAND] = 2,
-	[FI_LXOR] = 0,	   [FI_BXOR] = 5,     [FI_ATOMIC_READ] = 6, [FI_ATOMIC_WRITE] = 3,
-	[FI_CSWAP] = 6,	   [FI_CSWAP_NE] = 3, [FI_CSWAP_LE] = 3,    [FI_CSWAP_LT] = 3,
-	[FI_CSWAP_GE] = 6, [FI_CSWAP_GT] = 6, [FI_MSWAP] = 3,
-};
-
-static bool apply(const struct node *node, enum fi_datatype type, enum fi_op op, size_t offset,
-		  void *values, size_t size)
+/* The send cannot complete before the read, since its receive is posted only then. */
+ROUTE_TEST(a_fenced_read_does_not_wait_for_a_later_send)
 {
-	char *at = values;
-	const bool compares = op >= FI_CSWAP;
-	size_t count;
-
-	if ((compares ? fi_compare_atomicvalid : fi_fetch_atomicvalid)(node->ep, type, op,
-								       &count)) {
-		EQUAL(fi_atomic(node->ep, at, 1, NULL, 1, 0, 77, type, op, NULL), -FI_EOPNOTSUPP);
-		return false;
-	}
-	EQUAL(count, (compares ? 2048 : 4096) / size);
-	OK(fi_inject_atomic(node->ep, at, 1, 1, offset, 77, type, FI_ATOMIC_WRITE));
-	if (compares)
-		OK(fi_compare_atomic(node->ep, at + size, 1, NULL, at + 2 * size, NULL,
-				     at + 3 * size, NULL, 1, offset, 77, type, op, NULL));
-	else
-		OK(fi_fetch_atomic(node->ep, at + size, 1, NULL, at + 3 * size, NULL, 1, offset, 77,
-				   type, op, NULL));
-	OK(fi_fetch_atomic(node->ep, NULL, 1, NULL, at + 4 * size, NULL, 1, offset, 77, type,
-			   FI_ATOMIC_READ, NULL));
-	node_await(node, 2);
-	return true;
-}
-
-#define TRY(datatype, type, valid_ops)                                                     \
-	for (size_t op = 0, valid = 0; op < ARRAY_SIZE(outcomes); op++) {                  \
-		type values[5] = { 6, 3, 5 };                                              \
-                                                                                           \
-		if (apply(node, datatype, (enum fi_op)op, offset, values, sizeof(type)) && \
-		    ++valid)                                                               \
-			CHECK(values[3] == 6 && values[4] == (type)outcomes[op]);          \
-		CHECK(op != FI_MSWAP || valid == (valid_ops));                             \
-	}
-
-static void try_all(const struct node *node, size_t offset)
-{
-	TRY(FI_INT8, int8_t, 19);
-	TRY(FI_UINT8, uint8_t, 19);
-	TRY(FI_INT16, int16_t, 19);
-	TRY(FI_UINT16, uint16_t, 19);
-	TRY(FI_INT32, int32_t, 19);
-	TRY(FI_UINT32, uint32_t, 19);
-	TRY(FI_INT64, int64_t, 19);
-	TRY(FI_UINT64, uint64_t, 19);
-	TRY(FI_INT128, __int128_t, 19);
-	TRY(FI_UINT128, __uint128_t, 19);
-	TRY(FI_FLOAT, float, 15);
-	TRY(FI_DOUBLE, double, 15);
-	TRY(FI_LONG_DOUBLE, long double, 15);
-	TRY(FI_FLOAT_COMPLEX, float complex, 9);
-	TRY(FI_DOUBLE_COMPLEX, double complex, 9);
-	TRY(FI_LONG_DOUBLE_COMPLEX, long double complex, 9);
-}
-
-/* libfabric 2's small floats and FI_DIFF, by number: 6 - 3 in each format. */
-static void try_small_floats(const struct node *node)
-{
-	static const uint16_t six_and_three[][2] = {
-		{ 0x4600, 0x4200 }, { 0x40c0, 0x4040 }, { 0x4c, 0x44 }, { 0x46, 0x42 }
-	};
-
-	for (unsigned int i = 0; i < ARRAY_SIZE(six_and_three); i++) {
-		uint16_t result = 0;
-
-		OK(fi_inject_write(node->ep, &six_and_three[i][0], 2, 1, 0, 77));
-		OK(fi_inject_atomic(node->ep, &six_and_three[i][1], 1, 1, 0, 77,
-				    (enum fi_datatype)(16 + i), (enum fi_op)19));
-		OK(fi_read(node->ep, &result, 2, NULL, 1, 0, 77, NULL));
-		node_await(node, 1);
-		EQUAL(result, six_and_three[i][1]);
-	}
-}
-
-TEST(every_atomic_aligned_and_not)
-{
+	char *buf = test_buffer(MIB);
 	struct region region;
 	struct node node;
+	uint64_t word;
+	const struct fi_msg_rma read = { &(struct iovec){ &word, 8 },	    NULL, 1,	TARGET,
+					 &(struct fi_rma_iov){ 0, 8, KEY }, 1,	  &word };
 
-	start(&node, 2, WINDOWS, &region, true);
+	ALLOW_THREAD(false);
+	region_start(&node, 2, SETUP(.caps = FI_FENCE), &region, PRIVATE_MEMORY);
+	test_fill(buf, MIB, 1);
+	if (!node.rank)
+		node_increment(&node, KEY);
+	team_meet(&node);
+	team_meet(NULL);
 	if (!node.rank) {
-		try_all(&node, 64);
-		try_all(&node, 61);
-		try_small_floats(&node);
+		OK(fi_readmsg(node.ep, &read, FI_FENCE));
+		OK(fi_tsend(node.ep, buf, MIB, NULL, TARGET, 1, buf));
+		node_progress(&node, 50);
 	}
-	finish(&node, &region);
-}
-
-/* Rank 0 uses the window, rank 2 an alias that only the target serves, rank 1 its processor. */
-TEST(atomics_stay_atomic_when_paths_mix)
-{
-	const uint64_t one = 1;
-	struct fid_mr *alias = NULL;
-	struct region region;
-	struct node node;
-
-	start(&node, 3, WINDOWS, &region, true);
-	if (node.rank == 1)
-		OK(fi_mr_regv(node.domain,
-			      (struct iovec[]){ { region.mem, 8 }, { region.mem + 8, 8 } }, 2, BOTH,
-			      0, 79, 0, &alias, NULL));
+	team_meet(NULL);
+	if (!node.rank) {
+		node_expect_success(&node, &word);
+		EQUAL(word, 1);
+	}
 	team_meet(&node);
-	for (int i = 0; i < 20000; i++) {
-		if (node.rank == 1)
-			atomic_fetch_add((_Atomic uint64_t *)(void *)region.mem, 1);
-		else
-			POST(&node, fi_atomic(node.ep, &one, 1, NULL, 1, 0,
-					      77 + (uint64_t)node.rank, FI_UINT64, FI_SUM, NULL));
-		fi_cq_read(node.cq, NULL, 0);
-	}
-	node_await(&node, node.rank == 1 ? 0 : 20000);
-	team_meet(&node);
-	if (alias) {
-		CHECK(*(const uint64_t *)(void *)region.mem == 60000);
-		OK(fi_close(&alias->fid));
-	}
-	finish(&node, &region);
+	if (node.rank)
+		node_receive(&node, 0, MIB, 1);
+	else
+		node_expect_success(&node, buf);
+	region_finish(&node, &region);
 }

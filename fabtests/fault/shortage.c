@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A lack of room or descriptors in one direction leaves the other alone. */
-#include "node.h"
+#include "region.h"
 
 /* Ranks 1 and 2 have lanes to rank 0, which cannot get any back. */
 static void outlast_shortage(void (*make_short)(bool), bool after_first_messages, int err)
@@ -58,6 +58,38 @@ TEST(a_full_directory_fails_one_direction_only)
 TEST(a_lack_of_descriptors_fails_one_direction_only)
 {
 	outlast_shortage(test_deny_descriptors, false, FI_EMFILE);
+}
+
+/* The target gives up on answering in the middle of the write, and can answer by its end. */
+TEST(a_write_that_fails_for_two_reasons_completes_once)
+{
+	char *buf = test_buffer(REGION_SIZE);
+	struct region region;
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	ALLOW_THREAD(false);
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	if (node.rank)
+		test_deny_descriptors(true);
+	else
+		node_access(&node, WRITE, buf, REGION_SIZE, KEY + 1);
+	team_meet(NULL);
+	if (node.rank) {
+		OK(fi_send(node.ep, buf, 8, NULL, 0, buf));
+		node_expect_error(&node, FI_EMFILE, buf);
+		test_deny_descriptors(false);
+	}
+	team_meet(NULL);
+	if (!node.rank) {
+		const struct fi_cq_err_entry entry = cq_next(node.cq);
+
+		CHECK(entry.op_context == buf);
+		CHECK(entry.err == FI_ENOKEY || entry.err == FI_EREMOTEIO);
+		EQUAL(node_increment(&node, KEY), 0);
+		node_expect_nothing(&node);
+	}
+	region_finish(&node, &region);
 }
 
 TEST(a_death_shows_without_descriptors)

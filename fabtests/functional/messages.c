@@ -195,6 +195,70 @@ TEST(completion_levels_wait_for_what_they_name)
 	team_end(&node);
 }
 
+/* The match comes once while its sender has more to stream, and once when all is buffered. */
+TEST(an_unexpected_message_of_several_records_completes_at_its_match)
+{
+	const size_t size = 200000;
+	char *buf = test_buffer(size);
+	const struct fi_msg_tagged msg = { &(struct iovec){ buf, size }, NULL, 1, 1, 1, 0, buf };
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	setenv("FI_SHM_DISABLE_CMA", "yes", 1);
+	setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
+	team_start(&node, 2, PLAIN);
+	for (int whole = 0; whole < 2; whole++) {
+		test_fill(buf, size, node.rank ? 9 : (uint64_t)whole);
+		if (!node.rank)
+			OK(fi_tsendmsg(node.ep, &msg, FI_MATCH_COMPLETE));
+		if (whole)
+			(node.rank ? node_receive : node_send)(&node, node.peer, 0, 2);
+		team_meet(NULL);
+		if (whole || node.rank)
+			node_expect_nothing(&node);
+		team_meet(NULL);
+		if (node.rank)
+			OK(fi_trecv(node.ep, buf, size, NULL, 0, 1, 0, buf));
+		team_meet(NULL);
+		node_expect_success(&node, buf);
+		CHECK(test_holds(buf, size, (uint64_t)whole));
+		team_meet(&node);
+	}
+	team_end(&node);
+}
+
+/* A buffer is given back when less than 4096 bytes of it are left. */
+TEST(a_multi_receive_buffer_cuts_no_message_of_4_kib_by_default)
+{
+	enum { SIZE = 4096, ROOM = 3 * SIZE - 1, BUFFERS = 2, EACH = 2 };
+	static char bufs[BUFFERS][ROOM];
+	struct node node;
+	size_t least;
+
+	team_start(&node, 2, SETUP(.caps = FI_MULTI_RECV));
+	for (size_t i = 0; node.rank && i < BUFFERS; i++)
+		OK(fi_recvmsg(node.ep,
+			      &(struct fi_msg){ &(struct iovec){ bufs[i], ROOM }, NULL, 1, 0 },
+			      FI_MULTI_RECV));
+	for (size_t i = 0; i < (size_t)BUFFERS * EACH; i++) {
+		if (!node.rank) {
+			test_fill(bufs[0], SIZE, i);
+			POST(&node, fi_inject(node.ep, bufs[0], SIZE, 1));
+			continue;
+		}
+		const struct fi_cq_err_entry entry = cq_next(node.cq);
+
+		OK(entry.err);
+		CHECK(entry.buf == bufs[i / EACH] + i % EACH * SIZE);
+		CHECK(test_holds(entry.buf, SIZE, i));
+		EQUAL(!!(entry.flags & FI_MULTI_RECV), i % EACH == EACH - 1);
+	}
+	OK(fi_getopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least,
+		     &(size_t){ sizeof(least) }));
+	EQUAL(least, SIZE);
+	team_end(&node);
+}
+
 TEST(unmatched_large_messages_block_nothing)
 {
 	char *buf = test_buffer(300000);
@@ -253,6 +317,7 @@ TEST(a_lane_gives_its_extent_back)
 {
 	struct node node;
 
+	PIN_COPY_MODE("cache");
 	if (team_start(&node, 2, PLAIN))
 		node_receive(&node, 0, 65536, 1);
 	else

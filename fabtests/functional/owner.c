@@ -93,6 +93,8 @@ TEST(an_owner_matches_and_counts_for_us)
 
 	if (fi_version() < ABI_PEER_SINCE)
 		test_skip("the peer API needs libfabric 2.3");
+	/* One process plays both parts, so a send must complete without its receiver. */
+	PIN_COPY_MODE("cache");
 	open_under_owner(&node, &srx, &context);
 	node_open(&sender, PLAIN);
 	node_send(&sender, node_insert(&sender, node.name), 100000, 1);

@@ -50,6 +50,41 @@ TEST(shared_contexts_serve_several_endpoints)
 	node_close(&node);
 }
 
+/* Without the kernel's help, the matched message waits for its sender, which does not poll. */
+TEST(closing_a_sharer_gives_back_the_receive_that_it_had_matched)
+{
+	char(*names)[NAME_SIZE] = test_shared(2 * sizeof(*names));
+	char *buf = test_buffer(16 * MIB);
+	struct fid_ep *eps[2];
+	struct fid_ep *srx;
+	struct node node;
+
+	setenv("FI_SHM_DISABLE_CMA", "yes", 1);
+	if (team_start(&node, 2, PLAIN)) {
+		team_meet(NULL);
+		OK(fi_tsend(node.ep, buf, 16 * MIB, NULL, node_insert(&node, names[0]), 1, NULL));
+		team_meet(NULL);
+		team_meet(NULL);
+		OK(fi_tinject(node.ep, NULL, 0, node_insert(&node, names[1]), 1));
+		team_end(&node);
+	}
+	OK(fi_srx_context(node.domain, node.info->rx_attr, &srx, NULL));
+	for (size_t i = 0; i < 2; i++) {
+		eps[i] = add_sharer(&node, srx, NULL, names[i]);
+		OK(fi_trecv(srx, buf, 16 * MIB, NULL, FI_ADDR_UNSPEC, 1, 0, &eps[i]));
+	}
+	team_meet(NULL);
+	team_meet(NULL);
+	node_expect_nothing(&node);
+	OK(fi_close(&eps[0]->fid));
+	node_expect_error(&node, FI_ECANCELED, &eps[0]);
+	team_meet(NULL);
+	node_expect_success(&node, &eps[1]);
+	OK(fi_close(&eps[1]->fid));
+	OK(fi_close(&srx->fid));
+	team_end(&node);
+}
+
 TEST(a_shared_receive_context_loses_only_the_receives_directed_at_the_dead)
 {
 	struct fid_ep *srx;

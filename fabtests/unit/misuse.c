@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Wrong calls get an error. */
-#include "node.h"
+#include "region.h"
 
 TEST(misuse_gets_an_error)
 {
@@ -31,5 +31,70 @@ TEST(misuse_gets_an_error)
 	EQUAL(fi_close(&node.av->fid), -FI_EBUSY);
 	EQUAL(fi_close(&node.domain->fid), -FI_EBUSY);
 	EQUAL(fi_close(&node.fabric->fid), -FI_EBUSY);
+	node_close(&node);
+}
+
+TEST(what_is_foreign_or_a_second_of_its_kind_does_not_bind)
+{
+	struct node foreign;
+	struct fid_ep *ep;
+	struct fid_eq *eq;
+	struct node node;
+
+	node_prepare(&node, PLAIN);
+	node_prepare(&foreign, PLAIN);
+	EQUAL(fi_domain2(node.fabric, node.info, &(struct fid_domain *){ 0 }, FI_SEND, NULL),
+	      -FI_EBADFLAGS);
+	EQUAL(fi_endpoint2(node.domain, node.info, &ep, FI_SEND, NULL), -FI_EBADFLAGS);
+	OK(fi_endpoint(node.domain, node.info, &ep, NULL));
+	EQUAL(fi_ep_bind(ep, &foreign.av->fid, 0), -FI_EDOMAIN);
+	EQUAL(fi_ep_bind(ep, &foreign.cq->fid, FI_RECV), -FI_EDOMAIN);
+	EQUAL(fi_ep_bind(ep, &foreign.cntr->fid, FI_RECV), -FI_EDOMAIN);
+	OK(fi_ep_bind(ep, &node.cq->fid, FI_RECV));
+	EQUAL(fi_ep_bind(ep, &node.cq->fid, FI_RECV), -FI_EINVAL);
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ 0 }, &eq, NULL));
+	OK(fi_domain_bind(node.domain, &eq->fid, 0));
+	EQUAL(fi_domain_bind(node.domain, &eq->fid, FI_REG_MR), -FI_EINVAL);
+	OK(fi_close(&ep->fid));
+	OK(fi_close(&eq->fid));
+	node_close(&foreign);
+	node_close(&node);
+}
+
+static void expect_too_long(const struct node *node, char *buf, size_t len)
+{
+	const struct iovec iov = { buf, len };
+	const fi_addr_t to = node->peer;
+	struct fid_ep *ep = node->ep;
+
+	EQUAL(fi_inject(ep, buf, len, to), -FI_EMSGSIZE);
+	EQUAL(fi_injectdata(ep, buf, len, 1, to), -FI_EMSGSIZE);
+	EQUAL(fi_tinject(ep, buf, len, to, 1), -FI_EMSGSIZE);
+	EQUAL(fi_tinjectdata(ep, buf, len, 1, to, 1), -FI_EMSGSIZE);
+	EQUAL(fi_sendmsg(ep, &(struct fi_msg){ &iov, NULL, 1, to }, FI_INJECT), -FI_EMSGSIZE);
+	EQUAL(fi_tsendmsg(ep, &(struct fi_msg_tagged){ &iov, NULL, 1, to }, FI_INJECT),
+	      -FI_EMSGSIZE);
+	EQUAL(fi_inject_write(ep, buf, len, to, 0, KEY), -FI_EMSGSIZE);
+	EQUAL(fi_inject_writedata(ep, buf, len, 1, to, 0, KEY), -FI_EMSGSIZE);
+	EQUAL(fi_inject_atomic(ep, buf, len, to, 0, KEY, FI_UINT8, FI_SUM), -FI_EMSGSIZE);
+}
+
+/* The message gets the lane an extent, in which records may be longer. */
+TEST(too_long_an_inject_is_refused_on_a_quiet_lane_and_on_a_busy_one)
+{
+	char *buf = test_buffer(MIB);
+	struct fid_mr *mr;
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	node_open_alone(&node, PLAIN);
+	mr = node_register(&node, buf, MIB, BOTH, KEY);
+	for (int busy = 0; busy < 2; busy++) {
+		expect_too_long(&node, buf, node.info->tx_attr->inject_size + 1);
+		expect_too_long(&node, buf, 3 * node.info->tx_attr->inject_size);
+		node_send(&node, node.peer, 128 * KIB, 1);
+		node_receive(&node, node.peer, 128 * KIB, 1);
+	}
+	OK(fi_close(&mr->fid));
 	node_close(&node);
 }

@@ -277,6 +277,7 @@ TEST(children_neither_harm_nor_hide_their_parent)
 
 	if (!child) {
 		EQUAL(fi_inject(node.ep, NULL, 0, node.peer), -FI_EOPBADSTATE);
+		EQUAL(fi_cq_sread(node.cq, NULL, 0, NULL, 0), -FI_EOPBADSTATE);
 		OK(fi_close(&node.ep->fid));
 		OK(fi_close(&node.cq->fid));
 		exit(0);

@@ -11,7 +11,7 @@ TEST(scalable_endpoints_deliver_to_the_named_context)
 	struct node contexts[3];
 	struct node node;
 
-	node_open_scalable(&node, NULL, 3);
+	node_open_scalable(&node, rank ? NULL : SERVICE, 3);
 	memcpy(names[rank], node.name, NAME_SIZE);
 	team_meet(NULL);
 	node.peer = node_insert(&node, names[!rank]);

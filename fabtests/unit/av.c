@@ -32,6 +32,9 @@ TEST(address_vectors)
 	EQUAL(addrs[0], 2);
 	OK(fi_av_lookup(node.av, addrs[3], name, &(size_t){ sizeof(name) }));
 	OK(strcmp(name, "fi_ns://n09:10"));
+	EQUAL(fi_av_insertsvc(node.av, "n", "7", addrs, 0, NULL), 1);
+	OK(fi_av_lookup(node.av, addrs[0], name, &(size_t){ sizeof(name) }));
+	OK(strcmp(name, "fi_ns://n:7"));
 	OK(strcmp(fi_av_straddr(node.av, pointers[0], name, &(size_t){ sizeof(name) }),
 		  pointers[0]));
 	EQUAL(fi_av_insertsym(node.av, "many", 1, "0", 5000, NULL, 0, NULL), 5000);

@@ -95,3 +95,19 @@ TEST(a_counter_and_a_transmit_context_can_be_bound_after_enabling)
 	node.ep = NULL;
 	node_close(&node);
 }
+
+TEST(queues_put_their_errors_into_words)
+{
+	struct fid_eq *eq;
+	struct node node;
+	char text[8];
+
+	node_prepare(&node, PLAIN);
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ 0 }, &eq, NULL));
+	OK(strcmp(fi_cq_strerror(node.cq, FI_ETRUNC, NULL, NULL, 0), fi_strerror(FI_ETRUNC)));
+	CHECK(fi_eq_strerror(eq, FI_ECONNREFUSED, NULL, text, sizeof(text)) == text);
+	EQUAL(strlen(text), sizeof(text) - 1);
+	OK(strncmp(text, fi_strerror(FI_ECONNREFUSED), sizeof(text) - 1));
+	OK(fi_close(&eq->fid));
+	node_close(&node);
+}

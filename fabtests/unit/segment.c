@@ -207,6 +207,7 @@ TEST(segment_lifetimes)
 
 	child = hold_in_child(FI_SHM_SEG_TIE_TO_CREATOR);
 	seg = must_open(ATTR(.size = 64));
+	OK(strcmp(fi_shm_seg_name(seg), test_path("seg")));
 	test_kill(child);
 	EQUAL(fi_shm_seg_sweep(test_dir), 1);
 	memset(fi_shm_seg_addr(seg), 1, 64);

@@ -190,6 +190,7 @@ check_LTLIBRARIES = fabtests/libcommon.la
 fabtests_libcommon_la_SOURCES = \
 	fabtests/common/connection.c fabtests/common/connection.h \
 	fabtests/common/node.c fabtests/common/node.h \
+	fabtests/common/region.c fabtests/common/region.h \
 	fabtests/common/system.c \
 	fabtests/common/test.c fabtests/common/test.h
 
@@ -214,10 +215,12 @@ fabtests_bin_unit_SOURCES = $(RUNNER) \
 	fabtests/unit/completion.c \
 	fabtests/unit/hints.c \
 	fabtests/unit/misuse.c \
+	fabtests/unit/options.c \
 	fabtests/unit/segment.c
 fabtests_bin_functional_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_functional_LDADD = $(TEST_LIBS)
 fabtests_bin_functional_SOURCES = $(RUNNER) \
+	fabtests/functional/atomic.c \
 	fabtests/functional/cancel.c \
 	fabtests/functional/connection.c \
 	fabtests/functional/messages.c \
@@ -225,6 +228,8 @@ fabtests_bin_functional_SOURCES = $(RUNNER) \
 	fabtests/functional/named_av.c \
 	fabtests/functional/onesided.c \
 	fabtests/functional/owner.c \
+	fabtests/functional/passive.c \
+	fabtests/functional/region.c \
 	fabtests/functional/scalable.c \
 	fabtests/functional/sets.c \
 	fabtests/functional/shared_context.c \
@@ -249,6 +254,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/ledger.h \
 	fabtests/fault/load.c \
 	fabtests/fault/random.c \
+	fabtests/fault/refusal.c \
 	fabtests/fault/restart.c \
 	fabtests/fault/shortage.c \
 	fabtests/fault/windows.c \

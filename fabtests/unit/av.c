@@ -61,18 +61,17 @@ TEST(a_short_name_is_not_taken_for_a_pointer)
 	node_close(&node);
 }
 
-TEST(made_up_names_fit_48_bytes_and_the_longer_form_still_inserts)
+TEST(made_up_names_fit_48_bytes_and_are_not_waited_for)
 {
-	char longer[NAME_SIZE];
+	struct node gone;
 	struct node node;
 
-	node_open_alone(&node, PLAIN);
-	EQUAL(strlen(node.name) + 1, 48);
-	snprintf(longer, sizeof(longer), "fi_shm://a-host-of-26-letters______%.26s",
-		 strchr(node.name + strlen("fi_shm:"), ':'));
-	EQUAL(strlen(longer) + 1, 62);
-	/* Nobody waits for such a name to appear. */
-	OK(fi_send(node.ep, "", 1, NULL, node_insert(&node, longer), &node));
+	setenv("FI_SHM_CONNECT_TIMEOUT", "1000s", 1);
+	node_open(&node, PLAIN);
+	node_open(&gone, PLAIN);
+	EQUAL(strlen(gone.name) + 1, 48);
+	node_close(&gone);
+	OK(fi_send(node.ep, "", 1, NULL, node_insert(&node, gone.name), &node));
 	node_expect_error(&node, FI_EHOSTUNREACH, &node);
 	node_close(&node);
 }

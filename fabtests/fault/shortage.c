@@ -60,33 +60,43 @@ TEST(a_lack_of_descriptors_fails_one_direction_only)
 	outlast_shortage(test_deny_descriptors, false, FI_EMFILE);
 }
 
-/* The target gives up on answering in the middle of the write, and can answer by its end. */
-TEST(a_write_that_fails_for_two_reasons_completes_once)
+/*
+ * The target gives up on answering in the middle of a write with a wrong key, and of a message that
+ * awaits delivery. It could answer again by their end. Without extents, neither fits its lane.
+ */
+TEST(a_stream_whose_answer_is_given_up_completes_once)
 {
-	char *buf = test_buffer(REGION_SIZE);
+	const size_t size = 200000;
+	char *buf = test_buffer(size);
+	const struct fi_msg msg = { &(struct iovec){ buf, size }, NULL, 1, TARGET, buf };
 	struct region region;
 	struct node node;
 
 	PIN_COPY_MODE("cache");
 	ALLOW_THREAD(false);
-	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
-	if (node.rank)
+	setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
+	region_start(&node, 3, PLAIN, &region, PRIVATE_MEMORY);
+	if (node.rank == TARGET)
 		test_deny_descriptors(true);
+	else if (node.rank)
+		OK(fi_sendmsg(node.ep, &msg, FI_DELIVERY_COMPLETE));
 	else
-		node_access(&node, WRITE, buf, REGION_SIZE, KEY + 1);
+		node_access(&node, WRITE, buf, size, KEY + 1);
 	team_meet(NULL);
-	if (node.rank) {
+	if (node.rank == TARGET) {
 		OK(fi_send(node.ep, buf, 8, NULL, 0, buf));
+		OK(fi_send(node.ep, buf, 8, NULL, 2, buf));
+		node_expect_error(&node, FI_EMFILE, buf);
 		node_expect_error(&node, FI_EMFILE, buf);
 		test_deny_descriptors(false);
 	}
 	team_meet(NULL);
-	if (!node.rank) {
+	if (node.rank != TARGET) {
 		const struct fi_cq_err_entry entry = cq_next(node.cq);
 
 		CHECK(entry.op_context == buf);
-		CHECK(entry.err == FI_ENOKEY || entry.err == FI_EREMOTEIO);
-		EQUAL(node_increment(&node, KEY), 0);
+		CHECK(entry.err == FI_EREMOTEIO || entry.err == (node.rank ? 0 : FI_ENOKEY));
+		node_increment(&node, KEY);
 		node_expect_nothing(&node);
 	}
 	region_finish(&node, &region);

@@ -133,6 +133,7 @@ ROUTE_TEST(a_write_reports_what_it_did_after_its_target_removed_the_initiator)
 TEST(an_unexpected_message_is_cancelled_until_it_is_matched)
 {
 	char *buf = test_buffer(MIB);
+	char *in = test_buffer(MIB);
 	struct node receiver;
 	struct node node;
 
@@ -147,9 +148,14 @@ TEST(an_unexpected_message_is_cancelled_until_it_is_matched)
 	}
 	test_fill(buf, MIB, 1);
 	OK(fi_tsend(node.ep, buf, MIB, NULL, node.peer, 1, buf));
-	node_receive(&receiver, FI_ADDR_UNSPEC, MIB, 1);
+	node_expect_nothing(&receiver);
+	OK(fi_trecv(receiver.ep, in, MIB, NULL, FI_ADDR_UNSPEC, 1, 0, in));
 	OK(fi_cancel(&node.ep->fid, buf));
-	node_await(&node, 1);
+	while (fi_cq_read(node.cq, NULL, 0) == -FI_EAGAIN)
+		fi_cq_read(receiver.cq, NULL, 0);
+	node_expect_success(&node, buf);
+	node_expect_success(&receiver, in);
+	CHECK(test_holds(in, MIB, 1));
 	node_close(&node);
 	node_close(&receiver);
 }

@@ -251,14 +251,20 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
-	fabtests/fault/ledger.h \
+	fabtests/fault/ledger.c fabtests/fault/ledger.h \
 	fabtests/fault/load.c \
+	fabtests/fault/plan.c \
 	fabtests/fault/random.c \
 	fabtests/fault/refusal.c \
 	fabtests/fault/restart.c \
 	fabtests/fault/shortage.c \
 	fabtests/fault/windows.c \
-	fabtests/fault/worker.c
+	fabtests/fault/worker.c fabtests/fault/worker.h \
+	fabtests/fault/worker_accesses.c \
+	fabtests/fault/worker_buffers.c \
+	fabtests/fault/worker_endpoint.c \
+	fabtests/fault/worker_messages.c \
+	fabtests/fault/worker_regions.c
 check_LTLIBRARIES += fabtests/hmem/libcuda.la
 fabtests_hmem_libcuda_la_SOURCES = fabtests/hmem/stand_in.c
 fabtests_hmem_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere

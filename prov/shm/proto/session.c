@@ -335,10 +335,9 @@ void shm_session_fail_tx(struct shm_peer *peer, int err)
 	list_for_each (at, &peer->ops.all) {
 		struct shm_op *op = container_of(at, struct shm_op, member);
 
-		/* What is being filled needs no lane of ours, and goes on without its answer. */
-		if (op == peer->ops.filling)
-			op->remote = 0;
-		else if (op->step != SHM_AWAITING_MATCH || !shm_unexp_commit(op->in.unexp))
+		/* What is being filled needs no lane of ours until it has to answer. */
+		if (op != peer->ops.filling &&
+		    (op->step != SHM_AWAITING_MATCH || !shm_unexp_commit(op->in.unexp)))
 			abort_op(op, err);
 	}
 	if (!lane)

@@ -81,9 +81,8 @@ void shm_receive_abort(struct shm_op *op, int err)
 void shm_receive_finish(struct shm_op *op)
 {
 	if (op->step != SHM_BUFFERED)
-		shm_receive_note(
-			op->peer, op->proto->kind, op->payload.mode, op->in.message.size,
-			op->payload.end == op->in.message.size ? op->in.rts.header.sent_at : 0);
+		shm_receive_note(op->peer, op->proto->kind, op->payload.mode, op->in.message.size,
+				 op->in.rts.header.sent_at);
 	if (op->in.unexp && op->in.answer_at_match) {
 		shm_op_wait(op, SHM_BUFFERED);
 		return;

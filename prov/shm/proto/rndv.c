@@ -127,6 +127,9 @@ static int copy(struct shm_op *op)
 		if (peer->copy.payload || !shm_lane_reserve(peer, 0))
 			return -FI_EAGAIN;
 		op->payload.end = min_u64(op->payload.end, op->in.recv ? op->in.recv->len : 0);
+		/* The time of a part says nothing of the mode. */
+		if (op->payload.end < op->in.message.size)
+			op->in.rts.header.sent_at = 0;
 		if (op->payload.end)
 			start_copy(op);
 	}

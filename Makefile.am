@@ -87,11 +87,11 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
 	prov/shm/transport/remote.c prov/shm/transport/remote.h \
 	prov/shm/transport/copy.c prov/shm/transport/copy.h \
-	prov/shm/proto/reply.c prov/shm/proto/reply.h \
+	prov/shm/proto/protocols.h \
+	prov/shm/proto/reply.c \
 	prov/shm/proto/match.c prov/shm/proto/match.h \
 	prov/shm/proto/message.c prov/shm/proto/message.h \
 	prov/shm/proto/access.c prov/shm/proto/access.h \
-	prov/shm/proto/protocols.h \
 	prov/shm/proto/eager.c prov/shm/proto/eager.h \
 	prov/shm/proto/sar.c \
 	prov/shm/proto/rndv.c \
@@ -102,19 +102,21 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/choose.c \
 	prov/shm/proto/session.c prov/shm/proto/session.h \
 	prov/shm/proto/peers.c prov/shm/proto/peers.h \
-	prov/shm/proto/recv_post.c prov/shm/proto/recv_post.h \
-	prov/shm/proto/post.c prov/shm/proto/post.h \
+	prov/shm/proto/post.h \
+	prov/shm/proto/recv_post.c \
+	prov/shm/proto/post.c \
 	prov/shm/proto/cm.c prov/shm/proto/cm.h \
-	prov/shm/progress/inbound.c prov/shm/progress/inbound.h \
-	prov/shm/progress/progress.c prov/shm/progress/progress.h \
+	prov/shm/progress/progress.h \
+	prov/shm/progress/inbound.c \
+	prov/shm/progress/progress.c \
 	prov/shm/progress/timer.c \
 	prov/shm/api/handle.h \
 	prov/shm/api/bind.c prov/shm/api/bind.h \
-	prov/shm/api/objects.h \
+	prov/shm/api/ep.h \
 	prov/shm/api/info.c \
 	prov/shm/api/thread.c \
 	prov/shm/api/mr.c \
-	prov/shm/api/ep.c prov/shm/api/ep.h \
+	prov/shm/api/ep.c \
 	prov/shm/api/submit.c prov/shm/api/submit.h \
 	prov/shm/api/msg.c \
 	prov/shm/api/rma.c \

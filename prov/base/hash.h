@@ -3,9 +3,7 @@
 #ifndef BASE_HASH_H
 #define BASE_HASH_H
 
-#include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
 /* Folds the two halves of a full product, so that every bit of both inputs counts. */
 static inline uint64_t hash_mix(uint64_t a, uint64_t b)

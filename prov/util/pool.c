@@ -62,17 +62,17 @@ int util_pool_grow(struct util_pool *pool)
 	return 0;
 }
 
-void *util_array_cover(void *array, size_t *capacity, size_t index)
+void *util_array_cover(void *array, size_t element, size_t *capacity, size_t index)
 {
 	const size_t wanted = max_u64(index + 1, 2 * *capacity);
-	void **longer;
+	char *longer;
 
 	if (index < *capacity)
 		return array;
-	longer = reallocarray(array, wanted, sizeof(void *));
+	longer = reallocarray(array, wanted, element);
 	if (!longer)
 		return NULL;
-	memset(longer + *capacity, 0, (wanted - *capacity) * sizeof(void *));
+	memset(longer + *capacity * element, 0, (wanted - *capacity) * element);
 	*capacity = wanted;
 	return longer;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Memory for many small things: pools of objects of one size, and arrays of pointers that grow. */
+/* Memory for many small things: pools of objects of one size, and arrays that grow. */
 #ifndef UTIL_POOL_H
 #define UTIL_POOL_H
 
@@ -57,7 +57,7 @@ static inline void util_pool_give(struct util_pool *pool, void *object)
 	pool->taken--;
 }
 
-/* Makes an array long enough for an index, with NULL in what is new. NULL: out of memory. */
-void *util_array_cover(void *array, size_t *capacity, size_t index);
+/* Makes an array long enough for an index, with zeros in what is new. NULL: out of memory. */
+void *util_array_cover(void *array, size_t element, size_t *capacity, size_t index);
 
 #endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_av(3). */
 #include "shm/core/av.h"
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/core/addr.h"
 #include "shm/proto/peers.h"
 

@@ -2,7 +2,7 @@
 #include "shm/api/bind.h"
 
 #include "shm/proto/match.h"
-#include "shm/proto/recv_post.h"
+#include "shm/proto/post.h"
 
 static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {
 	[SHM_COUNT_SEND] = FI_SEND,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_domain(3). */
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/api/submit.h"
 #include "shm/core/addr.h"
 #include "shm/core/mr.h"

@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_endpoint(), and the ops tables of each class of endpoint. */
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/api/submit.h"
 #include "shm/core/addr.h"
 #include "shm/proto/cm.h"
 
 static int close_fid(struct fid *fid)
 {
-	return shm_ep_close(shm_ep_of(fid));
+	return shm_ep_close(container_of(fid, struct shm_ep, handle.fid.fid));
 }
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(close_fid, shm_ep_bind, shm_handle_control);
+static struct fi_ops srx_fid_ops = UTIL_FID_OPS(close_fid, UTIL_NOT_OFFERED, shm_handle_control);
 
 /* Stands for any table, none of whose calls is offered. */
 static struct {
@@ -27,7 +28,7 @@ int shm_endpoint_create(struct shm_domain *domain, const struct fi_info *info, s
 	if (err)
 		return err;
 	(*ep)->handle.fid = (struct fid_ep){
-		.fid = { fclass, context, &fid_ops },
+		.fid = { fclass, context, only_receives ? &srx_fid_ops : &fid_ops },
 		.ops = &shm_ep_ops,
 		.cm = &shm_cm_ops,
 		.msg = only_receives ? &shm_srx_msg_ops : &shm_msg_ops,

@@ -2,7 +2,6 @@
 /* An endpoint's life: created, named, published, enabled and closed. */
 #include "shm/api/ep.h"
 
-#include "shm/api/objects.h"
 #include "shm/core/addr.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"

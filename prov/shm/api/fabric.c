@@ -1,28 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_fabric(3), and the plugin's entry point. */
 #include "os/process.h"
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/core/env.h"
 #include "shm/proto/cm.h"
 #include "util/wait.h"
 
 #include <stdlib.h>
 
-static int try_one(struct fid *fid)
-{
-	struct util_wait *wait = util_wait_of(fid);
-
-	return wait ? util_wait_try(wait) :
-		      util_err(FI_EINVAL, FI_LOG_FABRIC,
-			       "fi_trywait takes CQs, counters, EQs and wait sets");
-}
-
 static int fabric_trywait(struct fid_fabric *fid, struct fid **fids, int count)
 {
 	int err = 0;
 
-	for (int i = 0; i < count && !err; i++)
-		err = try_one(fids ? fids[i] : NULL);
+	for (int i = 0; i < count && !err; i++) {
+		struct util_wait *wait = util_wait_of(fids ? fids[i] : NULL);
+
+		err = wait ? util_wait_try(wait) :
+			     util_err(FI_EINVAL, FI_LOG_FABRIC,
+				      "fi_trywait takes CQs, counters, EQs and wait sets");
+	}
 	return err;
 }
 

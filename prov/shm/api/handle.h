@@ -82,9 +82,4 @@ static inline struct shm_ep *shm_ep_of(struct fid *fid)
 	return container_of(fid, struct shm_handle, fid.fid)->ep;
 }
 
-static inline struct shm_ep *shm_ep_from_iface(struct shm_iface *iface)
-{
-	return container_of(iface, struct shm_ep, iface);
-}
-
 #endif

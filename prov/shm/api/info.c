@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What the provider offers. */
 #include "util/info.h"
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/core/addr.h"
 #include "shm/core/env.h"
 

@@ -2,7 +2,7 @@
 /* The calls of fi_mr(3). */
 #include "shm/core/mr.h"
 #include "shm/api/bind.h"
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/session.h"
 

@@ -2,7 +2,7 @@
 /* The verbs of fi_msg(3) and fi_tagged(3). */
 #include "shm/api/submit.h"
 #include "shm/proto/eager.h"
-#include "shm/proto/recv_post.h"
+#include "shm/proto/post.h"
 
 #define TX(fid) (shm_handle_of(fid)->tx_flags)
 #define RX(fid) (shm_handle_of(fid)->rx_flags)

@@ -2,7 +2,6 @@
 /* An endpoint's control calls: options, default flags, aliases and cancellation. */
 #include "shm/api/ep.h"
 #include "shm/proto/post.h"
-#include "shm/proto/recv_post.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Passive endpoints. Each is an endpoint in a domain of its own, which hears only CM messages. */
 #include "shm/api/ep.h"
-#include "shm/api/objects.h"
 #include "shm/core/addr.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"

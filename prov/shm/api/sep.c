@@ -4,7 +4,6 @@
  * all have one address.
  */
 #include "shm/api/ep.h"
-#include "shm/api/objects.h"
 #include "shm/core/addr.h"
 
 #include <stdlib.h>

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Contexts that endpoints share, and an owner's calls on its unexpected messages (fi_peer(3)). */
 #include "shm/api/ep.h"
-#include "shm/api/objects.h"
 #include "shm/proto/message.h"
 
 #include <stdlib.h>
@@ -44,7 +43,7 @@ static int hand_over(struct abi_rx_entry *entry, bool wanted)
 {
 	struct shm_unexp *unexp = entry->peer_context;
 	struct util_biased_lock *lock =
-		util_lock(&shm_ep_from_iface(unexp->peer->iface)->handle.group);
+		util_lock(&container_of(unexp->peer->iface, struct shm_ep, iface)->handle.group);
 
 	shm_unexp_deliver(unexp, wanted ? shm_recv_of_entry(unexp, entry) : NULL);
 	util_unlock(lock);
@@ -80,13 +79,6 @@ void shm_peer_srx_resolve_sources(struct shm_iface *iface)
 	iface->match.peer_srx->owner_ops->foreach_unspec_addr(iface->match.peer_srx, address_of);
 }
 
-static int srx_close(struct fid *fid)
-{
-	return shm_ep_close(container_of(fid, struct shm_ep, handle.fid.fid));
-}
-
-static struct fi_ops srx_fid_ops = UTIL_FID_OPS(srx_close, UTIL_NOT_OFFERED, shm_handle_control);
-
 int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
 		 void *context)
 {
@@ -106,7 +98,6 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 				  FI_CLASS_SRX_CTX, context, &srx);
 	if (err)
 		return err;
-	srx->handle.fid.fid.ops = &srx_fid_ops;
 	srx->handle.rx_flags = attr->op_flags & SHM_RX_OP_FLAGS;
 	srx->iface.caps = attr->caps;
 	if (peer) {

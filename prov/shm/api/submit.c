@@ -4,7 +4,6 @@
 #include "shm/progress/progress.h"
 #include "shm/proto/post.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/recv_post.h"
 
 #include <rdma/fi_trigger.h>
 

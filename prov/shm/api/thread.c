@@ -5,7 +5,7 @@
  * unless the program is doing so.
  */
 #include "shm/api/bind.h"
-#include "shm/api/objects.h"
+#include "shm/api/ep.h"
 #include "shm/progress/progress.h"
 
 #include <stdlib.h>

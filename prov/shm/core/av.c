@@ -16,7 +16,8 @@ static struct shm_av_entry *entry_at(const struct shm_av *av, size_t index)
 
 static int put_entry(struct shm_av *av, size_t index, const char *name)
 {
-	struct shm_av_entry **entries = util_array_cover(av->entries, &av->capacity, index);
+	struct shm_av_entry **entries =
+		util_array_cover(av->entries, sizeof(void *), &av->capacity, index);
 	const size_t name_size = strlen(name) + 1;
 	struct shm_av_entry *entry = entries ? malloc(sizeof(*entry) + name_size) : NULL;
 
@@ -54,12 +55,6 @@ void shm_av_destroy(struct shm_av *av)
 	pthread_mutex_destroy(&av->mutex);
 }
 
-static int init_shared(void *mem, size_t size, void *arg)
-{
-	wire_header_init(mem, WIRE_AV_MAGIC, size);
-	return 0;
-}
-
 int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
 {
 	const struct seg_params params = {
@@ -67,7 +62,6 @@ int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
 		.reserve = offsetof(struct wire_av, addresses),
 		.intent = attr->flags & FI_READ ? SEG_OPEN_ONLY : SEG_CREATE_OR_WAIT,
 		.life = SEG_WHILE_USED,
-		.init = init_shared,
 	};
 	struct seg_fault fault;
 	int err;

@@ -9,10 +9,7 @@
 static struct {
 	pthread_mutex_t mutex;
 	struct list entries;
-	pthread_once_t once;
-} registry = { PTHREAD_MUTEX_INITIALIZER,
-	       { &registry.entries, &registry.entries },
-	       PTHREAD_ONCE_INIT };
+} registry = { PTHREAD_MUTEX_INITIALIZER, { &registry.entries, &registry.entries } };
 
 /* A child cannot use its parent's objects. */
 static void forget_all(void)
@@ -21,22 +18,16 @@ static void forget_all(void)
 	list_init(&registry.entries);
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_all);
-}
-
-static void lock_registry(void)
-{
-	pthread_once(&registry.once, watch_forks);
-	pthread_mutex_lock(&registry.mutex);
 }
 
 void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fabric *fabric)
 {
 	entry->fid = fid;
 	entry->fabric = fabric;
-	lock_registry();
+	pthread_mutex_lock(&registry.mutex);
 	list_append(&registry.entries, &entry->link);
 	pthread_mutex_unlock(&registry.mutex);
 }
@@ -45,7 +36,7 @@ void shm_unregister(struct shm_registration *entry)
 {
 	if (!entry->fid)
 		return;
-	lock_registry();
+	pthread_mutex_lock(&registry.mutex);
 	list_remove(&entry->link);
 	pthread_mutex_unlock(&registry.mutex);
 	entry->fid = NULL;
@@ -56,7 +47,7 @@ struct shm_registration shm_registered(size_t fclass, const void *object,
 {
 	struct shm_registration found = { 0 };
 
-	lock_registry();
+	pthread_mutex_lock(&registry.mutex);
 	for (struct list *at = registry.entries.next; !found.fid && at != &registry.entries;
 	     at = at->next) {
 		const struct shm_registration *entry =

@@ -26,8 +26,7 @@
 static struct {
 	pthread_mutex_t mutex;
 	struct list files;
-	pthread_once_t once;
-} held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files }, PTHREAD_ONCE_INIT };
+} held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files } };
 
 static _Atomic uint64_t last_sweep;
 
@@ -65,7 +64,7 @@ static void forget_parents_files(void)
 	slow.fd = -1;
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_parents_files);
 }
@@ -73,7 +72,6 @@ static void watch_forks(void)
 /* Removes what this user's dead processes left. */
 static void sweep(void)
 {
-	pthread_once(&held.once, watch_forks);
 	last_sweep = os_now();
 	seg_sweep(shm_env.dir, shm_env.has_group ? SEG_ALL_USERS : SEG_THIS_USER, NULL, NULL);
 }
@@ -117,6 +115,12 @@ uint64_t shm_files_namespace(void)
 	return shm_env.has_group ? UINT64_MAX : os_outer_uid();
 }
 
+static int init_header(void *mem, size_t size, void *magic)
+{
+	wire_header_init(mem, *(const enum wire_magic *)magic, size);
+	return 0;
+}
+
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 		  struct seg_params params, struct seg_fault *fault)
 {
@@ -124,6 +128,8 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	int err;
 
 	params.path = path.chars;
+	params.arg = params.init ? params.arg : &magic;
+	params.init = params.init ? params.init : init_header;
 	params.any_owner = params.set_group = shm_env.has_group;
 	params.group = shm_env.group;
 	params.mode = shm_env.has_group ? 0660 : 0600;
@@ -135,7 +141,6 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	}
 	if (err)
 		return err;
-	pthread_once(&held.once, watch_forks);
 	pthread_mutex_lock(&held.mutex);
 	list_append(&held.files, &file->link);
 	pthread_mutex_unlock(&held.mutex);

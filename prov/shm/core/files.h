@@ -32,7 +32,7 @@ int shm_files_prepare(void);
 /* What sets the names of this user or group apart from those of others. */
 uint64_t shm_files_namespace(void);
 
-/* Opens the segment of a kind and an id. The params's path is filled in here. */
+/* Opens the segment of a kind and an id. Without an init function, it gets just its header. */
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 		  struct seg_params params, struct seg_fault *fault);
 void shm_file_close(struct shm_file *file);

@@ -106,10 +106,11 @@ struct shm_iface {
 	} ops; /* core/op */
 	struct {
 		/* By lane of our port. */
-		struct shm_peer **readers;
+		struct shm_lane_entry {
+			struct wire_lane *mapped;
+			struct shm_peer *reader;
+		} * entries;
 		size_t count;
-		struct wire_lane **mapped;
-		size_t mapped_count;
 	} lanes; /* transport/lane_io */
 	struct util_pool unexp_pools[SHM_UNEXP_POOLS]; /* proto/match */
 	struct shm_mr *recent_mrs[SHM_RECENT_MRS]; /* core/mr */

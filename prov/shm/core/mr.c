@@ -39,12 +39,6 @@ void shm_mr_table_destroy(struct shm_mr_table *regions)
 	pthread_mutex_destroy(&regions->mutex);
 }
 
-static int init_table(void *mem, size_t size, void *arg)
-{
-	wire_header_init(mem, WIRE_MR_MAGIC, size);
-	return 0;
-}
-
 static COLD struct wire_mr *add_level(struct shm_mr_table *regions, uint32_t level)
 {
 	const struct seg_params params = {
@@ -53,7 +47,6 @@ static COLD struct wire_mr *add_level(struct shm_mr_table *regions, uint32_t lev
 		.head = sizeof(struct wire_mr_table),
 		.intent = SEG_CREATE_ONLY,
 		.life = SEG_WITH_LIVENESS,
-		.init = init_table,
 	};
 	struct seg_fault fault;
 

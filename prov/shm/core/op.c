@@ -8,8 +8,8 @@
 
 int shm_ops_grow(struct shm_iface *iface)
 {
-	struct shm_op **ops =
-		util_array_cover(iface->ops.table, &iface->ops.capacity, iface->ops.count);
+	struct shm_op **ops = util_array_cover(iface->ops.table, sizeof(void *),
+					       &iface->ops.capacity, iface->ops.count);
 	struct shm_op *op;
 
 	if (!ops)

@@ -246,13 +246,13 @@ static inline size_t shm_peer_unanswered(const struct shm_peer *peer)
 
 static inline struct shm_peer *shm_lane_reader(const struct shm_iface *iface, uint32_t lane)
 {
-	return lane < iface->lanes.count ? iface->lanes.readers[lane] : NULL;
+	return lane < iface->lanes.count ? iface->lanes.entries[lane].reader : NULL;
 }
 
 /* A lane of our port, if it is mapped. */
 static inline struct wire_lane *shm_lane_at(const struct shm_iface *iface, uint32_t lane)
 {
-	return lane < iface->lanes.mapped_count ? iface->lanes.mapped[lane] : NULL;
+	return lane < iface->lanes.count ? iface->lanes.entries[lane].mapped : NULL;
 }
 
 static ALWAYS_INLINE struct shm_peer *shm_peer_if_known(const struct shm_iface *iface,

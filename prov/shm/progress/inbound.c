@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/progress/inbound.h"
-
+/*
+ * The lanes from peers: adopting them, choosing which of them each poll looks at, and handing
+ * their records to the protocols. The writers of the others ring the doorbell.
+ */
+#include "shm/progress/progress.h"
 #include "shm/proto/access.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/eager.h"

@@ -2,11 +2,9 @@
 #include "shm/progress/progress.h"
 
 #include "shm/core/addr.h"
-#include "shm/progress/inbound.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/peers.h"
 #include "shm/proto/post.h"
-#include "shm/proto/recv_post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"

@@ -1,10 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Polling an endpoint, and what it does by the clock, from within polls. */
+/* Polling an endpoint: the lanes from its peers, its pending work, and its timer. */
 #ifndef SHM_PROGRESS_PROGRESS_H
 #define SHM_PROGRESS_PROGRESS_H
 
-#include "shm/core/iface.h"
 #include "shm/core/peer.h"
+
+/* Takes a batch of records, the first of which has this head. Gives what a handler has refused. */
+int shm_read_lane(struct shm_peer *peer, uint64_t head);
+
+/* Takes all that a peer has sent, also in a lane that is new to us. -FI_EAGAIN: out of memory. */
+int shm_read_all_from(struct shm_peer *peer);
+
+/* The same for all peers. */
+void shm_read_all_lanes(struct shm_iface *iface);
+
+/* Starts to poll the lanes that have rung, and a few new ones. */
+void shm_poll_doorbells(struct shm_iface *iface);
+
+/* Has the writers of quiet lanes, or of all, ring again. -FI_EAGAIN: they may not have heard. */
+int shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence);
 
 /* One bounded poll. Says whether anything happened. */
 bool shm_progress(struct util_source *source);

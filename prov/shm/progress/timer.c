@@ -1,29 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* An endpoint as a source of waits: its timer, and how it is woken while they sleep. In each scan
+/*
+ * An endpoint as a source of waits: its timer, and how it is woken while they sleep. In each scan
  * the timer looks at each peer: whether it lives, and whether it holds memory that it no longer
- * needs. Each poll takes a few of them. */
-#include "shm/progress/inbound.h"
-#include "shm/progress/progress.h"
-#include "shm/proto/session.h"
-
-#include <unistd.h>
-
-/* An assisting peer does not wake us when its chunk is done. */
-#define NAP_FOR_ASSIST (200 * MICROSECOND)
-
-/* In each scan an endpoint looks at each peer: whether it lives, and whether it holds memory that
- * it no longer needs. Each poll takes a few of them. */
+ * needs. Each poll takes a few of them.
+ */
 #include "shm/core/av.h"
-#include "shm/progress/inbound.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/message.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/post.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/recv_post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
+
+#include <unistd.h>
 
 /* The timer's period, unless a scan is under way. */
 #define TICK (4 * MILLISECOND)
@@ -41,6 +33,8 @@
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 /* A process with cores of its own loses them far less often than once in this time. */
 #define SHORTEST_OWN_TURN (2 * MILLISECOND)
+/* An assisting peer does not wake us when its chunk is done. */
+#define NAP_FOR_ASSIST (200 * MICROSECOND)
 
 static bool is_scanning(const struct shm_iface *iface)
 {

@@ -3,7 +3,6 @@
 #include "shm/core/comp.h"
 #include "shm/proto/access.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/reply.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"
 #include "util/atomic.h"

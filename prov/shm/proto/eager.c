@@ -3,7 +3,6 @@
 #include "shm/proto/eager.h"
 
 #include "shm/proto/protocols.h"
-#include "shm/proto/reply.h"
 
 /* The record goes first, and an op is filled in while it travels. */
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)

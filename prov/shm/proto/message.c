@@ -2,7 +2,7 @@
 #include "shm/proto/message.h"
 
 #include "shm/core/comp.h"
-#include "shm/proto/reply.h"
+#include "shm/proto/protocols.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 

@@ -73,8 +73,8 @@ void shm_peer_free(struct shm_peer *peer)
 int shm_peer_put_in_slot(struct shm_peer *peer, size_t slot)
 {
 	struct shm_iface *iface = peer->iface;
-	struct shm_peer **slots =
-		util_array_cover(iface->peers.slots, &iface->peers.slot_count, slot);
+	struct shm_peer **slots = util_array_cover(iface->peers.slots, sizeof(void *),
+						   &iface->peers.slot_count, slot);
 
 	if (!slots)
 		return util_no_memory(FI_LOG_EP_DATA);

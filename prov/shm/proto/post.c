@@ -4,7 +4,6 @@
 #include "shm/core/comp.h"
 #include "shm/proto/peers.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/recv_post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"

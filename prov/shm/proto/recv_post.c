@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/proto/recv_post.h"
-
+/* What a program asks of the receive queues: receives, peeks, claims and cancellations. */
 #include "shm/core/comp.h"
 #include "shm/proto/message.h"
 #include "shm/proto/peers.h"
+#include "shm/proto/post.h"
 #include "shm/proto/session.h"
 
 static struct shm_unexp *unexp_of(struct util_unexp *base)

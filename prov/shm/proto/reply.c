@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/proto/reply.h"
-
+/* ACKs: answering a peer's request, and taking the answer to a send. */
 #include "shm/core/comp.h"
+#include "shm/proto/protocols.h"
 #include "shm/transport/lane_io.h"
 
 #include <stdlib.h>

@@ -5,7 +5,6 @@
  */
 #include "shm/proto/message.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/reply.h"
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 

@@ -3,7 +3,6 @@
 #include "shm/core/comp.h"
 #include "shm/proto/message.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/reply.h"
 #include "shm/transport/lane_io.h"
 
 static int resume(struct shm_op *op)

@@ -2,7 +2,6 @@
 /* Stream: a read or a write whose bytes go in DATA records, and which its target serves. */
 #include "shm/proto/access.h"
 #include "shm/proto/protocols.h"
-#include "shm/proto/reply.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"
 

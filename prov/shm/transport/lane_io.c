@@ -258,23 +258,20 @@ static struct wire_part part_of(const struct shm_iface *iface, uint32_t index)
 int shm_rx_lane_map(struct shm_iface *iface, uint32_t index)
 {
 	struct wire_part lane = part_of(iface, index);
-	struct wire_lane **mapped;
-	struct shm_peer **readers;
+	struct shm_lane_entry *entries;
 	int err;
 
 	if (lane.start)
 		return 0;
 	if (!wire_lane_claimant(iface->port, index))
 		return -ENOENT;
-	readers = util_array_cover(iface->lanes.readers, &iface->lanes.count, index);
-	if (readers)
-		iface->lanes.readers = readers;
-	mapped = util_array_cover(iface->lanes.mapped, &iface->lanes.mapped_count, index);
-	if (mapped)
-		iface->lanes.mapped = mapped;
-	err = readers && mapped ? wire_lane_map(&lane) : -ENOMEM;
-	if (!err)
-		mapped[index] = lane.start;
+	entries = util_array_cover(iface->lanes.entries, sizeof(*entries), &iface->lanes.count,
+				   index);
+	if (!entries)
+		return -ENOMEM;
+	iface->lanes.entries = entries;
+	err = wire_lane_map(&lane);
+	entries[index].mapped = err ? NULL : lane.start;
 	/* Without its pages, it has no writer yet. */
 	return err == -ENOSPC ? -ENOENT : err;
 }
@@ -284,23 +281,22 @@ void shm_rx_lane_free(struct shm_iface *iface, uint32_t index)
 	const struct wire_part lane = part_of(iface, index);
 
 	wire_lane_free(&lane);
-	iface->lanes.mapped[index] = NULL;
+	iface->lanes.entries[index].mapped = NULL;
 }
 
 void shm_lanes_destroy(struct shm_iface *iface)
 {
-	for (size_t i = 0; i < iface->lanes.mapped_count; i++)
-		if (iface->lanes.mapped[i])
-			os_unmap_part(iface->lanes.mapped[i], WIRE_LANE_SIZE);
-	free(iface->lanes.mapped);
-	free(iface->lanes.readers);
+	for (uint32_t i = 0; i < iface->lanes.count; i++)
+		if (shm_lane_at(iface, i))
+			os_unmap_part(shm_lane_at(iface, i), WIRE_LANE_SIZE);
+	free(iface->lanes.entries);
 }
 
 void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 {
 	const struct wire_part lane = part_of(peer->iface, index);
 
-	peer->iface->lanes.readers[index] = peer;
+	peer->iface->lanes.entries[index].reader = peer;
 	lane_cursor_init(&peer->rx.cursor, &lane);
 	peer->rx.ticket_taken_at = LANE_FIRST_POSITION - 1;
 }
@@ -314,7 +310,7 @@ void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 		shm_lane_signal(peer, WIRE_REFUSED);
 	else
 		shm_rx_lane_free(peer->iface, peer->rx.cursor.index);
-	peer->iface->lanes.readers[peer->rx.cursor.index] = NULL;
+	peer->iface->lanes.entries[peer->rx.cursor.index].reader = NULL;
 	peer->rx = (struct shm_rx_state){ 0 };
 }
 

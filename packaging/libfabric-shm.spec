@@ -28,7 +28,7 @@ a library of named shared-memory segments, and with the fi_shm command.
 
 %files
 %license COPYING
-%doc README.md docs
+%doc README.md NEWS docs
 %{_bindir}/fi_shm
 %{_libdir}/libfabric/libshm-fi.so
 %{_libdir}/libfi_shm.so*

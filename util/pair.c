@@ -320,7 +320,7 @@ static void play(struct side *side)
 	exit(EXIT_SUCCESS);
 }
 
-/* One that fails would leave the other waiting. */
+/* One that fails would leave the other waiting. Some libraries' handlers for SIGTERM deadlock. */
 static bool both_succeed(const pid_t *children)
 {
 	bool fine = children[0] > 0 && children[1] > 0;
@@ -331,7 +331,7 @@ static bool both_succeed(const pid_t *children)
 		fine &= !ended || !status;
 		for (int i = 0; i < 2 && !fine; i++)
 			if (children[i] > 0 && !waitpid(children[i], NULL, WNOHANG))
-				kill(children[i], SIGTERM);
+				kill(children[i], SIGKILL);
 	} while ((ended = wait(&status)) > 0);
 	return fine;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Peers that die, stop, leave and come back. */
-#include "node.h"
+#include "region.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -252,6 +252,33 @@ TEST(a_deleted_file_breaks_no_pair_and_silences_nobody)
 		EQUAL(cq_next(node.cq).err, FI_ECONNRESET);
 	}
 	team_end(&node);
+}
+
+/* The target's thread has the lock most of the time. */
+TEST(a_child_is_refused_though_the_thread_was_serving_at_the_fork)
+{
+	_Atomic bool *over = test_shared(sizeof(*over));
+	char *buf = test_buffer(REGION_SIZE);
+	struct region region;
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	ALLOW_THREAD(true);
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	while (!node.rank && !*over) {
+		node_access(&node, WRITE, buf, REGION_SIZE, KEY);
+		node_await(&node, 1);
+	}
+	for (int i = 0; node.rank && i < 40; i++) {
+		const pid_t child = test_fork();
+
+		if (!child)
+			_exit(fi_inject(node.ep, NULL, 0, 0) != -FI_EOPBADSTATE);
+		test_join(child);
+	}
+	*over = true;
+	team_meet(NULL);
+	region_finish(&node, &region);
 }
 
 TEST(children_neither_harm_nor_hide_their_parent)

@@ -102,6 +102,56 @@ TEST(a_stream_whose_answer_is_given_up_completes_once)
 	region_finish(&node, &region);
 }
 
+/* The target's program polls once, between two visits of its thread, and then computes. */
+TEST(the_thread_answers_once_a_shortage_is_over)
+{
+	struct region region;
+	struct node node;
+	uint64_t word;
+
+	PIN_COPY_MODE("cache");
+	ALLOW_THREAD(true);
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	test_deny_descriptors(node.rank);
+	team_meet(NULL);
+	if (!node.rank)
+		node_access(&node, READ, &word, sizeof(word), KEY);
+	team_meet(NULL);
+	if (node.rank) {
+		node_progress(&node, 30);
+		test_sleep(30);
+		test_deny_descriptors(false);
+	} else {
+		node_expect_success(&node, &word);
+	}
+	team_meet(NULL);
+	region_finish(&node, &region);
+}
+
+TEST(accesses_go_round_a_target_that_cannot_answer)
+{
+	struct region region;
+	struct node node;
+	uint64_t word = 1;
+
+	PIN_COPY_MODE("auto");
+	ALLOW_THREAD(true);
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	test_deny_descriptors(node.rank);
+	team_meet(NULL);
+	if (!node.rank) {
+		node_access(&node, WRITE, &word, sizeof(word), KEY);
+		node_expect_success(&node, &word);
+		word = 0;
+		node_access(&node, READ, &word, sizeof(word), KEY);
+		node_expect_success(&node, &word);
+	}
+	team_meet(NULL);
+	test_deny_descriptors(false);
+	EQUAL(node.rank ? region_word(&region) : word, 1);
+	region_finish(&node, &region);
+}
+
 TEST(a_death_shows_without_descriptors)
 {
 	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);

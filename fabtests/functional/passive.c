@@ -66,13 +66,13 @@ PASSIVE_TEST(writes_to_two_buffers_need_no_poll)
 }
 
 /* Two ranks read so many words, and then write 8 KiB so many times. */
-static void read_then_write(size_t reads, size_t writes)
+static void read_then_write(const struct setup *setup, size_t reads, size_t writes)
 {
 	uint64_t *words = test_buffer(MIB);
 	struct region region;
 	struct node node;
 
-	region_start(&node, 3, PLAIN, &region, PRIVATE_MEMORY);
+	region_start(&node, 3, setup, &region, PRIVATE_MEMORY);
 	if (region.mem)
 		test_fill(region.mem, MIB, 1);
 	team_meet(NULL);
@@ -94,12 +94,17 @@ static void read_then_write(size_t reads, size_t writes)
 
 PASSIVE_TEST(more_reads_than_a_lane_holds_need_no_poll)
 {
-	read_then_write(20000, 1);
+	read_then_write(PLAIN, 20000, 1);
+}
+
+PASSIVE_TEST(reads_need_no_poll_of_a_target_that_counts_writes)
+{
+	read_then_write(SETUP(.counted = FI_REMOTE_WRITE), 20000, 1);
 }
 
 PASSIVE_TEST(writes_need_no_poll_after_more_reads_than_there_are_tickets)
 {
-	read_then_write(1100, 100);
+	read_then_write(PLAIN, 1100, 100);
 }
 
 /* They meet the target before its first poll, just after one, and long after. */

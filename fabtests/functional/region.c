@@ -105,6 +105,119 @@ ROUTE_TEST(a_region_closes_under_a_stalled_read)
 	close_under(READ);
 }
 
+/* The target gives the key to other memory, and polls, before the initiator goes on. */
+static void reuse_key_under(enum direction direction)
+{
+	char *next = test_buffer(REGION_SIZE);
+	struct region region;
+	struct node node;
+	char *buf = stall(&node, &region, direction);
+
+	memset(node.rank ? next : buf, direction == READ ? node.rank : !node.rank, REGION_SIZE);
+	region_close(&region);
+	if (node.rank) {
+		region.mr = node_register(&node, next, REGION_SIZE, BOTH, KEY);
+		node_progress(&node, 20);
+	}
+	team_meet(NULL);
+	if (!node.rank)
+		node_expect_error(&node, FI_ENOKEY, buf);
+	team_meet(&node);
+	CHECK(node.rank == (direction == READ) || test_all(node.rank ? next : buf, REGION_SIZE, 0));
+	region_finish(&node, &region);
+}
+
+ROUTE_TEST(a_stalled_write_stays_out_of_the_next_region_with_its_key)
+{
+	reuse_key_under(WRITE);
+}
+
+ROUTE_TEST(a_stalled_read_stays_out_of_the_next_region_with_its_key)
+{
+	reuse_key_under(READ);
+}
+
+/* The target owes more answers than its lane holds, as the initiator computes, and then leaves. */
+static void leave_with_answers_owed(bool dies, bool refuses_last)
+{
+	const size_t count = 1000;
+	const uint64_t one = 1;
+	struct region region;
+	struct node node;
+
+	ALLOW_THREAD(false);
+	if (team_fork(2) != TARGET)
+		setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
+	team_connect(&node, PLAIN);
+	region = (struct region){ .mem = test_shared(sizeof(one)) };
+	if (node.rank)
+		region.mr = node_register(&node, region.mem, sizeof(one), BOTH, KEY);
+	team_meet(NULL);
+	for (size_t i = 1; i <= count && !node.rank; i++)
+		OK(fi_atomic(node.ep, &one, 1, NULL, TARGET, 0,
+			     refuses_last && i == count ? KEY + 1 : KEY, FI_UINT64, FI_SUM,
+			     (void *)i));
+	team_meet(NULL);
+	while (node.rank && region_word(&region) < count - refuses_last)
+		fi_cq_read(node.cq, NULL, 0);
+	node_progress(&node, node.rank ? 10 : 0);
+	if (node.rank && !dies) {
+		region_close(&region);
+		node_close(&node);
+	}
+	team_meet(NULL);
+	if (node.rank)
+		team_wait_to_die(NULL);
+	team_kill(TARGET);
+	for (size_t i = 1; i <= count; i++) {
+		const struct fi_cq_err_entry entry = cq_next(node.cq);
+
+		CHECK(refuses_last ? entry.err || (size_t)entry.op_context < count : !entry.err);
+	}
+	team_end(&node);
+}
+
+TEST(writes_that_landed_succeed_though_their_target_closes_with_answers_owed)
+{
+	leave_with_answers_owed(false, false);
+}
+
+TEST(writes_that_landed_succeed_though_their_target_dies_with_answers_owed)
+{
+	leave_with_answers_owed(true, false);
+}
+
+TEST(a_refused_write_fails_though_its_target_closes_with_answers_owed)
+{
+	leave_with_answers_owed(false, true);
+}
+
+/* Each needs the pair's one direct copy. The reads never let up. */
+TEST(a_long_message_gets_its_turn_among_long_reads)
+{
+	const size_t size = 4 * MIB;
+	char *buf = test_buffer(size);
+	char *message = test_buffer(MIB);
+	struct region region;
+	struct node node;
+
+	PIN_COPY_MODE("kernel-alone");
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	for (int i = 0; i < 4 && !node.rank; i++)
+		node_access(&node, READ, buf, size, KEY);
+	if (node.rank)
+		OK(fi_send(node.ep, message, MIB, NULL, 0, message));
+	else
+		OK(fi_recv(node.ep, message, MIB, NULL, TARGET, message));
+	team_meet(NULL);
+	for (int reads = 0; cq_next(node.cq).op_context != message; reads++) {
+		CHECK(reads < 4);
+		node_access(&node, READ, buf, size, KEY);
+	}
+	node_await(&node, node.rank ? 0 : 4);
+	region_finish(&node, &region);
+}
+
 /* Enough of them to share a slot or a bit with any other. */
 static void open_and_close_others(const struct node *node)
 {

@@ -35,7 +35,7 @@ static bool is_biased_to_caller(struct util_lock_group *group)
 
 static void open_groups(void)
 {
-	util_locks_init(&locks);
+	util_locks_init(&locks, &(uint64_t){ 1 });
 	OK(util_lock_group_init(&groups[0], &locks));
 	OK(util_lock_group_init(&groups[1], &locks));
 }

@@ -11,8 +11,6 @@ struct util_fabric {
 	struct fid_fabric fid;
 	_Atomic size_t users;
 	struct util_locks locks;
-	/* A word that is zero in a forked child, where none of these objects works. */
-	const uint64_t *fork_guard;
 };
 
 struct util_domain {
@@ -24,7 +22,7 @@ struct util_domain {
 /* A child that closes what it inherited, as exit handlers do, must leave the parent's alone. */
 static inline bool util_inherited(const struct util_fabric *fabric)
 {
-	return !*fabric->fork_guard;
+	return !*fabric->locks.fork_guard;
 }
 
 static inline int util_check_unused(const _Atomic size_t *users, enum fi_log_subsys subsystem,

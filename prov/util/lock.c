@@ -10,10 +10,9 @@
 /* Revoking a bias costs about as much as this many biased acquisitions save. */
 #define STREAK_FOR_BIAS 1024
 
-void util_locks_init(struct util_locks *locks)
+void util_locks_init(struct util_locks *locks, const uint64_t *fork_guard)
 {
-	pthread_mutex_init(&locks->mutex, NULL);
-	locks->spares = NULL;
+	*locks = (struct util_locks){ PTHREAD_MUTEX_INITIALIZER, .fork_guard = fork_guard };
 }
 
 void util_locks_destroy(struct util_locks *locks)
@@ -67,6 +66,9 @@ struct util_biased_lock *util_lock_slow(struct util_lock_group *group)
 	for (;;) {
 		struct util_biased_lock *lock = load_acquire(&group->lock);
 
+		/* A child is about to be refused, and lacks the thread that may have held it. */
+		if (unlikely(!*group->locks->fork_guard))
+			*lock = (struct util_biased_lock){ .mutex = PTHREAD_MUTEX_INITIALIZER };
 		seize(lock);
 		if (lock == load_relaxed(&group->lock)) {
 			lock->by_mutex = true;

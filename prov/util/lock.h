@@ -32,6 +32,8 @@ struct util_biased_lock {
 struct util_locks {
 	pthread_mutex_t mutex;
 	struct util_biased_lock *spares;
+	/* A word that is zero in a forked child, where none of the locks' objects works. */
+	const uint64_t *fork_guard;
 };
 
 struct util_lock_group {
@@ -41,7 +43,7 @@ struct util_lock_group {
 	struct util_locks *locks;
 };
 
-void util_locks_init(struct util_locks *locks);
+void util_locks_init(struct util_locks *locks, const uint64_t *fork_guard);
 void util_locks_destroy(struct util_locks *locks);
 
 int util_lock_group_init(struct util_lock_group *group, struct util_locks *locks);

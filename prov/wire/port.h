@@ -46,8 +46,9 @@ enum wire_feature {
 	/* The owner calls membarrier before it sleeps, so its peers need no fence of their own. */
 	WIRE_HEAVY_FENCE = 1 << 0,
 	WIRE_CMA = 1 << 1,
-	/* It counts remote accesses, and must hear of those that it takes no part in. */
-	WIRE_COUNTS_RMA = 1 << 2,
+	/* It counts remote writes or reads, and must hear of those that it takes no part in. */
+	WIRE_COUNTS_WRITES = 1 << 2,
+	WIRE_COUNTS_READS = 1 << 7,
 	WIRE_LISTENS = 1 << 3,
 	/* It has closed, as opposed to died. */
 	WIRE_CLOSED = 1 << 4,
@@ -142,6 +143,8 @@ enum wire_signal {
 	WIRE_XOFF = 1 << 1,
 	/* The reader has given up on the lane. */
 	WIRE_REFUSED = 1 << 2,
+	/* Some access in the lane has failed. Until then, each that has been read has happened. */
+	WIRE_ACCESS_FAILED = 1 << 3,
 };
 
 enum wire_lane_state {
@@ -170,7 +173,7 @@ struct wire_lane {
 	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
 	_Atomic uint32_t wants_room;
 	/*
-	 * A reader that gets no lane back to the writer drops the requests that it cannot answer.
+	 * A reader that gets no lane back to the writer drops the operations that it cannot answer.
 	 * These are its reason, and its position at that time.
 	 */
 	_Atomic uint32_t dropped_err;

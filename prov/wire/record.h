@@ -7,7 +7,7 @@
 
 /* A body of up to this many bytes shares the record's first line. A longer one follows it. */
 #define WIRE_INLINE_MAX 32
-/* The most data that travels in one record with its request. */
+/* The most data that travels in an operation's first record. */
 #define WIRE_EAGER_MAX 4096
 /* The most for a message in an extent. Below this, SAR costs more than its overlap saves. */
 #define WIRE_EAGER_IN_EXTENT_MAX (16 * KIB)
@@ -22,8 +22,8 @@
  * SAR     tag           CQ data  to answer  wire_msg_header; DATA with op 0 follows
  * RNDV    tag           CQ data  to answer  wire_rts
  * AM      wire_access   CQ data  to answer  ranges, operands, then comparands
- * STREAM  wire_access   CQ data  to answer  ranges, a wire_span; for a write, DATA with op 0
- * follows WINDOW  wire_access   CQ data  -          ranges, whose bytes the writer has moved itself
+ * STREAM  wire_access   CQ data  to answer  ranges, a wire_span; a write's DATA has op 0
+ * WINDOW  wire_access   CQ data  -          ranges, whose bytes the writer has moved itself
  * ZCOPY   the same
  * CTS     writer's op   -        the RTS's  the wire_span that is wanted
  * DATA    errno or 0    -        reader's   the next bytes
@@ -33,7 +33,7 @@
  * JUMP    extent + 1, or 0 for the lane's own ring
  *
  * An op is an index and a generation that only its owner interprets. 0 asks for no answer.
- * A request that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
+ * A record that its writer may want to cancel has a ticket (ticket.h) in the bits above its op.
  */
 #define WIRE_OP_BITS 52
 #define WIRE_OP_MASK ((UINT64_C(1) << WIRE_OP_BITS) - 1)
@@ -171,6 +171,8 @@ struct wire_assist {
 	/* The reader's memory, if the record names no RTS. */
 	uint64_t range_count;
 	struct wire_range ranges[WIRE_IOV_MAX];
+	/* Each range's slot id and, above it, its generation: a key may have been reused since. */
+	uint64_t slots[WIRE_IOV_MAX];
 };
 
 /* What a one-sided operation does. */

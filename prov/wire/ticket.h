@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Tickets settle the race between a writer that cancels a request and its reader, which may be
- * stopped for any length of time. A request carries a ticket, which its reader takes
- * before it acts.
+ * stopped for any length of time. Its first record has a ticket, which the reader takes to act.
  *
  *	reader				writer
  *	flips the bit in taken		sets the bit in cancelled

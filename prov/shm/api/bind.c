@@ -169,8 +169,9 @@ static void note_counters(struct shm_ep *ep)
 	struct shm_comp *comp = &ep->iface.comp;
 
 	comp->plain_rx = comp->rx_cq && !comp->counters[SHM_COUNT_RECV];
-	if (comp->counters[SHM_COUNT_REMOTE_WRITE] || comp->counters[SHM_COUNT_REMOTE_READ])
-		atomic_fetch_or(&ep->iface.port->features, WIRE_COUNTS_RMA);
+	atomic_fetch_or(&ep->iface.port->features,
+			(comp->counters[SHM_COUNT_REMOTE_WRITE] ? WIRE_COUNTS_WRITES : 0) |
+				(comp->counters[SHM_COUNT_REMOTE_READ] ? WIRE_COUNTS_READS : 0));
 }
 
 /* Sandia OpenSHMEM binds these after fi_enable, as the sockets provider allows. */

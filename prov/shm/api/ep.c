@@ -60,7 +60,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	/* A shared receive context has no port, and is always enabled. */
 	if (!info) {
 		ep->iface.comp.rx_implied = FI_COMPLETION;
-		ep->iface.live = domain->util.fabric->fork_guard;
+		ep->iface.live = domain->util.fabric->locks.fork_guard;
 	}
 	domain->util.users++;
 	*result = ep;
@@ -180,7 +180,7 @@ int shm_ep_enable(struct shm_ep *ep)
 	if (!err) {
 		list_append(&domain->endpoints, &ep->link);
 		lock = util_lock(&ep->handle.group);
-		ep->iface.live = domain->util.fabric->fork_guard;
+		ep->iface.live = domain->util.fabric->locks.fork_guard;
 		if (ep->srx)
 			shm_ep_lead_srx(ep->srx);
 		shm_iface_wake(&ep->iface);

@@ -83,8 +83,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 	fabric->util.fid = (struct fid_fabric){ { FI_CLASS_FABRIC, context, &fid_ops },
 						&fabric_ops,
 						attr->api_version };
-	fabric->util.fork_guard = os_process_fork_guard(&fabric->self);
-	util_locks_init(&fabric->util.locks);
+	util_locks_init(&fabric->util.locks, os_process_fork_guard(&fabric->self));
 	fabric->dir_id = os_directory_id(shm_env.dir);
 	if (!os_fence_enrol())
 		fabric->features |= WIRE_HEAVY_FENCE;

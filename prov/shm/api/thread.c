@@ -58,8 +58,7 @@ static unsigned int visit(struct shm_ep *ep)
 
 	shm_timer_tick(&iface->waits.source, os_coarse_now());
 	shm_progress_drain(iface);
-	ep->is_owed_visit |=
-		!polled && (iface->pending.count || load_relaxed(&iface->port->summary));
+	ep->is_owed_visit |= iface->pending.count || load_relaxed(&iface->port->summary);
 	util_unlock(lock);
 	return (called ? SERVED_A_CALL : 0) | (ep->is_owed_visit ? OWES_A_VISIT : 0);
 }

@@ -36,7 +36,7 @@ bool shm_find_open(const struct fi_info *hints, struct fid_fabric **fabric,
 
 /* The regions that peers may name. */
 struct shm_mr_table {
-	/* Nothing else is locked under this. */
+	/* No lock of an endpoint or a domain is taken under this. */
 	pthread_mutex_t mutex;
 	struct util_table by_key;
 	uint64_t next_key;

@@ -86,9 +86,10 @@ static void claim_slot(struct shm_mr_table *regions, struct shm_mr *mr)
 /* Reads through this process's mappings, which a registration would rather not. */
 static COLD void examine(struct shm_mr *mr)
 {
-	const bool found =
-		!os_find_backing((uintptr_t)mr->buffer.iov->iov_base, mr->len, &mr->slot->backing);
+	struct os_backing backing = { 0 };
+	const bool found = !os_find_backing((uintptr_t)mr->buffer.iov->iov_base, mr->len, &backing);
 
+	mr->slot->backing = backing;
 	mr->unexamined = false;
 	atomic_fetch_xor(&mr->slot->flags, WIRE_UNEXAMINED | (found ? WIRE_MAPPABLE : 0));
 }
@@ -171,9 +172,12 @@ void shm_mr_refresh(struct shm_mr *mr)
 	pthread_mutex_lock(&mr->domain->mr_table.mutex);
 	if (mr->pages)
 		os_pages_forget(mr->pages);
-	close_slot(mr);
-	if (mr->slot && !mr->closed)
+	/* Peers keep only windows and handles. The kernel's copies go on, in the new pages. */
+	if (mr->slot && !mr->closed &&
+	    (may_be_window(mr) || hmem_is_device(mr->buffer.iov->iov_base))) {
+		close_slot(mr);
 		open_slot(mr);
+	}
 	pthread_mutex_unlock(&mr->domain->mr_table.mutex);
 }
 

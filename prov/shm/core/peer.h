@@ -190,6 +190,8 @@ struct shm_peer {
 	} unexp; /* proto/match */
 	struct shm_session session; /* proto/session */
 	struct shm_copy copy; /* transport/copy */
+	/* The first matched RTS has found the copy taken by an access, and is next. */
+	bool rts_awaits_copy; /* proto/rndv */
 	struct shm_remote remote; /* transport/remote */
 	struct {
 		/* From the one that has gone unused for longest. */

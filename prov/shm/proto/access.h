@@ -32,8 +32,10 @@ static inline bool shm_access_keeps_order(const struct shm_peer *peer,
 static inline bool shm_access_needs_notice(const struct shm_peer *peer,
 					   const struct shm_request *request, uint32_t region_flags)
 {
-	return (region_flags & WIRE_COUNTED) || (request->flags & FI_REMOTE_CQ_DATA) ||
-	       shm_peer_has(peer, WIRE_COUNTS_RMA);
+	return ((region_flags & WIRE_COUNTED) &&
+		(shm_rights_for(request->access) & WIRE_MAY_WRITE)) ||
+	       (request->flags & FI_REMOTE_CQ_DATA) ||
+	       shm_peer_has(peer, request->access.fetches ? WIRE_COUNTS_READS : WIRE_COUNTS_WRITES);
 }
 
 /* Tells it, in the record of a direct protocol. -FI_EAGAIN: there is no room. */

@@ -43,6 +43,8 @@ void shm_ack_later(struct shm_peer *peer, uint64_t remote, int err, struct iovec
 
 void shm_ack(struct shm_peer *peer, uint64_t remote, int err)
 {
+	if (err)
+		shm_lane_signal(peer, peer->rx.signals | WIRE_ACCESS_FAILED);
 	if ((remote || err) && write_ack(peer, remote, err, (struct iovec){ 0 }))
 		shm_ack_later(peer, remote, err, (struct iovec){ 0 });
 }

@@ -122,6 +122,7 @@ static int copy(struct shm_op *op)
 	struct shm_peer *peer = op->peer;
 
 	if (peer->copy.payload != &op->payload) {
+		peer->rts_awaits_copy = peer->copy.payload;
 		/* The program may exit once it has the message, so its ACK must find room. */
 		if (peer->copy.payload || !shm_lane_reserve(peer, 0))
 			return -FI_EAGAIN;

@@ -319,10 +319,19 @@ bool shm_session_holds(struct shm_peer *peer, uint64_t max_age)
 	return !shm_session_check(peer) && is_alive(peer, max_age);
 }
 
+/* A write needs no answer to be known done, and its target may have left without giving one. */
+static bool has_landed(const struct shm_op *op)
+{
+	return op->role == SHM_ACCESS && op->step == SHM_AWAITING_ACK &&
+	       !op->request.access.fetches && lane_has_passed(&op->peer->tx.writer, op->position) &&
+	       !(load_relaxed(&shm_tx_lane(op->peer)->signals) & WIRE_ACCESS_FAILED);
+}
+
 static void abort_op(struct shm_op *op, int err)
 {
 	if (shm_op_is_request(op))
-		shm_complete_tx(op->peer->iface, op->request.flags, op->request.context, err);
+		shm_complete_tx(op->peer->iface, op->request.flags, op->request.context,
+				has_landed(op) ? 0 : err);
 	else
 		op->proto->abort(op, err);
 	shm_op_free(op);
@@ -361,7 +370,7 @@ void shm_session_fail_dropped(struct shm_peer *peer)
 
 		if (op->step == SHM_AWAITING_ACK &&
 		    !lane_before(until + LANE_FIRST_POSITION, op->position)) {
-			shm_op_finish(op, err);
+			abort_op(op, err);
 			any = true;
 		}
 	}

@@ -54,23 +54,29 @@ static NOINLINE void start_by_kernel(struct shm_op *op, enum os_direction direct
 	shm_copy_start(op, direction, far, count);
 }
 
-/* The regions are held for one chunk at a time, so that a close need not wait for our next poll. */
-static int copy_chunk(struct shm_peer *peer)
+static bool is_missing_bytes(const struct shm_op *op)
 {
+	return op->payload.done < op->payload.end;
+}
+
+/* The regions are held for one chunk at a time, so that a close need not wait for our next poll. */
+static int copy_chunk(struct shm_op *op)
+{
+	struct shm_peer *peer = op->peer;
 	const bool on_device = peer->copy.mapping;
+	const bool closed =
+		!on_device && shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count);
 	int err;
 
-	if (!on_device && shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count))
+	if (closed)
 		shm_copy_stop(peer);
 	err = shm_copy_step(peer);
 	if (!on_device || !err)
 		shm_remote_release(peer, peer->remote.count);
+	/* The key may be another region's by now. If the port has closed, the session tells. */
+	if (closed && !err && is_missing_bytes(op) && !shm_peer_has(peer, WIRE_CLOSED))
+		op->payload.err = -FI_ENOKEY;
 	return err;
-}
-
-static bool is_missing_bytes(const struct shm_op *op)
-{
-	return op->payload.done < op->payload.end;
 }
 
 static int announce(struct shm_op *op)
@@ -91,7 +97,7 @@ static int resume(struct shm_op *op)
 {
 	if (op->step == SHM_STREAMING)
 		return shm_stream_resume(op);
-	return op->step == SHM_COPYING && copy_chunk(op->peer) ? -FI_EAGAIN : announce(op);
+	return op->step == SHM_COPYING && copy_chunk(op) ? -FI_EAGAIN : announce(op);
 }
 
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
@@ -101,8 +107,9 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	struct shm_op *op;
 	size_t offset;
 
-	if (peer->copy.payload || (shm_access_needs_notice(peer, request, peer->remote.flags) &&
-				   !shm_lane_reserve(peer, shm_ranges_size(request->access))))
+	if (peer->copy.payload || (peer->rts_awaits_copy && !list_empty(&peer->ops.matched)) ||
+	    (shm_access_needs_notice(peer, request, peer->remote.flags) &&
+	     !shm_lane_reserve(peer, shm_ranges_size(request->access))))
 		return -FI_EAGAIN;
 	if (mode == WIRE_MODE_WINDOW) {
 		mapping = map_device(peer, request, &offset);
@@ -115,9 +122,9 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 		shm_copy_start_on_device(op, direction, mapping, offset);
 	else
 		start_by_kernel(op, direction);
-	if (copy_chunk(peer)) {
+	if (copy_chunk(op)) {
 		shm_op_defer(op, SHM_COPYING);
-	} else if (is_missing_bytes(op) && (request->flags & FI_INJECT)) {
+	} else if (!op->payload.err && is_missing_bytes(op) && (request->flags & FI_INJECT)) {
 		/* Its one chunk was refused, and its buffer is ours only until we return. */
 		shm_op_free(op);
 		return shm_proto_am.issue(peer, request, WIRE_MODE_CACHE);

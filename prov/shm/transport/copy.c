@@ -184,7 +184,12 @@ static void ask_for_assist(const struct shm_op *op)
 	};
 
 	shm_buffer_describe(&assist.buffer, op->payload.iov, op->payload.iov_count);
-	memcpy(assist.ranges, op->request.ranges, assist.range_count * sizeof(*assist.ranges));
+	for (size_t i = 0; i < assist.range_count; i++) {
+		const struct shm_remote_range *range = &peer->remote.ranges[i];
+
+		assist.ranges[i] = op->request.ranges[i];
+		assist.slots[i] = (uint64_t)range->generation << 32 | range->slot_id;
+	}
 	chunks_post(&shm_tx_lane(peer)->chunk_queue, copy->serial, copy->chunks);
 	shm_lane_write(
 		peer, &(struct wire_fields){ WIRE_ASSIST, .len = sizeof(assist), .op = op->remote },
@@ -307,6 +312,20 @@ int shm_copy_step(struct shm_peer *peer)
 	return 0;
 }
 
+static int find_regions(struct shm_iface *iface, const struct wire_assist *assist,
+			struct shm_target *own)
+{
+	const int err = shm_mr_resolve(iface, own, assist->ranges, assist->range_count,
+				       assist->inbound ? WIRE_MAY_READ : WIRE_MAY_WRITE, false);
+
+	for (size_t i = 0; i < own->region_count; i++)
+		if (own->regions[i]->slot_id != (uint32_t)assist->slots[i] ||
+		    !own->regions[i]->slot ||
+		    load_relaxed(&own->regions[i]->slot->generation) != assist->slots[i] >> 32)
+			return -FI_ENOKEY;
+	return err;
+}
+
 /* Our side of the peer's copy. It is looked up for each chunk, as it may have gone since. */
 static int find_own_side(struct shm_peer *peer, struct shm_target *own)
 {
@@ -314,8 +333,7 @@ static int find_own_side(struct shm_peer *peer, struct shm_target *own)
 	const struct shm_op *rts = shm_op_find(peer, peer->copy.assist_op);
 
 	if (!peer->copy.assist_op)
-		return shm_mr_resolve(peer->iface, own, assist->ranges, assist->range_count,
-				      assist->inbound ? WIRE_MAY_READ : WIRE_MAY_WRITE, false);
+		return find_regions(peer->iface, assist, own);
 	if (!rts || rts->proto->kind != WIRE_RNDV || rts->step != SHM_AWAITING_ACK ||
 	    !assist->inbound)
 		return -FI_ENOENT;

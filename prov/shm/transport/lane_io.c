@@ -307,7 +307,7 @@ void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 	lane_cursor_destroy(&peer->rx.cursor);
 	/* The timer frees a refused lane when its writer has let go. */
 	if (writer_may_live)
-		shm_lane_signal(peer, WIRE_REFUSED);
+		shm_lane_signal(peer, WIRE_REFUSED | (peer->rx.signals & WIRE_ACCESS_FAILED));
 	else
 		shm_rx_lane_free(peer->iface, peer->rx.cursor.index);
 	peer->iface->lanes.entries[peer->rx.cursor.index].reader = NULL;

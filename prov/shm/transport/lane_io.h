@@ -23,7 +23,7 @@ void shm_doorbell_wake_writer(struct shm_peer *peer);
 /* After making room in the peer's lane to us, or clearing XOFF. */
 static ALWAYS_INLINE void shm_doorbell_room(struct shm_peer *peer)
 {
-	/* Pairs with the heavy fence of a writer that goes to sleep, in sleep.c. */
+	/* Pairs with the heavy fence of a writer that goes to sleep, in timer.c. */
 	os_light_fence(peer->tx.peer_fences);
 	if (unlikely(load_relaxed(&shm_rx_lane(peer)->wants_room)))
 		shm_doorbell_wake_writer(peer);

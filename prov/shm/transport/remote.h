@@ -38,10 +38,11 @@ static ALWAYS_INLINE int shm_remote_acquire(struct shm_peer *peer,
 	return -FI_ENOKEY;
 }
 
-/* Whether a thread will serve the lane if the peer's program does not. */
+/* Whether a thread will serve the lane if the peer's program does not, and is able to answer. */
 static inline bool shm_remote_has_thread(const struct shm_peer *peer)
 {
-	return load_relaxed(&shm_peer_port(peer)->thread) != WIRE_NO_THREAD;
+	return load_relaxed(&shm_peer_port(peer)->thread) != WIRE_NO_THREAD &&
+	       (shm_rx_lane(peer) || !load_relaxed(&shm_tx_lane(peer)->dropped_until));
 }
 
 void shm_remote_ring(struct shm_peer *peer);

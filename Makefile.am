@@ -101,7 +101,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/zcopy.c \
 	prov/shm/proto/choose.c \
 	prov/shm/proto/session.c prov/shm/proto/session.h \
-	prov/shm/proto/peers.c prov/shm/proto/peers.h \
+	prov/shm/proto/peers.c \
 	prov/shm/proto/post.h \
 	prov/shm/proto/recv_post.c \
 	prov/shm/proto/post.c \
@@ -333,6 +333,8 @@ format:
 lint:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@cd $(srcdir) && python3 prov/check-layers.py
+	@cd $(srcdir) && ruff check -q --no-cache . && mypy --strict --cache-dir=/dev/null --no-error-summary \
+		python/fi_shm.py prov/check-layers.py
 	@cd $(srcdir) && shellcheck -x $(SCRIPTS_TO_CHECK)
 	@cd $(srcdir) && ! groff -t -man -ww -z $(dist_man_MANS) 2>&1 | grep .
 	@printf '%s\n' $(filter-out %/check_header.c,$(filter %.c,$(C_FILES))) | \

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-DEFINITION = re.compile(r"^(?!static|typedef|extern)\w[^(;=]*?(\w+)(?:\([^;{]*\)\n\{| = )", re.M)
-OWNED_FIELD = re.compile(r"^\t+\S.*?(\w+)(?:\[\w+\])?; /\* ([\w/(|)]+) \*/$", re.M)
+DEFINITION = re.compile(r"^(?!static|typedef|extern)\w[^(;=]*?(\w+)(?:\([^;{]*\)\n\{| = )", re.MULTILINE)
+OWNED_FIELD = re.compile(r"^\t+\S.*?(\w+)(?:\[\w+\])?; /\* ([\w/(|)]+) \*/$", re.MULTILINE)
 HOLDERS = {"iface": r"\biface(?:->|\.)", "peer": r"\bpeer\)?->", "op": r"\bop->"}
 SUBFIELDS = r"(?:\.\w+|\[[^]]*\])*"
 
@@ -19,7 +19,7 @@ SUBFIELDS = r"(?:\.\w+|\[[^]]*\])*"
 def code_of(path: Path) -> str:
     """The text without comments and strings, but with every line."""
     return re.sub(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', lambda m: "\n" * m[0].count("\n"),
-                  path.read_text(), flags=re.S)
+                  path.read_text(), flags=re.DOTALL)
 
 
 def upward_references(files: list[Path]) -> Iterator[str]:
@@ -30,12 +30,12 @@ def upward_references(files: list[Path]) -> Iterator[str]:
     definers = {name: path for path in files if path.suffix == ".c"
                 for name in DEFINITION.findall(code_of(path))}
     for path in files:
-        for header in re.findall(r'^#include "(.*)"', path.read_text(), re.M):
+        for header in re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE):
             if rank.get(Path("prov", header), len(files)) > rank[path]:
                 yield f"{path}: includes {header}, which is above it"
         code = code_of(path)
         if path.suffix == ".h":
-            code = "".join(re.findall(r"^\t+\S.*\n", code, re.M))
+            code = "".join(re.findall(r"^\t+\S.*\n", code, re.MULTILINE))
         for name in sorted(set(re.findall(r"\w+", code)) & definers.keys()):
             if rank[definers[name]] > rank[path]:
                 yield f"{path}: uses {name} of {definers[name]}, which is above it"

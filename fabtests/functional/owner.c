@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The peer API, under a small owner of our own. It has one receive, or one unexpected message. */
-#include "node.h"
+#include "region.h"
 #include "util/abi.h"
 
 static struct {
@@ -127,4 +127,30 @@ TEST(an_owner_matches_and_counts_for_us)
 	node.ep = NULL;
 	node_close(&node);
 	node_close(&sender);
+}
+
+/* It has no thread, so no access of its peers may ever be served to show it the region's file. */
+TEST(an_atomic_in_a_window_needs_no_poll_of_an_owner)
+{
+	static const struct abi_cq_owner_ops cq_ops = { sizeof(cq_ops), write_cq, NULL };
+	static struct abi_peer_cq cq = { .ops = &cq_ops };
+	uint64_t *word = test_map_file("window", sizeof(*word));
+	struct node initiator;
+	struct node node;
+
+	node_prepare(&node, WINDOWS);
+	OK(fi_close(&node.cq->fid));
+	OK(fi_cq_open(node.domain, &(struct fi_cq_attr){ .flags = FI_PEER }, &node.cq,
+		      &(struct abi_peer_context){ 16, &cq }));
+	struct fid_mr *mr = node_register(&node, word, sizeof(*word), BOTH, KEY);
+
+	node.ep = node_add_endpoint(&node, WINDOWS, node.name);
+	node_open(&initiator, WINDOWS);
+	initiator.peer = node_insert(&initiator, node.name);
+	EQUAL(node_increment(&initiator, KEY), 0);
+	EQUAL(*word, 1);
+	OK(fi_close(&mr->fid));
+	node_close(&node);
+	node_close(&initiator);
+	OK(unlink(test_path("window")));
 }

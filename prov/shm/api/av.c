@@ -3,7 +3,7 @@
 #include "shm/core/av.h"
 #include "shm/api/ep.h"
 #include "shm/core/addr.h"
-#include "shm/proto/peers.h"
+#include "shm/proto/session.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -6,7 +6,6 @@
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/match.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"

@@ -33,7 +33,7 @@ static bool ask_endpoints(struct shm_mr *mr,
 
 static bool drain(struct shm_iface *iface, const struct shm_mr *mr)
 {
-	shm_progress_drain(iface);
+	shm_progress_drain(iface, NEVER);
 	return false;
 }
 

@@ -4,14 +4,17 @@
  * Otherwise it sleeps until a peer calls it for an access, and then polls that endpoint once,
  * unless the program is doing so.
  */
-#include "shm/api/bind.h"
 #include "shm/api/ep.h"
+#include "shm/core/mr.h"
 #include "shm/progress/progress.h"
 
 #include <stdlib.h>
 
 /* A program that has polled gets this long to poll again. Peers cannot wake us meanwhile. */
 #define PATIENCE (4 * MILLISECOND)
+/* Peers may never let up, and a mutex is not fair. So the locks are held in turns, with pauses. */
+#define TURN (250 * MICROSECOND)
+#define PAUSE (10 * MICROSECOND)
 /* A peer may have failed to ring, or have hidden another's ring. */
 #define LONGEST_SLEEP SECOND
 
@@ -38,7 +41,7 @@ enum outcome { SERVED_A_CALL = 1 << 0, LEFT_TO_PROGRAM = 1 << 1, OWES_A_VISIT = 
  * Each call is followed by one more visit. That one finds what the program's polls have left, and
  * the record of a peer that took us for called just as we were.
  */
-static unsigned int visit(struct shm_ep *ep)
+static unsigned int visit(struct shm_ep *ep, uint64_t end)
 {
 	struct shm_iface *iface = &ep->iface;
 	const bool called = load_relaxed(&iface->port->thread) != WIRE_THREAD_IDLE;
@@ -57,8 +60,9 @@ static unsigned int visit(struct shm_ep *ep)
 	struct util_biased_lock *lock = util_lock_as_guest(&ep->handle.group);
 
 	shm_timer_tick(&iface->waits.source, os_coarse_now());
-	shm_progress_drain(iface);
-	ep->is_owed_visit |= iface->pending.count || load_relaxed(&iface->port->summary);
+	shm_progress_drain(iface, end);
+	ep->is_owed_visit |=
+		iface->pending.count || load_relaxed(&iface->port->summary) || os_now() >= end;
 	util_unlock(lock);
 	return (called ? SERVED_A_CALL : 0) | (ep->is_owed_visit ? OWES_A_VISIT : 0);
 }
@@ -69,6 +73,7 @@ static void stand_by(struct shm_thread *thread)
 
 	for (;;) {
 		const struct os_alarm alarm = { thread->wake_word, atomic_load(thread->wake_word) };
+		const uint64_t end = os_now() + TURN;
 		unsigned int outcome = alarm.word == &thread->own_word ? OWES_A_VISIT : 0;
 
 		if (thread->stop)
@@ -76,10 +81,12 @@ static void stand_by(struct shm_thread *thread)
 		pthread_mutex_lock(&domain->mutex);
 		list_for_each (at, &domain->endpoints)
 			if (container_of(at, struct shm_ep, link)->is_attended)
-				outcome |= visit(container_of(at, struct shm_ep, link));
+				outcome |= visit(container_of(at, struct shm_ep, link), end);
 		pthread_mutex_unlock(&domain->mutex);
 		if ((outcome & (SERVED_A_CALL | LEFT_TO_PROGRAM)) == LEFT_TO_PROGRAM)
 			os_nap(PATIENCE);
+		else if (outcome && os_now() >= end)
+			os_nap(PAUSE);
 		else
 			os_sleep(&alarm, 1, os_now() + (outcome ? PATIENCE : LONGEST_SLEEP));
 	}
@@ -127,19 +134,14 @@ int shm_thread_start(struct shm_domain *domain)
 	thread->domain = domain;
 	thread->wake_word = table ? &table->wake_word : &thread->own_word;
 	err = util_wait_init(&thread->wait, domain->util.fabric, FI_WAIT_UNSPEC, NULL, NULL);
-	if (err)
-		goto free_memory;
-	err = spawn(thread);
-	if (err)
-		goto destroy_wait;
+	if (!err && (err = spawn(thread)))
+		util_wait_destroy(&thread->wait);
+	if (err) {
+		free(thread);
+		return err;
+	}
 	domain->thread = thread;
 	return is_automatic(domain) ? shm_domain_add_wait(domain, &thread->wait) : 0;
-
-destroy_wait:
-	util_wait_destroy(&thread->wait);
-free_memory:
-	free(thread);
-	return err;
 }
 
 void shm_thread_stop(struct shm_thread *thread)
@@ -157,10 +159,14 @@ void shm_thread_attend(struct shm_ep *ep)
 {
 	struct shm_domain *domain = ep->iface.domain;
 
-	if (shm_iface_has_owner(&ep->iface) ||
-	    !(is_automatic(domain) || (shm_env.passive_progress && domain->has_remote_regions)) ||
-	    (!domain->thread && shm_thread_start(domain)))
+	if (!is_automatic(domain) && !domain->has_remote_regions)
 		return;
+	if (shm_iface_has_owner(&ep->iface) ||
+	    !(is_automatic(domain) || shm_env.passive_progress) ||
+	    (!domain->thread && shm_thread_start(domain))) {
+		shm_mr_examine_all(&domain->mr_table);
+		return;
+	}
 	ep->is_attended = true;
 	atomic_store(&ep->iface.port->thread, WIRE_THREAD_CALLED);
 	os_ring(domain->thread->wake_word);

@@ -40,6 +40,7 @@ struct shm_mr_table {
 	pthread_mutex_t mutex;
 	struct util_table by_key;
 	uint64_t next_key;
+	bool examines_all;
 	/* What peers see of them. The file is made with the first. */
 	uint64_t id;
 	struct shm_file file;

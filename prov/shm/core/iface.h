@@ -80,7 +80,7 @@ struct shm_iface {
 		struct list fired;
 		struct list all;
 		struct util_table by_context;
-	} triggers; /* proto/trigger */
+	} triggers; /* proto/post */
 	struct {
 		struct util_source source;
 		int fifo;

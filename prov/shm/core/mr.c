@@ -94,6 +94,17 @@ static COLD void examine(struct shm_mr *mr)
 	atomic_fetch_xor(&mr->slot->flags, WIRE_UNEXAMINED | (found ? WIRE_MAPPABLE : 0));
 }
 
+void shm_mr_examine_all(struct shm_mr_table *regions)
+{
+	pthread_mutex_lock(&regions->mutex);
+	for (size_t i = 0; !regions->examines_all && i <= regions->by_key.mask; i++)
+		list_for_each (at, &regions->by_key.buckets[i])
+			if (container_of(at, struct shm_mr, node.link)->unexamined)
+				examine(container_of(at, struct shm_mr, node.link));
+	regions->examines_all = true;
+	pthread_mutex_unlock(&regions->mutex);
+}
+
 /* A peer's mapping does not follow ours, so the program must have promised that the pages stay. */
 static bool may_be_window(const struct shm_mr *mr)
 {
@@ -125,8 +136,7 @@ static void open_slot(struct shm_mr *mr)
 	store_release(&slot->base, mr->base);
 	store_release(&slot->address, (uintptr_t)hmem_unmark(iov->iov_base));
 	store_release(&slot->len, mr->len);
-	/* Without a thread, no access may ever come here to be served. */
-	if (mr->unexamined && !shm_env.passive_progress)
+	if (mr->unexamined && mr->domain->mr_table.examines_all)
 		examine(mr);
 	atomic_fetch_add(&slot->generation, 1);
 }

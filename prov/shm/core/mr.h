@@ -43,6 +43,9 @@ void shm_mr_table_destroy(struct shm_mr_table *regions);
 /* Gives a new region its key and, if it has rights, lets peers use it. */
 int shm_mr_publish(struct shm_mr *mr, uint64_t requested_key);
 
+/* For an endpoint without a thread, which may never serve an access: finds each window at once. */
+void shm_mr_examine_all(struct shm_mr_table *regions);
+
 /* Other pages may be mapped there now. */
 void shm_mr_refresh(struct shm_mr *mr);
 

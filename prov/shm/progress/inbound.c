@@ -7,7 +7,6 @@
 #include "shm/proto/access.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/eager.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/protocols.h"
 #include "shm/proto/session.h"
 #include "shm/transport/copy.h"
@@ -132,13 +131,14 @@ NOINLINE int shm_read_lane(struct shm_peer *peer, uint64_t head)
 	return err;
 }
 
-static int read_all(struct shm_peer *peer)
+static int read_all(struct shm_peer *peer, uint64_t deadline)
 {
 	const uint32_t first = peer->rx.cursor.stamp;
 	uint64_t head;
 	int err = 0;
 
 	while (!err && peer->rx.cursor.stamp - first < RECORDS_IN_FLIGHT * LANE_STAMP_STEP &&
+	       (peer->rx.cursor.stamp == first || os_now() < deadline) &&
 	       (head = lane_peek(&peer->rx.cursor)))
 		err = shm_read_lane(peer, head);
 	return err == -EPROTO ? 0 : err;
@@ -271,11 +271,11 @@ NOINLINE void shm_poll_doorbells(struct shm_iface *iface)
 	poll_doorbells(iface, ADOPTIONS_PER_POLL);
 }
 
-void shm_read_all_lanes(struct shm_iface *iface)
+void shm_read_all_lanes(struct shm_iface *iface, uint64_t deadline)
 {
 	poll_doorbells(iface, SIZE_MAX);
 	list_for_each (at, &iface->active.peers)
-		read_all(container_of(at, struct shm_peer, active.link));
+		read_all(container_of(at, struct shm_peer, active.link), deadline);
 }
 
 int shm_read_all_from(struct shm_peer *peer)
@@ -288,5 +288,5 @@ int shm_read_all_from(struct shm_peer *peer)
 		if (load_relaxed(&wire_claims(iface->port)[i]) == peer->node.hash &&
 		    !shm_lane_reader(iface, i))
 			adopt(iface, i);
-	return shm_rx_lane(peer) && peer->session.rx_err != -EPROTO ? read_all(peer) : 0;
+	return shm_rx_lane(peer) && peer->session.rx_err != -EPROTO ? read_all(peer, NEVER) : 0;
 }

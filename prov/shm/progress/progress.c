@@ -3,7 +3,6 @@
 
 #include "shm/core/addr.h"
 #include "shm/proto/cm.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/copy.h"
@@ -49,12 +48,12 @@ int shm_progress_fail_recvs(struct shm_peer *peer)
 	if (err != -FI_ENOENT)
 		return err;
 	/* Its messages may be from another context, or at another sharer of our queues. */
-	shm_read_all_lanes(iface);
+	shm_read_all_lanes(iface, NEVER);
 	list_for_each (at, &iface->match.sharers) {
 		struct shm_iface *other = container_of(at, struct shm_iface, match.sharers);
 
 		if (other->port && shm_iface_is_live(other))
-			shm_read_all_lanes(other);
+			shm_read_all_lanes(other, NEVER);
 	}
 	/* That may have brought a new holder of the name. */
 	while (shm_session_has_ended(peer) && !list_empty(&peer->directed))
@@ -70,7 +69,7 @@ int shm_progress_end_session(struct shm_peer *peer)
 			return -FI_EAGAIN;
 		/* A listener's last act may have been to accept us. */
 		if (peer->iface->cm.state == SHM_CONNECTING)
-			shm_read_all_lanes(peer->iface);
+			shm_read_all_lanes(peer->iface, NEVER);
 		shm_cm_check(peer->iface);
 	}
 	if (!shm_session_is_ending(peer))
@@ -225,11 +224,11 @@ bool shm_progress_all_pending(struct shm_iface *iface)
 	return worked;
 }
 
-void shm_progress_drain(struct shm_iface *iface)
+void shm_progress_drain(struct shm_iface *iface, uint64_t deadline)
 {
 	if (shm_iface_has_owner(iface) || !shm_iface_is_live(iface))
 		return;
-	shm_read_all_lanes(iface);
+	shm_read_all_lanes(iface, deadline);
 	shm_progress_all_pending(iface);
 }
 

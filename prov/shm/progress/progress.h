@@ -11,8 +11,8 @@ int shm_read_lane(struct shm_peer *peer, uint64_t head);
 /* Takes all that a peer has sent, also in a lane that is new to us. -FI_EAGAIN: out of memory. */
 int shm_read_all_from(struct shm_peer *peer);
 
-/* The same for all peers. */
-void shm_read_all_lanes(struct shm_iface *iface);
+/* The same for all peers. After the deadline, each lane gets one batch. */
+void shm_read_all_lanes(struct shm_iface *iface, uint64_t deadline);
 
 /* Starts to poll the lanes that have rung, and a few new ones. */
 void shm_poll_doorbells(struct shm_iface *iface);
@@ -24,7 +24,7 @@ int shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence);
 bool shm_progress(struct util_source *source);
 
 /* Reads all that peers have sent so far, unless that is an owner's to ask for. */
-void shm_progress_drain(struct shm_iface *iface);
+void shm_progress_drain(struct shm_iface *iface, uint64_t deadline);
 
 /* Gives a turn to all that waits for room, a peer or a counter. Says whether anything happened. */
 bool shm_progress_all_pending(struct shm_iface *iface);

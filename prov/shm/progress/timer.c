@@ -8,7 +8,6 @@
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
 #include "shm/proto/message.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/post.h"
 #include "shm/proto/protocols.h"
 #include "shm/proto/session.h"

@@ -2,7 +2,6 @@
 #include "shm/proto/cm.h"
 
 #include "shm/core/addr.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/proto/peers.h"
-
+/* An endpoint's peers: finding, making and freeing them. */
 #include "shm/core/addr.h"
 #include "shm/core/av.h"
 #include "shm/core/comp.h"

@@ -2,7 +2,6 @@
 #include "shm/proto/post.h"
 
 #include "shm/core/comp.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/protocols.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"

@@ -2,7 +2,6 @@
 /* What a program asks of the receive queues: receives, peeks, claims and cancellations. */
 #include "shm/core/comp.h"
 #include "shm/proto/message.h"
-#include "shm/proto/peers.h"
 #include "shm/proto/post.h"
 #include "shm/proto/session.h"
 
@@ -57,10 +56,11 @@ static void report(const struct shm_unexp *unexp, void *context)
 	shm_report_rx(unexp->peer, &entry, 0, 0);
 }
 
-static void discard(struct shm_iface *iface, struct shm_unexp *unexp)
+/* Takes a message out of its queue, into a receive or with NULL into nothing. */
+static void deliver(struct shm_iface *iface, struct shm_unexp *unexp, struct util_recv *recv)
 {
 	util_match_dequeue(iface->match.queues, &unexp->base);
-	shm_unexp_deliver(unexp, NULL);
+	shm_unexp_deliver(unexp, recv);
 }
 
 static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
@@ -84,7 +84,7 @@ static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
 	}
 	report(unexp, request->context);
 	if (request->flags & FI_DISCARD)
-		discard(iface, unexp);
+		deliver(iface, unexp, NULL);
 	else if (request->flags & FI_CLAIM)
 		util_match_claim(iface->match.queues, &unexp->base, request->context);
 	return 0;
@@ -101,14 +101,13 @@ static ssize_t take_claimed(struct shm_iface *iface, const struct shm_request *r
 				"no message is claimed: pass the context of a FI_PEEK | FI_CLAIM");
 	if (request->flags & FI_DISCARD) {
 		report(unexp, request->context);
-		discard(iface, unexp);
+		deliver(iface, unexp, NULL);
 		return 0;
 	}
 	recv = shm_recv_of(iface->match.queues, request, request->buffer.count);
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
-	util_match_dequeue(iface->match.queues, &unexp->base);
-	shm_unexp_deliver(unexp, recv);
+	deliver(iface, unexp, recv);
 	return 0;
 }
 
@@ -131,8 +130,7 @@ static void post_multi(struct shm_iface *iface, struct util_recv *buffer, struct
 		}
 		piece = util_match_carve(queues, buffer, found->base.message.size);
 		posted = list_linked(&buffer->node.link);
-		util_match_dequeue(queues, &found->base);
-		shm_unexp_deliver(found, piece);
+		deliver(iface, found, piece);
 	}
 }
 
@@ -163,14 +161,12 @@ ssize_t shm_post_recv(struct shm_iface *iface, const struct shm_request *request
 	if (!recv)
 		return util_no_memory(FI_LOG_EP_DATA);
 	recv->pattern = pattern;
-	if (found) {
-		util_match_dequeue(iface->match.queues, &found->base);
-		shm_unexp_deliver(found, recv);
-	} else if (recv->flags & FI_MULTI_RECV) {
+	if (found)
+		deliver(iface, found, recv);
+	else if (recv->flags & FI_MULTI_RECV)
 		post_multi(iface, recv, peer ? &peer->directed : NULL);
-	} else {
+	else
 		util_posted_add(&kind->posted, recv, peer ? &peer->directed : NULL);
-	}
 	return 0;
 }
 

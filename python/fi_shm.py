@@ -12,6 +12,10 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Self
 
 __all__ = ["Flag", "Segment", "exists", "unlink"]
 
@@ -109,7 +113,7 @@ class Segment(mmap.mmap):
         timeout: float | None = None,
         mode: int = 0,
         group: int | None = None,
-    ) -> Segment:
+    ) -> Self:
         if not 0 <= size < 2**63:
             raise ValueError("a segment's size must be from 0 to 2**63 - 1")
         bits = int(flags) | _INTERRUPTIBLE | (0 if group is None else _GROUP)

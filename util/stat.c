@@ -150,9 +150,10 @@ static void show(const struct seg_entry *entry, void *arg)
 	show_tally(json, "sent", &stats->sent);
 	file.port.stats.modes[WIRE_MODE_KERNEL].transfers += alone->transfers;
 	file.port.stats.modes[WIRE_MODE_KERNEL].bytes += alone->bytes;
-	for (enum wire_copy_mode mode = 0; mode < WIRE_MODE_COUNT; mode++)
+	for (unsigned int mode = 0; mode < WIRE_MODE_COUNT; mode++)
 		if (mode != WIRE_MODE_KERNEL_ALONE)
-			show_tally(json, wire_mode_name(mode), &stats->modes[mode]);
+			show_tally(json, wire_mode_name((enum wire_copy_mode)mode),
+				   &stats->modes[mode]);
 	fputs(json ? ", \"waits_for\": [" : "", stdout);
 	show_awaited(report->options, stats);
 	fputs(json ? "], \"senders\": [" : "", stdout);

@@ -49,13 +49,13 @@ TEST(an_answer_with_any_code_is_read_safely)
 TEST(a_record_that_its_operation_does_not_await_is_garbage)
 {
 	forger_open(&forger);
-	for (enum pending op = 0; op < PENDING_COUNT; op++) {
-		PLAY(&forger, WIRE_CTS, 0, SPAN, op, 1, 0, 8);
+	for (unsigned int op = 0; op < PENDING_COUNT; op++) {
+		PLAY(&forger, WIRE_CTS, 0, SPAN, (uint8_t)op, 1, 0, 8);
 		EQUAL(forger.codes[op], op == PENDING_RNDV ? FI_ECONNRESET : EPROTO);
-		PLAY(&forger, WIRE_DATA, 0, SPAN, op);
+		PLAY(&forger, WIRE_DATA, 0, SPAN, (uint8_t)op);
 		EQUAL(forger.codes[op], op == PENDING_STREAM_READ ? FI_ECONNRESET : EPROTO);
 		/* Only a short read finds these 16 bytes in its answer. */
-		PLAY(&forger, WIRE_ACK, 0, SPAN, op);
+		PLAY(&forger, WIRE_ACK, 0, SPAN, (uint8_t)op);
 		EQUAL(forger.codes[op], op <= PENDING_AM_READ ? 0 : EPROTO);
 	}
 	forger_close(&forger);

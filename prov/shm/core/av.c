@@ -118,7 +118,7 @@ static void lock_and_update(struct shm_av *av)
 	pthread_mutex_lock(&av->mutex);
 	const uint64_t generation = av->shared ? load_acquire(&av->shared->generation) : 0;
 
-	if (generation == av->generation)
+	if (!av->shared || generation == av->generation)
 		return;
 	for (size_t i = 0, count = min_u64(av->shared->count, WIRE_AV_ENTRIES); i < count; i++)
 		whole &= !read_entry(av, i);

@@ -174,7 +174,7 @@ static int perform(const struct shm_request *request, const struct iovec *mapped
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
 	const bool notifies = shm_access_needs_notice(peer, request, peer->remote.flags);
-	struct iovec mapped[WIRE_IOV_MAX];
+	struct iovec mapped[WIRE_IOV_MAX] = { 0 };
 	int err = 0;
 
 	if ((notifies && !shm_lane_reserve(peer, shm_ranges_size(request->access))) ||

@@ -32,7 +32,7 @@ static uint64_t flags_of(struct fid_ep *ep, uint64_t direction)
 
 TEST(an_alias_shares_its_endpoint_but_not_its_flags)
 {
-	struct fid_ep *alias;
+	struct fid_ep *alias = NULL;
 	struct node node;
 	char bytes[2];
 

@@ -35,7 +35,9 @@ static bool is_biased_to_caller(struct util_lock_group *group)
 
 static void open_groups(void)
 {
-	util_locks_init(&locks, &(uint64_t){ 1 });
+	static const uint64_t fork_guard = 1;
+
+	util_locks_init(&locks, &fork_guard);
 	OK(util_lock_group_init(&groups[0], &locks));
 	OK(util_lock_group_init(&groups[1], &locks));
 }

@@ -269,6 +269,19 @@ static int reserve(struct shm_mr *mr, const struct iovec *part, uint32_t rights)
 	return os_pages_reserve(pages, part->iov_base, part->iov_len, rights & WIRE_MAY_WRITE);
 }
 
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights)
+{
+	struct shm_mr *mr = find_region(iface, range->key);
+
+	if (!mr || mr->buffer.count != 1 || hmem_is_device(mr->buffer.iov->iov_base) ||
+	    load_relaxed(&mr->cntr) || !allows(mr, range, rights))
+		return NULL;
+	const struct iovec part = { (char *)mr->buffer.iov->iov_base + (range->addr - mr->base),
+				    range->len };
+
+	return reserve(mr, &part, rights) ? NULL : part.iov_base;
+}
+
 int shm_mr_resolve(struct shm_iface *iface, struct shm_target *target,
 		   const struct wire_range *ranges, size_t count, uint32_t rights, bool touches)
 {

@@ -64,6 +64,9 @@ void shm_mr_forget_recent(struct shm_iface *iface);
 int shm_mr_resolve(struct shm_iface *iface, struct shm_target *target,
 		   const struct wire_range *ranges, size_t count, uint32_t rights, bool touches);
 
+/* Where a range lies, if it is allowed, safe to touch, and in one uncounted buffer of the host. */
+void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_range *range, uint32_t rights);
+
 void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
 
 /* Another process's buffer, at its addresses. Parts beyond WIRE_IOV_MAX are left out. */

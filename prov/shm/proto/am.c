@@ -86,14 +86,19 @@ static NOINLINE int apply_on_device(struct util_atomic *atomic, const struct iov
 	return err;
 }
 
+static ALWAYS_INLINE struct util_atomic atomic_of(union wire_access access, const char *operands,
+						  size_t len, char *results)
+{
+	return (struct util_atomic){ access.datatype, access.op, operands,
+				     util_atomic_compares(access.op) ? operands + len : NULL,
+				     results };
+}
+
 /* Its results, if it fetches any, go where told. Only a device can fail. */
 static int perform(const struct shm_served *served, const char *operands, char *results)
 {
 	const struct shm_target *target = &served->target;
-	struct util_atomic atomic = {
-		served->access.datatype, served->access.op, operands,
-		util_atomic_compares(served->access.op) ? operands + served->len : NULL, results
-	};
+	struct util_atomic atomic = atomic_of(served->access, operands, served->len, results);
 	int err = 0;
 
 	if (!served->access.is_atomic)
@@ -147,7 +152,7 @@ static bool splits_an_element(const struct shm_served *served)
 	return false;
 }
 
-static int serve(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
+static NOINLINE int serve(struct shm_peer *peer, const struct wire_fields *fields, const void *body)
 {
 	struct wire_range ranges[WIRE_IOV_MAX];
 	struct shm_served served;
@@ -173,9 +178,49 @@ static int serve(struct shm_peer *peer, const struct wire_fields *fields, const 
 	return err == -FI_EAGAIN ? err : 0;
 }
 
+/* Serves a short access to one range or element, of which nobody here has to be told. */
+static ALWAYS_INLINE int serve_fast(struct shm_peer *peer, const struct wire_fields *fields,
+				    const struct wire_range *body)
+{
+	const union wire_access access = { .tag = fields->tag };
+	struct util_cntr *const *counters = peer->iface->comp.counters;
+	const struct wire_range range = *body;
+	const struct wire_fields answer = { WIRE_ACK,
+					    .len = access.fetches ? (uint16_t)range.len : 0,
+					    .op = fields->op };
+
+	if (access.range_count != 1 || fields->flags || counters[SHM_COUNT_REMOTE_READ] ||
+	    counters[SHM_COUNT_REMOTE_WRITE] || range.len - 1 >= WIRE_SHORT_MAX ||
+	    !is_well_formed(fields, range.len) ||
+	    (access.is_atomic && range.len != util_atomic_size(access.datatype, access.op)))
+		return -FI_EAGAIN;
+
+	void *start = shm_mr_resolve_fast(peer->iface, &range, shm_rights_for(access));
+	struct wire_record *record = start ? lane_reserve(&peer->tx.writer, answer.len) : NULL;
+
+	if (!record)
+		return -FI_EAGAIN;
+	char *results = answer.len ? wire_record_body(record, answer.len) : NULL;
+	struct util_atomic atomic = atomic_of(access, (const char *)(body + 1), range.len, results);
+
+	if (access.is_atomic)
+		util_atomic_apply(&atomic, start, range.len);
+	else
+		copy_bytes(results ? results : start, results ? start : body + 1, range.len);
+	if (answer.op)
+		shm_lane_publish(peer, &answer);
+	return 0;
+}
+
+static int on_first_record(struct shm_peer *peer, const struct wire_fields *fields,
+			   const void *body)
+{
+	return serve_fast(peer, fields, body) ? serve(peer, fields, body) : 0;
+}
+
 const struct shm_proto shm_proto_am = {
 	.kind = WIRE_AM,
 	.issue = issue,
-	.on_first_record = serve,
+	.on_first_record = on_first_record,
 	.on_record = shm_access_on_ack,
 };

@@ -45,8 +45,7 @@ prov_libutil_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libutil_la_SOURCES = \
 	prov/util/abi.h \
 	prov/util/core.c prov/util/core.h \
-	prov/util/pool.c prov/util/pool.h \
-	prov/util/table.c prov/util/table.h \
+	prov/util/container.c prov/util/container.h \
 	prov/util/lock.c prov/util/lock.h \
 	prov/util/atomic.c prov/util/atomic.h \
 	prov/util/info.c prov/util/info.h \
@@ -89,8 +88,9 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/transport/copy.c prov/shm/transport/copy.h \
 	prov/shm/proto/protocols.h \
 	prov/shm/proto/reply.c \
-	prov/shm/proto/match.c prov/shm/proto/match.h \
-	prov/shm/proto/message.c prov/shm/proto/message.h \
+	prov/shm/proto/message.h \
+	prov/shm/proto/match.c \
+	prov/shm/proto/message.c \
 	prov/shm/proto/access.c prov/shm/proto/access.h \
 	prov/shm/proto/eager.c prov/shm/proto/eager.h \
 	prov/shm/proto/sar.c \
@@ -111,8 +111,8 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/progress/progress.c \
 	prov/shm/progress/timer.c \
 	prov/shm/api/handle.h \
-	prov/shm/api/bind.c prov/shm/api/bind.h \
 	prov/shm/api/ep.h \
+	prov/shm/api/bind.c \
 	prov/shm/api/info.c \
 	prov/shm/api/thread.c \
 	prov/shm/api/mr.c \

@@ -121,9 +121,6 @@ enum seg_state { SEG_ALIVE, SEG_STALE, SEG_ABSENT, SEG_UNKNOWN };
 /* What a name stands for. A segment found stale is removed. Given an id, no other file counts. */
 enum seg_state seg_probe(const char *path, const struct seg_id *id);
 
-/* The quick way to see that a name is still this segment's, and that its creator holds it. */
-bool seg_is_held(const struct seg *seg);
-
 /* Whichever user's it is, if we have the right. */
 bool seg_remove_if_stale(const char *path);
 

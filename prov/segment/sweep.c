@@ -44,22 +44,6 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id)
 	return state;
 }
 
-bool seg_is_held(const struct seg *seg)
-{
-	struct seg_file file = { seg->path, open(seg->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK |
-								    O_NOCTTY | O_CLOEXEC) };
-
-	if (file.fd < 0)
-		return false;
-
-	const bool held = !seg_file_describe(&file) &&
-			  !memcmp(&file.id, &seg->id, sizeof(file.id)) &&
-			  seg_lock_is_shared(file.fd, SEG_LOCK_CREATOR);
-
-	close(file.fd);
-	return held;
-}
-
 int seg_unlink(const char *path, struct seg_fault *fault)
 {
 	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);

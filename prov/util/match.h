@@ -5,8 +5,7 @@
 
 #include "base/hash.h"
 #include "util/abi.h"
-#include "util/pool.h"
-#include "util/table.h"
+#include "util/container.h"
 
 /* A source is the id of an address, so it is the same whether or not that is in an AV yet. */
 #define UTIL_ANY_SOURCE 0

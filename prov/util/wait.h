@@ -8,8 +8,8 @@
 
 #include "os/clock.h"
 #include "os/wake.h"
+#include "util/container.h"
 #include "util/domain.h"
-#include "util/pool.h"
 #include "util/source.h"
 
 /* Gives -FI_EAGAIN to go on waiting. Runs with the lock held. */

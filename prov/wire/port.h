@@ -116,6 +116,8 @@ struct wire_port {
 	/* Senders take these, and the owner gives them back. */
 	alignas(LINE_PAIR) _Atomic uint32_t lanes_used;
 	_Atomic uint32_t extent_users[WIRE_EXTENT_COUNT]; /* lane + 1, or 0 */
+	/* Peers share what one of them has found out. */
+	_Atomic uint64_t seen_alive_at;
 
 	alignas(LINE_PAIR) struct wire_stats stats;
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/api/bind.h"
+/* What an endpoint is bound to. */
+#include "shm/api/ep.h"
 
-#include "shm/proto/match.h"
+#include "shm/proto/message.h"
 #include "shm/proto/post.h"
 
 static const uint64_t counted_flags[SHM_COUNTED_KINDS] = {

@@ -5,7 +5,7 @@
 #include "shm/core/addr.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/cm.h"
-#include "shm/proto/match.h"
+#include "shm/proto/message.h"
 #include "shm/proto/post.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Opening and closing the objects of the API. The caller holds no endpoint's lock. */
+/* Opening, binding and closing the API's objects. The caller holds no lock, unless a call says so.
+ */
 #ifndef SHM_API_EP_H
 #define SHM_API_EP_H
 
-#include "shm/api/bind.h"
+#include "shm/api/handle.h"
 
 #include <rdma/fi_cm.h>
 
@@ -60,6 +61,31 @@ int shm_ep_set_name(struct shm_ep *ep, const char *name);
 int shm_ep_publish(struct shm_ep *ep);
 int shm_ep_enable(struct shm_ep *ep);
 int shm_ep_close(struct shm_ep *ep);
+
+int shm_ep_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int shm_ep_check_bindings(const struct shm_ep *ep);
+
+/* Makes it a source of all that is bound to it. */
+int shm_ep_add_waits(struct shm_ep *ep);
+
+/* With the lock held: it leaves its EQ and its shared context, and is about to drop its work. */
+void shm_ep_unbind(struct shm_ep *ep);
+
+/* From then on, what was bound may close. */
+void shm_ep_release_bindings(struct shm_ep *ep);
+
+/* With the lock held: picks the endpoint through which a shared receive context acts. */
+void shm_ep_lead_srx(struct shm_ep *srx);
+
+/* Makes the endpoint a source of a wait, and their lock groups one. */
+int shm_ep_add_wait(struct shm_ep *ep, struct util_wait *wait);
+int shm_ep_add_domain_wait(struct shm_ep *ep, struct util_wait *wait);
+
+/* Makes every endpoint, present or future, a source of the wait. */
+int shm_domain_add_wait(struct shm_domain *domain, struct util_wait *wait);
+
+/* For a counter that closes while it drives endpoints that are not bound to it. */
+void shm_domain_forget_counter(struct util_cntr *cntr);
 
 /* The control calls that every kind of handle shares. */
 extern struct fi_ops_cm shm_cm_ops;

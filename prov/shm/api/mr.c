@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The calls of fi_mr(3). */
 #include "shm/core/mr.h"
-#include "shm/api/bind.h"
 #include "shm/api/ep.h"
 #include "shm/progress/progress.h"
 #include "shm/proto/session.h"

@@ -2,7 +2,7 @@
 #include "shm/core/av.h"
 
 #include "shm/core/addr.h"
-#include "util/pool.h"
+#include "util/container.h"
 #include "wire/av.h"
 
 #include <inttypes.h>

@@ -6,8 +6,8 @@
 #include "base/list.h"
 #include "hmem/hmem.h"
 #include "shm/core/files.h"
+#include "util/container.h"
 #include "util/domain.h"
-#include "util/table.h"
 #include "wire/mr.h"
 
 #include <rdma/fabric.h>

@@ -298,7 +298,7 @@ static struct shm_seg_map *find_map(struct shm_seg_cache *seg_cache, uint64_t id
 	if (!node)
 		return NULL;
 	map = container_of(node, struct shm_seg_map, node);
-	if (seg_is_held(&map->seg))
+	if (seg_probe(map->seg.path, &map->seg.id) == SEG_ALIVE)
 		return map;
 	util_table_remove(&seg_cache->table, node);
 	return NULL;
@@ -316,7 +316,6 @@ static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint6
 		free(map);
 		return err;
 	}
-	map->cache = seg_cache;
 	util_table_insert(&seg_cache->table, &map->node, id);
 	*result = map;
 	return 0;
@@ -352,22 +351,18 @@ void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map)
 bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
 			  const struct os_process *owner, uint64_t max_age)
 {
-	_Atomic uint64_t *seen =
-		&map->cache->seen_alive[owner->cookie / 2 % ARRAY_SIZE(map->cache->seen_alive)];
-	const uint64_t sighting =
-		owner->cookie >> 32 << 32 | (uint32_t)(os_coarse_now() / MILLISECOND);
-	struct wire_header *header = map->seg.mem;
-	enum seg_state state;
+	struct wire_port *port = map->seg.mem;
+	const uint64_t now = os_coarse_now();
 
-	/* A segment that is closed says so, and all of a process's segments die with it. */
-	if (!load_acquire(&header->alive) || max_age == NEVER ||
-	    sighting - load_relaxed(seen) < max_age / MILLISECOND)
-		return load_acquire(&header->alive);
-	state = seg_is_held(&map->seg) ? SEG_ALIVE : seg_probe(map->seg.path, &map->seg.id);
+	if (!load_acquire(&port->header.alive) ||
+	    now - load_relaxed(&port->seen_alive_at) < max_age)
+		return load_acquire(&port->header.alive);
+	const enum seg_state state = seg_probe(map->seg.path, &map->seg.id);
+
 	/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
 	if (state == SEG_STALE || (state != SEG_ALIVE && os_process_fate(self, owner) == OS_ENDED))
-		store_release(&header->alive, 0);
-	else if (state == SEG_ALIVE)
-		store_relaxed(seen, sighting);
-	return load_acquire(&header->alive);
+		store_release(&port->header.alive, 0);
+	else
+		store_relaxed(&port->seen_alive_at, now);
+	return load_acquire(&port->header.alive);
 }

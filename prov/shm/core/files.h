@@ -7,7 +7,7 @@
 #include "os/process.h"
 #include "segment/segment.h"
 #include "shm/core/env.h"
-#include "util/table.h"
+#include "util/container.h"
 #include "wire/header.h"
 
 struct shm_path {
@@ -60,14 +60,11 @@ struct shm_seg_map {
 	struct util_node node;
 	struct seg seg;
 	size_t users;
-	struct shm_seg_cache *cache;
 };
 
 struct shm_seg_cache {
 	pthread_mutex_t mutex;
 	struct util_table table;
-	/* Processes that were seen alive: half of a cookie, above the time in milliseconds. */
-	_Atomic uint64_t seen_alive[64];
 };
 
 void shm_seg_cache_init(struct shm_seg_cache *seg_cache);
@@ -78,7 +75,7 @@ int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uin
 		     struct shm_seg_map **map, struct seg_fault *fault);
 void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map);
 
-/* Whether a segment's owner lives. The answer may be as old as max_age. */
+/* Whether a port's owner lives. The answer may be as old as max_age. */
 bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
 			  const struct os_process *owner, uint64_t max_age);
 

@@ -28,7 +28,6 @@
 #define MOST_TICKS 25
 /* A scan may take many polls. Peers that something waits for are not left alone for longer. */
 #define LONGEST_UNCHECKED (500 * MILLISECOND)
-/* The endpoints of a process share what one of them has found out. */
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 /* A process with cores of its own loses them far less often than once in this time. */
 #define SHORTEST_OWN_TURN (2 * MILLISECOND)

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "shm/proto/match.h"
+/*
+ * Matching a message that arrives: in an endpoint's own queues, or in an owner's (fi_peer(3)).
+ * One that finds no receive takes memory here, and too much of that holds its sender back.
+ */
+#include "shm/proto/message.h"
 
 #include "shm/transport/lane_io.h"
 
@@ -39,12 +43,8 @@ bool shm_unexps_trim(struct shm_iface *iface, bool sets_aside)
 {
 	bool more = false;
 
-	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++) {
-		if (sets_aside)
-			util_pool_trim(&iface->unexp_pools[i]);
-		util_pool_free_surplus(&iface->unexp_pools[i]);
-		more |= !!iface->unexp_pools[i].surplus;
-	}
+	for (size_t i = 0; i < SHM_UNEXP_POOLS; i++)
+		more |= util_pool_trim(&iface->unexp_pools[i], sets_aside);
 	return more;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-#include "util/pool.h"
+#include "util/container.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 /* The first line of a slab links it to the others. */
 #define SLAB_SIZE (32 * KIB)
 #define SLABS_PER_CALL 32
+#define FEWEST_BUCKETS 64
 
 void util_pool_init(struct util_pool *pool, size_t object_size)
 {
@@ -31,17 +32,14 @@ void util_pool_clear(struct util_pool *pool)
 	util_pool_init(pool, pool->object_size);
 }
 
-void util_pool_trim(struct util_pool *pool)
+bool util_pool_trim(struct util_pool *pool, bool sets_aside)
 {
-	if (!pool->taken && !pool->surplus && pool->slabs && pool->slabs->next) {
+	if (sets_aside && !pool->taken && !pool->surplus && pool->slabs && pool->slabs->next) {
 		pool->surplus = pool->slabs;
 		pool->slabs = pool->free = NULL;
 	}
-}
-
-void util_pool_free_surplus(struct util_pool *pool)
-{
 	free_slabs(&pool->surplus, SLABS_PER_CALL);
+	return pool->surplus;
 }
 
 int util_pool_grow(struct util_pool *pool)
@@ -75,4 +73,39 @@ void *util_array_cover(void *array, size_t element, size_t *capacity, size_t ind
 	memset(longer + *capacity * element, 0, (wanted - *capacity) * element);
 	*capacity = wanted;
 	return longer;
+}
+
+void util_table_init(struct util_table *table)
+{
+	list_init(&table->only_bucket);
+	table->buckets = &table->only_bucket;
+	table->mask = 0;
+	table->count = 0;
+}
+
+void util_table_clear(struct util_table *table)
+{
+	if (table->mask)
+		free(table->buckets);
+	util_table_init(table);
+}
+
+void util_table_grow(struct util_table *table)
+{
+	const size_t size = max_u64(FEWEST_BUCKETS, 4 * (table->mask + 1));
+	struct list *buckets = calloc(size, sizeof(*buckets));
+
+	if (!buckets)
+		return;
+	for (size_t i = 0; i < size; i++)
+		list_init(&buckets[i]);
+	for (size_t i = 0; i <= table->mask; i++)
+		list_for_each (at, &table->buckets[i])
+			list_append(&buckets[container_of(at, struct util_node, link)->hash &
+					     (size - 1)],
+				    at);
+	if (table->mask)
+		free(table->buckets);
+	table->buckets = buckets;
+	table->mask = size - 1;
 }

@@ -1,13 +1,68 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What holds many small things: pools of objects of one size, arrays that grow, and hash tables. */
+#ifndef UTIL_CONTAINER_H
+#define UTIL_CONTAINER_H
+
+#include "base/list.h"
+
+struct util_pool_link {
+	struct util_pool_link *next;
+};
+
+/* Objects are recycled through a free list, so that a message costs no allocation. */
+struct util_pool {
+	struct util_pool_link *free;
+	size_t taken;
+	size_t object_size;
+	struct util_pool_link *slabs;
+	struct util_pool_link *surplus;
+};
+
+void util_pool_init(struct util_pool *pool, size_t object_size);
+
+/* Frees every object. The pool can be used again. */
+void util_pool_clear(struct util_pool *pool);
+
+/* Frees some of what a burst left behind, once that is idle and set aside. True if more is left. */
+bool util_pool_trim(struct util_pool *pool, bool sets_aside);
+
+int util_pool_grow(struct util_pool *pool);
+
+/* After 0, the next util_pool_take() cannot fail. */
+static inline int util_pool_reserve(struct util_pool *pool)
+{
+	return likely(pool->free) ? 0 : util_pool_grow(pool);
+}
+
+static inline void *util_pool_take(struct util_pool *pool)
+{
+	struct util_pool_link *object;
+
+	if (util_pool_reserve(pool))
+		return NULL;
+	object = pool->free;
+	pool->free = object->next;
+	pool->taken++;
+	return object;
+}
+
+static inline void util_pool_give(struct util_pool *pool, void *object)
+{
+	struct util_pool_link *link = object;
+
+	ASSERT(pool->taken);
+	link->next = pool->free;
+	pool->free = link;
+	pool->taken--;
+}
+
+/* Makes an array long enough for an index, with zeros in what is new. NULL: out of memory. */
+void *util_array_cover(void *array, size_t element, size_t *capacity, size_t index);
+
 /*
  * An intrusive hash table. Nodes of one hash stay in the order of their insertion. An insertion
  * cannot fail: without memory to grow, the table gets slower.
  */
-#ifndef UTIL_TABLE_H
-#define UTIL_TABLE_H
-
-#include "base/list.h"
-
 struct util_node {
 	struct list link;
 	uint64_t hash;

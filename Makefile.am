@@ -248,7 +248,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/death.c \
 	fabtests/fault/footprint.c \
 	fabtests/fault/forger.c fabtests/fault/forger.h \
-	fabtests/fault/garbage.c \
+	fabtests/fault/garbage.c fabtests/fault/guest.c \
 	fabtests/fault/group.c \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \

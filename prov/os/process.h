@@ -12,6 +12,19 @@
 /* What is missing, with the remedy, or NULL. */
 const char *os_missing_support(void);
 
+/*
+ * Takes what a call that opens a descriptor has returned, and returns the same or a copy above 2:
+ * a program that has closed its standard streams may still print to them.
+ */
+static inline int os_above_stdio(int fd)
+{
+	const int copy = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : fd;
+
+	if (copy != fd)
+		close(fd);
+	return copy;
+}
+
 /* Reads a setting of /proc or /sys. The text is empty if the file cannot be read. */
 static inline void os_read_small_file(const char *path, char *text, size_t size)
 {

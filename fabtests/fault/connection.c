@@ -60,6 +60,102 @@ TEST(a_client_that_dies_before_the_accept_aborts_the_connection)
 	close_side(&side);
 }
 
+static void connect_as_client(struct side *side, const char *data)
+{
+	side_prepare(side, FI_WAIT_UNSPEC, false);
+	side_add_endpoint(side, side->node.info);
+	OK(fi_setname(&side->node.ep->fid, unconst("client"), sizeof("client")));
+	OK(fi_connect(side->node.ep, SERVICE, data, strlen(data) + 1));
+}
+
+enum old_answer { ACCEPT_TAKEN_BEFORE, ACCEPT, REJECT };
+
+/* Rank 1 asks and is killed. Rank 2 asks under its name, before the server has answered either. */
+static void answer_predecessor(enum old_answer answer)
+{
+	const int rank = team_fork(3);
+	struct event request = { 0 };
+	struct side side;
+
+	if (!rank)
+		side_prepare(&side, FI_WAIT_UNSPEC, true);
+	team_meet(NULL);
+	if (rank == 1) {
+		connect_as_client(&side, "old");
+		team_wait_to_die(NULL);
+	}
+	if (!rank) {
+		request = side_expect(&side, FI_CONNREQ);
+		if (answer == ACCEPT_TAKEN_BEFORE)
+			side_add_endpoint(&side, request.info);
+		team_kill(1);
+	}
+	team_meet(NULL);
+	if (rank) {
+		connect_as_client(&side, "new");
+		OK(strcmp(side_expect(&side, FI_CONNECTED).data, "for new"));
+		team_meet(NULL);
+		close_side(&side);
+	}
+	const struct event successor = side_expect(&side, FI_CONNREQ);
+
+	if (answer == ACCEPT)
+		side_add_endpoint(&side, request.info);
+	if (answer == REJECT) {
+		OK(fi_reject(side.pep, request.info->handle, NULL, 0));
+	} else {
+		OK(fi_accept(side.node.ep, "for old", sizeof("for old")));
+		side_expect_error(&side, FI_ECONNABORTED);
+		OK(fi_close(&side.node.ep->fid));
+	}
+	side_add_endpoint(&side, successor.info);
+	OK(fi_accept(side.node.ep, "for new", sizeof("for new")));
+	side_expect(&side, FI_CONNECTED);
+	fi_freeinfo(request.info);
+	fi_freeinfo(successor.info);
+	team_meet(NULL);
+	close_side(&side);
+}
+
+TEST(an_accept_does_not_reach_the_clients_successor)
+{
+	answer_predecessor(ACCEPT);
+}
+
+TEST(an_accept_does_not_reach_a_successor_that_came_after_the_endpoint)
+{
+	answer_predecessor(ACCEPT_TAKEN_BEFORE);
+}
+
+TEST(a_rejection_does_not_reach_the_clients_successor)
+{
+	answer_predecessor(REJECT);
+}
+
+TEST(a_shutdown_has_written_its_completions_when_it_returns)
+{
+	struct fi_cq_err_entry entry = { 0 };
+	struct side side;
+	const int rank = request_connection(&side, 0);
+
+	if (!rank) {
+		side_take_request(&side);
+		OK(fi_accept(side.node.ep, NULL, 0));
+	}
+	side_expect(&side, FI_CONNECTED);
+	if (rank) {
+		OK(fi_send(side.node.ep, test_buffer(MIB), MIB, NULL, 0, NULL));
+		OK(fi_recv(side.node.ep, NULL, 0, NULL, 0, &side));
+		OK(fi_shutdown(side.node.ep, 0));
+		for (int i = 0; i < 2; i++) {
+			EQUAL(fi_cq_readerr(side.node.cq, &entry, 0), 1);
+			EQUAL(entry.err, entry.op_context ? FI_ECANCELED : FI_ECONNRESET);
+		}
+	}
+	team_meet(NULL);
+	close_side(&side);
+}
+
 TEST(a_connection_outlasts_a_stop_and_fails_its_sends_at_a_death)
 {
 	struct side side;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Shared memory, address space and stack follow what is used. */
-#include "node.h"
+#include "region.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -145,6 +145,31 @@ TEST(peers_take_little_address_space_and_are_let_go_of)
 	for (size_t i = 0; i < PEERS && node.rank; i++)
 		OK(fi_close(&eps[i]->fid));
 	team_end(&node);
+}
+
+TEST(a_peer_that_was_only_accessed_directly_is_let_go_of)
+{
+	struct region region;
+	struct node node;
+	uint64_t word;
+
+	ALLOW_THREAD(false);
+	PIN_COPY_MODE("auto");
+	region_start(&node, 2, WINDOWS, &region, SEGMENT);
+	const size_t mappings = test_count_mappings();
+
+	if (!node.rank) {
+		node_access(&node, READ, &word, sizeof(word), KEY);
+		node_expect_success(&node, &word);
+	}
+	team_meet(NULL);
+	node_progress(&node, 1);
+	team_meet(NULL);
+	if (!node.rank) {
+		OK(fi_av_remove(node.av, &node.peer, 1, 0));
+		EQUAL(test_count_mappings(), mappings);
+	}
+	region_finish(&node, &region);
 }
 
 TEST(removing_a_peer_loses_and_reorders_nothing)

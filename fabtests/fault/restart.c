@@ -68,6 +68,41 @@ TEST(a_directed_receive_fails_with_its_peer_however_soon_that_restarts)
 	node_close(&node);
 }
 
+TEST(a_directed_receive_outlasts_a_close_and_fails_at_the_successors_death)
+{
+	struct node node;
+	char buf[8];
+
+	node_open(&node, CLIENT);
+	node.peer = node_insert(&node, "server");
+	if (team_fork(2)) {
+		node_open(&node, SERVER);
+		team_meet(NULL);
+		team_meet(NULL);
+		greet_client(&node);
+		node_close(&node);
+		team_meet(NULL);
+		team_wait_to_die(NULL);
+	}
+	team_meet(NULL);
+	OK(fi_trecv(node.ep, buf, 8, NULL, node.peer, 2, 0, buf));
+	team_meet(NULL);
+	team_meet(NULL);
+	team_kill(1);
+	node_receive(&node, node.peer, 8, 1);
+	OK(fi_trecv(node.ep, buf, 8, NULL, node.peer, 1, 0, &node));
+	node_progress(&node, 1600);
+	node_expect_nothing(&node);
+	EQUAL(fi_inject(node.ep, buf, 8, node.peer), -FI_ECONNRESET);
+
+	const pid_t successor = node_spawn(SERVER, greet_client);
+
+	node_expect_success(&node, &node);
+	test_kill(successor);
+	node_expect_error(&node, FI_ECONNRESET, buf);
+	team_end(&node);
+}
+
 TEST(the_last_words_of_the_dead_reach_their_directed_receive)
 {
 	struct node node;

@@ -152,6 +152,30 @@ TEST(accesses_go_round_a_target_that_cannot_answer)
 	region_finish(&node, &region);
 }
 
+/* The client lets go of its lane while the server cannot open the client's port. */
+TEST(a_shortage_does_not_make_a_living_client_dead)
+{
+	struct node node;
+	const bool serves = !team_start(&node, 2, PLAIN);
+
+	test_deny_descriptors(serves);
+	team_meet(NULL);
+	(serves ? node_receive : node_send)(&node, serves ? FI_ADDR_UNSPEC : node.peer, 8, 1);
+	if (serves)
+		OK(fi_send(node.ep, NULL, 0, NULL, node.peer, &node));
+	else
+		OK(fi_recv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &node));
+	team_meet(NULL);
+	if (!serves)
+		OK(fi_av_remove(node.av, &node.peer, 1, 0));
+	team_meet(NULL);
+	if (serves)
+		node_progress(&node, 600);
+	test_deny_descriptors(false);
+	node_expect_success(&node, &node);
+	team_end(&node);
+}
+
 TEST(a_death_shows_without_descriptors)
 {
 	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);

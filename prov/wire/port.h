@@ -147,6 +147,8 @@ enum wire_signal {
 	WIRE_REFUSED = 1 << 2,
 	/* Some access in the lane has failed. Until then, each that has been read has happened. */
 	WIRE_ACCESS_FAILED = 1 << 3,
+	/* The reader knows of the lane. */
+	WIRE_ADOPTED = 1 << 4,
 };
 
 enum wire_lane_state {

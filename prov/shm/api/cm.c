@@ -4,6 +4,7 @@
 #include "shm/api/ep.h"
 #include "shm/core/addr.h"
 #include "shm/progress/progress.h"
+#include "shm/proto/post.h"
 
 static int start(struct shm_ep *ep, enum shm_connection_state needed)
 {
@@ -51,13 +52,21 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t len)
 	return err;
 }
 
+/* It waits, as a close does, for a peer that is in the middle of a copy with our memory. */
 static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 {
+	const uint64_t deadline = os_now() + SHM_CLOSE_TIMEOUT;
 	struct shm_ep *ep = shm_ep_of(&fid->fid);
 	struct util_biased_lock *lock = util_lock(&ep->handle.group);
 	const int err = shm_cm_shutdown(&ep->iface);
 
-	shm_progress_end_sessions(&ep->iface);
+	while (!err && shm_progress_end_session(ep->iface.cm.peer) && os_now() < deadline) {
+		util_unlock(lock);
+		os_nap(SHM_CLOSE_NAP);
+		lock = util_lock(&ep->handle.group);
+	}
+	if (!err)
+		shm_recvs_cancel(&ep->iface);
 	util_unlock(lock);
 	return err;
 }

@@ -63,8 +63,8 @@ static int take_connreq(struct shm_ep *ep, const struct fi_info *info)
 {
 	const uint32_t format = ep->iface.domain->addr_format;
 	struct fid *connreq = info->handle;
-	char client[WIRE_NAME_MAX];
-	int err = shm_connreq_client(ep->iface.domain->fabric, connreq, client);
+	struct shm_client client;
+	int err = shm_connreq_client(ep->iface.domain->fabric, connreq, &client);
 
 	ep->accepts = true;
 	if (!err && format != FI_ADDR_STR && info->src_addr)
@@ -72,7 +72,7 @@ static int take_connreq(struct shm_ep *ep, const struct fi_info *info)
 	if (!err)
 		err = shm_ep_publish(ep);
 	if (!err)
-		err = shm_cm_take(&ep->iface, client);
+		err = shm_cm_take(&ep->iface, &client);
 	if (!err)
 		shm_connreq_free(connreq);
 	return err;

@@ -23,18 +23,18 @@ static struct shm_listener *listener_of(struct fid *fid)
 static int listener_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t len)
 {
 	struct shm_ep *ep = listener_of(&fid->fid)->ep;
-	char name[WIRE_NAME_MAX];
+	struct shm_client client;
 	struct util_biased_lock *lock;
 	int err;
 
 	if (len > UTIL_CM_DATA_MAX || (len && !data))
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"a rejection's data is NULL, or over %d bytes", UTIL_CM_DATA_MAX);
-	err = shm_connreq_client(ep->iface.domain->fabric, handle, name);
+	err = shm_connreq_client(ep->iface.domain->fabric, handle, &client);
 	if (err)
 		return err;
 	lock = util_lock(&ep->handle.group);
-	shm_cm_reject(&ep->iface, name, data, len);
+	shm_cm_reject(&ep->iface, &client, data, len);
 	shm_progress_end_sessions(&ep->iface);
 	util_unlock(lock);
 	shm_connreq_free(handle);

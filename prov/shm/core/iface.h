@@ -135,6 +135,8 @@ struct shm_iface {
 	struct {
 		enum shm_connection_state state;
 		struct shm_peer *peer;
+		/* That of the client whose request it has taken. */
+		uint64_t incarnation;
 		/* What events are about. */
 		struct fid *fid;
 		const struct fi_info *listener_info;

@@ -22,7 +22,7 @@ enum shm_session_state {
 	SHM_SESSION_OPEN,
 	/* Progress has to read what the peer had sent, and to fail the rest. */
 	SHM_SESSION_CLOSING,
-	/* Only the receives that were directed at it have yet to fail. */
+	/* Only the receives that were directed at it have yet to be dealt with. */
 	SHM_SESSION_LINGERING,
 	/* A later operation may open a session with the next holder of the name. */
 	SHM_SESSION_CLOSED,
@@ -42,8 +42,8 @@ struct shm_session {
 	/* The peer's port, once it could be mapped. */
 	struct shm_seg_map *map;
 	struct os_process process;
-	/* After a clean close, receives do not fail before this time. */
-	uint64_t linger_until;
+	/* If it has ended by a close and not by a death: about when, and else 0. */
+	uint64_t closed_at;
 };
 
 /* Chooses between libc's copy and a vector loop, for one end of a lane. Zeros start with libc. */

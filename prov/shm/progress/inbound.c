@@ -201,14 +201,13 @@ static struct shm_peer *reader_for(struct shm_iface *iface, uint64_t id,
 		return NULL;
 	shm_session_reap_lane(peer);
 	session = &peer->session;
-	if (session->state == SHM_SESSION_LINGERING) {
-		shm_session_stop_lingering(peer);
+	if (session->state == SHM_SESSION_LINGERING)
 		return NULL;
-	}
 	if ((session->state != SHM_SESSION_OPEN && session->state != SHM_SESSION_CLOSING) ||
 	    (session->incarnation == writer->incarnation && !shm_rx_lane(peer)))
 		return peer;
-	if (session->state == SHM_SESSION_OPEN && shm_session_holds(peer, 0))
+	if (session->state == SHM_SESSION_OPEN && (session->map || shm_rx_lane(peer)) &&
+	    shm_session_holds(peer, 0))
 		return shm_peer_new(iface, id, writer->source, writer->name);
 	shm_session_close(peer, -FI_ECONNRESET);
 	return NULL;

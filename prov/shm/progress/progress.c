@@ -47,6 +47,10 @@ int shm_progress_fail_recvs(struct shm_peer *peer)
 
 	if (err != -FI_ENOENT)
 		return err;
+	/* After a close they stay posted, as over other transports, for whoever has the name next.
+	 */
+	if (peer->session.closed_at)
+		return 0;
 	/* Its messages may be from another context, or at another sharer of our queues. */
 	shm_read_all_lanes(iface, NEVER);
 	list_for_each (at, &iface->match.sharers) {
@@ -56,7 +60,8 @@ int shm_progress_fail_recvs(struct shm_peer *peer)
 			shm_read_all_lanes(other, NEVER);
 	}
 	/* That may have brought a new holder of the name. */
-	while (shm_session_has_ended(peer) && !list_empty(&peer->directed))
+	while (shm_session_has_ended(peer) && !peer->session.closed_at &&
+	       !list_empty(&peer->directed))
 		shm_recv_fail(iface, list_first(&peer->directed, struct util_recv, directed),
 			      peer->session.rx_err);
 	return 0;

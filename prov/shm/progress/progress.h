@@ -35,7 +35,7 @@ bool shm_progress_take_polled(struct shm_iface *iface);
 /* Takes a session that is ending as far as it can go now. -FI_EAGAIN: it is ending still. */
 int shm_progress_end_session(struct shm_peer *peer);
 
-/* Fails the receives that are directed at a peer whose session has ended. -FI_EAGAIN: not yet. */
+/* Fails the receives that are directed at a peer that has died. -FI_EAGAIN: not yet. */
 int shm_progress_fail_recvs(struct shm_peer *peer);
 
 /* Ends the sessions that are ending, unless that is an owner's to ask for. True if any did. */

@@ -66,7 +66,7 @@ static bool is_forgotten(struct shm_peer *peer)
 	       !shm_av_reverse(iface->av, peer->source, &addr);
 }
 
-static void check_peer(struct shm_peer *peer, uint64_t now)
+static void check_peer(struct shm_peer *peer)
 {
 	const struct shm_session *session = &peer->session;
 
@@ -78,10 +78,7 @@ static void check_peer(struct shm_peer *peer, uint64_t now)
 	shm_progress_end_session(peer);
 	if (session->state == SHM_SESSION_OPEN && shm_peer_unanswered(peer))
 		shm_session_fail_dropped(peer);
-	if (!shm_session_has_ended(peer) || now < session->linger_until)
-		return;
-	shm_session_stop_lingering(peer);
-	if (!shm_progress_end_session(peer))
+	if (shm_session_has_ended(peer) && !shm_progress_end_session(peer))
 		shm_progress_fail_recvs(peer);
 }
 
@@ -97,14 +94,14 @@ static void check_awaited_peers(struct shm_iface *iface, uint64_t now)
 	iface->timer.awaited_checked_at = now;
 	list_for_each (at, &iface->peers.all)
 		if (is_awaited(container_of(at, struct shm_peer, link)))
-			check_peer(container_of(at, struct shm_peer, link), now);
+			check_peer(container_of(at, struct shm_peer, link));
 }
 
-static void scan_peer(struct shm_peer *peer, uint64_t now)
+static void scan_peer(struct shm_peer *peer)
 {
 	struct shm_iface *iface = peer->iface;
 
-	check_peer(peer, now);
+	check_peer(peer);
 	if (peer->removed &&
 	    (!shm_tx_lane(peer) || shm_tx_position(peer) == peer->tx.position_at_scan))
 		shm_session_let_go(peer);
@@ -139,11 +136,6 @@ static void scan_lane(struct shm_iface *iface, uint32_t index)
 		shm_rx_lane_free(iface, index);
 }
 
-static void cancel_recv(struct util_recv *recv, void *iface)
-{
-	shm_recv_fail(iface, recv, -FI_ECANCELED);
-}
-
 static void publish_depths(struct shm_iface *iface)
 {
 	const struct util_match_kind *kind = iface->match.queues->kinds;
@@ -152,14 +144,11 @@ static void publish_depths(struct shm_iface *iface)
 		      kind[0].unexpected.count + kind[1].unexpected.count);
 }
 
-static void end_scan(struct shm_iface *iface, uint64_t now)
+static void end_scan(struct shm_iface *iface)
 {
 	shm_cm_check(iface);
-	if (iface->cm.state == SHM_DISCONNECTED && !list_linked(&iface->match.sharers) &&
-	    shm_session_has_ended(iface->cm.peer) && now >= iface->cm.peer->session.linger_until)
-		for (size_t tagged = 0; tagged < 2; tagged++)
-			util_posted_visit(&iface->match.queues->kinds[tagged].posted, cancel_recv,
-					  iface);
+	if (iface->cm.state == SHM_DISCONNECTED && shm_cm_is_over(iface))
+		shm_recvs_cancel(iface);
 	store_relaxed(&iface->port->stats.posted, iface->match.queues->recvs.taken);
 	for (size_t i = iface->timer.awaited_count; i < WIRE_AWAITED_MAX; i++)
 		store_relaxed(&iface->port->stats.awaited[i], 0);
@@ -195,11 +184,11 @@ static void continue_scan(struct shm_iface *iface, uint64_t now)
 	const uint64_t end = os_now() + SCAN_TIME_PER_POLL;
 
 	for (; iface->timer.left_in_scan && os_now() < end; iface->timer.left_in_scan--)
-		scan_peer(shm_peers_rotate(iface), now);
+		scan_peer(shm_peers_rotate(iface));
 	while (iface->timer.lanes_left_in_scan && os_now() < end)
 		scan_lane(iface, --iface->timer.lanes_left_in_scan);
 	if (!is_scanning(iface))
-		end_scan(iface, now);
+		end_scan(iface);
 	else if (now - iface->timer.awaited_checked_at > LONGEST_UNCHECKED &&
 		 now - iface->timer.last_tick > 4 * TICK)
 		check_awaited_peers(iface, now);

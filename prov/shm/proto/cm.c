@@ -1,12 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/proto/cm.h"
 
+#include "os/clock.h"
 #include "shm/core/addr.h"
 #include "shm/proto/session.h"
 #include "shm/transport/lane_io.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+/* When a peer closes, our program is often about to close too, with receives still posted. */
+#define GRACE_AFTER_CLOSE SECOND
 
 static int post(struct shm_iface *iface, uint32_t kind, int err, const void *data, size_t len)
 {
@@ -17,8 +21,9 @@ static int post(struct shm_iface *iface, uint32_t kind, int err, const void *dat
 	return util_eq_post(iface->comp.eq, &event, data);
 }
 
-static int send_to(struct shm_iface *iface, const char *name, enum wire_cm_msg cm_msg,
-		   const void *data, size_t len, struct shm_peer **result)
+/* To that incarnation of the name, or with 0 to any. */
+static int send_to(struct shm_iface *iface, const char *name, uint64_t incarnation,
+		   enum wire_cm_msg cm_msg, const void *data, size_t len, struct shm_peer **result)
 {
 	const struct wire_fields fields = { WIRE_CM, .len = (uint16_t)len, .tag = cm_msg };
 	const uint64_t id = shm_name_id(name);
@@ -34,11 +39,12 @@ static int send_to(struct shm_iface *iface, const char *name, enum wire_cm_msg c
 	*result = peer;
 	/* Nobody waits for the other side of a connection to appear. */
 	shm_session_expect(peer);
-	err = shm_tx_lane(peer) ? 0 : shm_session_connect(peer);
+	err = shm_tx_lane(peer) ? shm_session_check(peer) : shm_session_connect(peer);
 	if (err == -FI_EAGAIN)
 		return util_err(FI_ENOSPC, FI_LOG_EP_CTRL,
 				"no room or descriptor: check FI_SHM_DIR and ulimit -n");
-	if (err || (cm_msg == WIRE_CONNREQ && !shm_peer_has(peer, WIRE_LISTENS)) ||
+	if (err || (incarnation && peer->session.incarnation != incarnation) ||
+	    (cm_msg == WIRE_CONNREQ && !shm_peer_has(peer, WIRE_LISTENS)) ||
 	    shm_lane_write(peer, &fields, data))
 		return -FI_ECONNREFUSED;
 	return 0;
@@ -65,7 +71,7 @@ static int handle_answer(struct shm_peer *peer, const struct wire_fields *fields
 struct connreq {
 	struct fid fid;
 	struct shm_registration registration;
-	char client[WIRE_NAME_MAX];
+	struct shm_client client;
 };
 
 static struct fi_ops connreq_ops =
@@ -94,7 +100,8 @@ static int report_connreq(struct shm_peer *client, const void *data, size_t len)
 	}
 	event.info->handle = &connreq->fid;
 	connreq->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &connreq_ops };
-	memcpy(connreq->client, client->name, sizeof(connreq->client));
+	memcpy(connreq->client.name, client->name, sizeof(connreq->client.name));
+	connreq->client.incarnation = client->session.incarnation;
 	shm_register(&connreq->registration, &connreq->fid, &fabric->util.fid);
 	return 0;
 }
@@ -115,6 +122,14 @@ int shm_cm_on_record(struct shm_peer *peer, const struct wire_fields *fields, co
 	return 0;
 }
 
+bool shm_cm_is_over(const struct shm_iface *iface)
+{
+	const struct shm_session *session = &iface->cm.peer->session;
+
+	return shm_session_has_ended(iface->cm.peer) &&
+	       (!session->closed_at || os_coarse_now() >= session->closed_at + GRACE_AFTER_CLOSE);
+}
+
 void shm_cm_check(struct shm_iface *iface)
 {
 	const struct shm_peer *conn_peer = iface->cm.peer;
@@ -125,8 +140,7 @@ void shm_cm_check(struct shm_iface *iface)
 	if (iface->cm.state == SHM_CONNECTED)
 		err = post(iface, FI_SHUTDOWN, 0, NULL, 0);
 	/* A listener may close just before the endpoint that it made answers us. */
-	else if (iface->cm.state == SHM_CONNECTING &&
-		 os_coarse_now() >= conn_peer->session.linger_until)
+	else if (iface->cm.state == SHM_CONNECTING && shm_cm_is_over(iface))
 		err = post(iface, 0, -FI_ECONNREFUSED, NULL, 0);
 	else
 		return;
@@ -140,18 +154,20 @@ void shm_cm_init(struct shm_iface *iface, struct fid *fid, const struct fi_info 
 	iface->cm.listener_info = listener_info;
 }
 
-int shm_cm_take(struct shm_iface *iface, const char *client)
+int shm_cm_take(struct shm_iface *iface, const struct shm_client *client)
 {
-	const int err = send_to(iface, client, WIRE_TAKEN, NULL, 0, &iface->cm.peer);
+	const int err = send_to(iface, client->name, client->incarnation, WIRE_TAKEN, NULL, 0,
+				&iface->cm.peer);
 
 	iface->cm.state = SHM_ACCEPTING;
+	iface->cm.incarnation = client->incarnation;
 	/* Of a client that has gone, the program hears when it accepts. */
 	return err == -FI_ECONNREFUSED ? 0 : err;
 }
 
 int shm_cm_connect(struct shm_iface *iface, const char *name, const void *data, size_t len)
 {
-	const int err = send_to(iface, name, WIRE_CONNREQ, data, len, &iface->cm.peer);
+	const int err = send_to(iface, name, 0, WIRE_CONNREQ, data, len, &iface->cm.peer);
 
 	if (!err)
 		iface->cm.state = SHM_CONNECTING;
@@ -168,19 +184,22 @@ int shm_cm_accept(struct shm_iface *iface, const void *data, size_t len)
 	int err = shm_peer_put_in_slot(iface->cm.peer, 0);
 
 	if (!err)
-		err = send_to(iface, iface->cm.peer->name, WIRE_ACCEPT, data, len, &iface->cm.peer);
+		err = send_to(iface, iface->cm.peer->name, iface->cm.incarnation, WIRE_ACCEPT, data,
+			      len, &iface->cm.peer);
 	if (err && err != -FI_ECONNREFUSED)
 		return err;
 	iface->cm.state = err ? SHM_DISCONNECTED : SHM_CONNECTED;
 	return post(iface, FI_CONNECTED, err ? -FI_ECONNABORTED : 0, NULL, 0);
 }
 
-void shm_cm_reject(struct shm_iface *iface, const char *client, const void *data, size_t len)
+void shm_cm_reject(struct shm_iface *iface, const struct shm_client *client, const void *data,
+		   size_t len)
 {
 	struct shm_peer *peer = NULL;
 
 	/* Without a lane to the client, refusing its own lane tells it as much. */
-	if (send_to(iface, client, WIRE_REJECT, data, len, &peer) && peer)
+	if (send_to(iface, client->name, client->incarnation, WIRE_REJECT, data, len, &peer) &&
+	    peer && peer->session.incarnation == client->incarnation)
 		shm_session_close(peer, -FI_ESHUTDOWN);
 }
 
@@ -203,12 +222,12 @@ void shm_connreq_free(struct fid *handle)
 	free(connreq);
 }
 
-int shm_connreq_client(struct shm_fabric *fabric, struct fid *handle, char client[WIRE_NAME_MAX])
+int shm_connreq_client(struct shm_fabric *fabric, struct fid *handle, struct shm_client *client)
 {
 	if (!handle || !shm_registered(FI_CLASS_CONNREQ, handle, &fabric->util.fid).fid)
 		return util_err(FI_EINVAL, FI_LOG_EP_CTRL,
 				"the handle is not that of an unanswered FI_CONNREQ");
-	memcpy(client, container_of(handle, struct connreq, fid)->client, WIRE_NAME_MAX);
+	*client = container_of(handle, struct connreq, fid)->client;
 	return 0;
 }
 

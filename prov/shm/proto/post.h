@@ -14,6 +14,9 @@ ssize_t shm_post_recv(struct shm_iface *iface, const struct shm_request *request
 /* Or -FI_ENOENT. */
 int shm_recv_cancel(struct shm_iface *iface, const void *context);
 
+/* Cancels all posted receives, unless they are a shared context's. */
+void shm_recvs_cancel(struct shm_iface *iface);
+
 /* Ends a posted receive. */
 void shm_recv_fail(struct shm_iface *iface, struct util_recv *recv, int err);
 

@@ -198,3 +198,14 @@ int shm_recv_cancel(struct shm_iface *iface, const void *context)
 		shm_recv_fail(iface, recv, -FI_ECANCELED);
 	return recv ? 0 : -FI_ENOENT;
 }
+
+static void cancel(struct util_recv *recv, void *iface)
+{
+	shm_recv_fail(iface, recv, -FI_ECANCELED);
+}
+
+void shm_recvs_cancel(struct shm_iface *iface)
+{
+	for (size_t tagged = 0; tagged < 2 && !list_linked(&iface->match.sharers); tagged++)
+		util_posted_visit(&iface->match.queues->kinds[tagged].posted, cancel, iface);
+}

@@ -14,8 +14,6 @@
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
 #define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
 #define RETRY_PERIOD MILLISECOND
-/* When a peer closes, our program is often about to close too, with receives still posted. */
-#define GRACE_AFTER_CLOSE SECOND
 
 static int open_port(const struct shm_iface *iface, uint64_t id, struct shm_seg_map **map,
 		     struct seg_fault *fault)
@@ -126,13 +124,6 @@ static void open_session(struct shm_peer *peer, const struct wire_identity *iden
 					 .family = identity->family };
 }
 
-void shm_session_stop_lingering(struct shm_peer *peer)
-{
-	peer->session.linger_until = 0;
-	if (peer->session.state == SHM_SESSION_LINGERING)
-		shm_peer_schedule(peer);
-}
-
 void shm_session_close(struct shm_peer *peer, int err)
 {
 	struct shm_session *session = &peer->session;
@@ -155,10 +146,7 @@ static int admit(struct shm_peer *peer, const struct wire_port *port)
 		return same ? 0 : -ESTALE;
 	if (same || (load_relaxed(&port->features) & WIRE_CLOSED))
 		return same && session->rx_err == -EPROTO ? -EPROTO : -ESTALE;
-	if (session->state != SHM_SESSION_LINGERING)
-		return 0;
-	shm_session_stop_lingering(peer);
-	return -EBUSY;
+	return session->state == SHM_SESSION_LINGERING ? -EBUSY : 0;
 }
 
 static int map_port(struct shm_peer *peer, struct seg_fault *fault)
@@ -199,12 +187,13 @@ int shm_session_check(struct shm_peer *peer)
 	return peer->session.state == SHM_SESSION_CLOSING ? -FI_EBUSY : 0;
 }
 
+/* With neither its port nor a lane from it, nothing speaks against it until the next attach(). */
 static bool is_alive(struct shm_peer *peer, uint64_t max_age)
 {
 	if (!peer->session.map)
-		return shm_rx_lane(peer) &&
-		       (shm_lane_writer_lives(peer->iface, peer->rx.cursor.index) ||
-			shm_rx_lane_is_released(peer));
+		return !shm_rx_lane(peer) ||
+		       shm_lane_writer_lives(peer->iface, peer->rx.cursor.index) ||
+		       shm_rx_lane_is_released(peer);
 	return shm_seg_map_is_alive(peer->session.map, &peer->iface->domain->fabric->self,
 				    &peer->session.process, max_age);
 }
@@ -220,7 +209,8 @@ static int attach(struct shm_peer *peer, struct seg_fault *fault)
 	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED)
 		give_up_on_name(&peer->session);
 	/* One whose file somebody has deleted can still send to us. */
-	if (!err || peer->session.state != SHM_SESSION_OPEN || is_alive(peer, 0))
+	if (!err || peer->session.state != SHM_SESSION_OPEN ||
+	    (shm_rx_lane(peer) ? is_alive(peer, 0) : is_shortage(err)))
 		return err;
 	shm_session_close(peer, -FI_ECONNRESET);
 	return -EBUSY;
@@ -382,6 +372,14 @@ void shm_session_fail_dropped(struct shm_peer *peer)
 		  shm_peer_label(peer));
 }
 
+static void forget_regions(struct shm_peer *peer)
+{
+	for (size_t kind = WIRE_EAGER; kind < WIRE_PROTOCOLS_END; kind++)
+		if (shm_protos[kind]->reset)
+			shm_protos[kind]->reset(peer);
+	shm_remote_reset(peer);
+}
+
 /* All that we keep of a peer goes back to how it started, but for the lane from it. */
 static void reset(struct shm_peer *peer, enum wire_lane_state lane_state, int err)
 {
@@ -389,10 +387,7 @@ static void reset(struct shm_peer *peer, enum wire_lane_state lane_state, int er
 	while (!list_empty(&peer->ops.all))
 		abort_op(list_first(&peer->ops.all, struct shm_op, member), err);
 	shm_tx_lane_close(peer, lane_state);
-	for (size_t kind = WIRE_EAGER; kind < WIRE_PROTOCOLS_END; kind++)
-		if (shm_protos[kind]->reset)
-			shm_protos[kind]->reset(peer);
-	shm_remote_reset(peer);
+	forget_regions(peer);
 	if (peer->session.map)
 		shm_seg_map_close(&peer->iface->domain->fabric->seg_cache, peer->session.map);
 	peer->session.map = NULL;
@@ -407,13 +402,20 @@ static void end_if_laneless(struct shm_peer *peer)
 		peer->session = (struct shm_session){ SHM_SESSION_EXPECTED };
 }
 
+/* With two lanes unread, the peer could not tell their order. One that it has not seen counts. */
+static bool has_read_our_lane(struct shm_peer *peer)
+{
+	return (load_relaxed(&shm_tx_lane(peer)->signals) & WIRE_ADOPTED) &&
+	       lane_has_passed(&peer->tx.writer, shm_tx_position(peer));
+}
+
 void shm_session_let_go(struct shm_peer *peer)
 {
-	/* With two lanes unread, the peer could not tell their order. */
-	if (peer->session.state != SHM_SESSION_OPEN || !list_empty(&peer->ops.all) ||
-	    !list_empty(&peer->directed) || peer->copy.assist.size ||
-	    (shm_tx_lane(peer) && (shm_tx_position(peer) == LANE_FIRST_POSITION ||
-				   !lane_has_passed(&peer->tx.writer, shm_tx_position(peer)))))
+	if (peer->session.state != SHM_SESSION_OPEN || !list_empty(&peer->ops.all))
+		return;
+	forget_regions(peer);
+	if (!list_empty(&peer->directed) || peer->copy.assist.size ||
+	    (shm_tx_lane(peer) && !has_read_our_lane(peer)))
 		return;
 	reset(peer, WIRE_LANE_RELEASED, 0);
 	end_if_laneless(peer);
@@ -438,7 +440,7 @@ void shm_session_reap_lane(struct shm_peer *peer)
 	end_if_laneless(peer);
 }
 
-static void release(struct shm_peer *peer, int err, uint64_t linger_until)
+static void release(struct shm_peer *peer, int err, uint64_t closed_at)
 {
 	struct shm_session *session = &peer->session;
 	const bool writer_may_live =
@@ -455,7 +457,7 @@ static void release(struct shm_peer *peer, int err, uint64_t linger_until)
 					 .tx_err = err,
 					 .incarnation = session->incarnation,
 					 .family = session->family,
-					 .linger_until = linger_until };
+					 .closed_at = closed_at };
 }
 
 int shm_session_stop_copy(struct shm_peer *peer)
@@ -484,7 +486,7 @@ int shm_session_finish(struct shm_peer *peer)
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
 			  shm_peer_label(peer));
 	release(peer, err == -FI_ESHUTDOWN ? -FI_ECONNRESET : err,
-		closed ? peer->iface->timer.previous_scan + GRACE_AFTER_CLOSE : 0);
+		closed && err != -EPROTO ? max_u64(peer->iface->timer.previous_scan, 1) : 0);
 	if (!closed)
 		shm_files_ask_for_sweep();
 	return 0;

@@ -33,7 +33,7 @@ void shm_peers_forget(struct shm_iface *iface, size_t index, uint64_t id);
 static inline bool shm_session_is_ending(const struct shm_peer *peer)
 {
 	return peer->session.state == SHM_SESSION_CLOSING ||
-	       (peer->session.state == SHM_SESSION_LINGERING && !peer->session.linger_until);
+	       peer->session.state == SHM_SESSION_LINGERING;
 }
 
 /* Takes note that somebody has had the peer's name. */
@@ -89,9 +89,7 @@ int shm_session_finish(struct shm_peer *peer);
 /* Ends it at once, as the endpoint closes. */
 void shm_session_drop(struct shm_peer *peer);
 
-/* Has the receives that were directed at the peer fail now; and takes note that they have. */
-void shm_session_stop_lingering(struct shm_peer *peer);
-
+/* Takes note that the receives which were directed at the peer have been dealt with. */
 static inline void shm_session_end_lingering(struct shm_peer *peer)
 {
 	ASSERT(peer->session.state == SHM_SESSION_LINGERING);

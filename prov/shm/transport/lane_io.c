@@ -298,6 +298,7 @@ void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 
 	peer->iface->lanes.entries[index].reader = peer;
 	lane_cursor_init(&peer->rx.cursor, &lane);
+	shm_lane_signal(peer, WIRE_ADOPTED);
 	peer->rx.ticket_taken_at = LANE_FIRST_POSITION - 1;
 }
 

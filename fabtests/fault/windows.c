@@ -3,6 +3,7 @@
 #include "region.h"
 
 #include <sys/mman.h>
+#include <sys/mount.h>
 
 static void offer_twice(struct node *node)
 {
@@ -200,8 +201,35 @@ TEST(thousands_of_windows_need_no_progress_at_their_target)
 	node.peer = node_insert(&node, "target");
 	for (uint64_t i = 0; i < 2 * (uint64_t)MANY; i++)
 		EQUAL(node_increment(&node, i % MANY), i % MANY + i / MANY);
-	CHECK(test_count_mappings() < 1100);
 	test_kill(target);
 	OK(unlink(test_path("many")));
+	node_close(&node);
+}
+
+/* The limit is what a file in the test's own mount namespace says. */
+TEST(windows_keep_to_a_share_of_the_mappings_that_a_process_may_have)
+{
+	struct node node;
+	uint64_t word;
+
+	test_mount("size=256m");
+	memcpy(test_map_file("limit", 4), "400\n", 4);
+	OK(mount(test_path("limit"), "/proc/sys/vm/max_map_count", NULL, MS_BIND, NULL));
+	ALLOW_THREAD(false);
+	PIN_COPY_MODE("auto");
+	setenv("FI_SHM_DIRECT_WINDOWS", "yes", 1);
+	const pid_t target = node_spawn(SETUP(.name = "target"), register_many);
+
+	node_open(&node, PLAIN);
+	node.peer = node_insert(&node, "target");
+	const size_t before = test_count_mappings();
+
+	for (uint64_t key = 0; key < MANY; key++) {
+		node_access(&node, READ, &word, sizeof(word), key);
+		node_expect_success(&node, &word);
+		EQUAL(word, key);
+	}
+	CHECK(test_count_mappings() >= before + 50 && test_count_mappings() <= before + 150);
+	test_kill(target);
 	node_close(&node);
 }

@@ -28,7 +28,7 @@ bool shm_window_fits(struct shm_peer *peer, const struct shm_request *request);
 /* The shortest way for flat buffers, to the window that was used last. -FI_EAGAIN: choose anew. */
 int shm_window_again(struct shm_peer *peer, const struct shm_request *request);
 
-/* Forgets the windows that have closed, could not be mapped or are too many. */
+/* Forgets the windows that have closed or could not be mapped, and a few more if room is short. */
 void shm_windows_prune(struct shm_peer *peer);
 
 /* Whether a device can do that access in one copy. It maps the region. */

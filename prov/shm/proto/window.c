@@ -11,8 +11,11 @@
 #include <stdlib.h>
 
 #define MAPPED_BETWEEN_PRUNINGS 16
-/* Linux allows a process 65,530 mappings. */
-#define MOST_WINDOWS 1024
+/* Windows may take one in this many of the mappings that the process is allowed. */
+#define BUDGET_SHARE 4
+#define USUAL_MAP_COUNT 65530
+/* With the budget used up, each pruning makes this much room for other regions. */
+#define EVICTED_PER_PRUNING 16
 #define ATOMIC_BATCH 256
 
 struct window {
@@ -25,6 +28,24 @@ struct window {
 	struct os_pages *pages;
 };
 
+/* How many more windows this process may map. */
+static _Atomic long budget;
+
+/* A forked child has none of its parent's windows. */
+static void renew_budget(void)
+{
+	char text[32];
+
+	os_read_small_file("/proc/sys/vm/max_map_count", text, sizeof(text));
+	budget = (*text ? strtol(text, NULL, 10) : USUAL_MAP_COUNT) / BUDGET_SHARE;
+}
+
+__attribute__((constructor)) static void init_budget(void)
+{
+	renew_budget();
+	pthread_atfork(NULL, NULL, renew_budget);
+}
+
 static void unmap(struct shm_peer *peer, struct window *window)
 {
 	if (window->start)
@@ -33,16 +54,19 @@ static void unmap(struct shm_peer *peer, struct window *window)
 	util_table_remove(&peer->windows.by_slot, &window->node);
 	free(window->pages);
 	free(window);
+	budget++;
 }
 
 void shm_windows_prune(struct shm_peer *peer)
 {
+	size_t to_evict = budget > 0 ? 0 : EVICTED_PER_PRUNING;
+
 	peer->windows.newly_mapped = 0;
 	list_for_each (at, &peer->windows.list) {
 		struct window *window = container_of(at, struct window, link);
 
 		if (!window->start || !shm_remote_is_open(&window->region) ||
-		    peer->windows.by_slot.count > MOST_WINDOWS)
+		    (to_evict && to_evict--))
 			unmap(peer, window);
 	}
 }
@@ -57,10 +81,11 @@ static void reset(struct shm_peer *peer)
 static COLD struct window *map(struct shm_peer *peer, const struct shm_remote_range *region)
 {
 	struct os_backing backing = region->slot->backing;
-	struct window *window = calloc(1, sizeof(*window));
+	struct window *window = budget > 0 ? calloc(1, sizeof(*window)) : NULL;
 
 	if (!window)
 		return NULL;
+	budget--;
 	backing.path[sizeof(backing.path) - 1] = '\0';
 	window->region = *region;
 	window->pages = os_pages_new(region->region_len);
@@ -111,7 +136,7 @@ bool shm_window_fits(struct shm_peer *peer, const struct shm_request *request)
 	const size_t element = access.is_atomic ? util_atomic_size(access.datatype, access.op) : 1;
 
 	/* A program that registers memory for each message would outrun the scan. */
-	if (peer->windows.newly_mapped > MAPPED_BETWEEN_PRUNINGS)
+	if (peer->windows.newly_mapped > MAPPED_BETWEEN_PRUNINGS + peer->windows.by_slot.count / 2)
 		shm_windows_prune(peer);
 	for (size_t i = 0; i < access.range_count; i++) {
 		const struct shm_remote_range *range = &peer->remote.ranges[i];

@@ -92,3 +92,31 @@ TEST(a_named_av_goes_on_when_its_writers_are_stopped_and_killed)
 	}
 	node_close(&node);
 }
+
+/* Few changes are in the journal, and more than it holds are found by reading every entry. */
+TEST(a_reader_catches_up_with_any_number_of_changes)
+{
+	const struct setup setup = { .caps = FI_SHARED_AV, .av_name = "names" };
+	char name[NAME_SIZE];
+	char found[NAME_SIZE];
+	struct node writer;
+	struct node reader;
+
+	node_prepare(&writer, &setup);
+	node_prepare(&reader, &setup);
+	for (fi_addr_t count = 1; count <= 1024; count *= 2) {
+		for (fi_addr_t addr = 0; addr < count / 2; addr++)
+			OK(fi_av_remove(writer.av, &addr, 1, 0));
+		for (fi_addr_t addr = 0; addr < count; addr++) {
+			snprintf(name, sizeof(name), "fi_ns://%zu", (size_t)(count + addr));
+			EQUAL(node_insert(&writer, name), addr);
+		}
+		for (fi_addr_t addr = 0; addr < count; addr++) {
+			snprintf(name, sizeof(name), "fi_ns://%zu", (size_t)(count + addr));
+			OK(fi_av_lookup(reader.av, addr, found, &(size_t){ NAME_SIZE }));
+			OK(strcmp(found, name));
+		}
+	}
+	node_close(&reader);
+	node_close(&writer);
+}

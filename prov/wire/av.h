@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The entries of a named address vector, which processes share. Each keeps its
- * own copy, and reads them again when the generation has changed.
+ * own copy, and reads again those that the journal says have changed.
  *
  * There is no lock, so a writer that is stopped or killed holds up nobody. At worst it keeps the
  * one entry that it was filling.
@@ -12,6 +12,7 @@
 #include "wire/header.h"
 
 #define WIRE_AV_ENTRIES 65536
+#define WIRE_AV_JOURNAL 256
 
 /* An entry's step only counts up, through these phases and round again. */
 enum wire_av_phase { WIRE_AV_FREE, WIRE_AV_FILLING, WIRE_AV_IN_USE, WIRE_AV_PHASES };
@@ -25,6 +26,9 @@ struct wire_av {
 	struct wire_header header;
 	/* Counts up after each change. */
 	_Atomic uint64_t generation;
+	/* The latest changes: the generation that each began, times WIRE_AV_ENTRIES, plus its
+	 * index. */
+	_Atomic uint64_t journal[WIRE_AV_JOURNAL];
 	/* Entries and addresses are reserved up to here. */
 	_Atomic uint64_t count;
 	/* What fi_av_attr.map_addr points at: the address of each entry. */

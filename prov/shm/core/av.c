@@ -104,11 +104,28 @@ static int read_entry(struct shm_av *av, size_t index)
 	atomic_thread_fence(memory_order_acquire);
 	if (load_relaxed(&shared->step) != step)
 		*name = '\0';
+	if (step % WIRE_AV_PHASES == WIRE_AV_FREE)
+		av->lowest_free = min_u64(av->lowest_free, index);
 	if (own && !strcmp(own->name, name))
 		return 0;
 	if (own)
 		drop_entry(av, index);
 	return *name ? put_entry(av, index, name) : 0;
+}
+
+/* Reads the entries that have changed, as far as the journal has them. */
+static void follow_journal(struct shm_av *av, uint64_t generation)
+{
+	while (av->generation < generation) {
+		const uint64_t next = av->generation + 1;
+		const uint64_t change = load_acquire(&av->shared->journal[next % WIRE_AV_JOURNAL]);
+		const size_t index = change % WIRE_AV_ENTRIES;
+
+		if (change / WIRE_AV_ENTRIES != next || index >= av->shared->count ||
+		    read_entry(av, index))
+			return;
+		av->generation = next;
+	}
 }
 
 static void lock_and_update(struct shm_av *av)
@@ -118,6 +135,7 @@ static void lock_and_update(struct shm_av *av)
 	pthread_mutex_lock(&av->mutex);
 	const uint64_t generation = av->shared ? load_acquire(&av->shared->generation) : 0;
 
+	follow_journal(av, generation);
 	if (!av->shared || generation == av->generation)
 		return;
 	for (size_t i = 0, count = min_u64(av->shared->count, WIRE_AV_ENTRIES); i < count; i++)
@@ -126,13 +144,13 @@ static void lock_and_update(struct shm_av *av)
 		av->generation = generation;
 }
 
-/* If the change was the only one, the other entries need not be read again. */
 static void publish_change(struct shm_av *av, size_t index)
 {
-	const bool only = atomic_fetch_add(&av->shared->generation, 1) == av->generation;
+	const uint64_t generation = atomic_fetch_add(&av->shared->generation, 1) + 1;
 
-	if (!read_entry(av, index) && only)
-		av->generation++;
+	store_release(&av->shared->journal[generation % WIRE_AV_JOURNAL],
+		      generation * WIRE_AV_ENTRIES + index);
+	read_entry(av, index);
 }
 
 void shm_av_remove(struct shm_av *av, size_t index)
@@ -153,6 +171,8 @@ static int add_shared(struct shm_av *av, const char *name, size_t *index)
 		struct wire_av_entry *entry = &av->shared->entries[*index];
 		uint64_t count = *index;
 
+		if (entry_at(av, *index))
+			continue;
 		if (os_reserve(entry, sizeof(*entry)) ||
 		    os_reserve(&av->shared->addresses[*index], sizeof(uint64_t)))
 			return util_err(FI_ENOSPC, FI_LOG_AV,
@@ -189,6 +209,7 @@ int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_add
 	if (!err) {
 		av->entries[index]->was_alive = was_alive;
 		av->entries[index]->reported = reported ? *reported : index;
+		av->lowest_free = index + 1;
 		*addr = index;
 	}
 	pthread_mutex_unlock(&av->mutex);

@@ -59,6 +59,13 @@ static void receive(struct connection *connection)
 		      connection));
 }
 
+/* Unlike an inject, a send waits in a queue if there is no room for it. */
+static void answer(struct connection *connection, size_t len)
+{
+	if (fi_send(connection->ep, connection->text, len, NULL, 0, connection))
+		fi_shutdown(connection->ep, 0);
+}
+
 static struct connection *open_connection(struct fi_info *info)
 {
 	struct connection *connection = calloc(1, sizeof(*connection));
@@ -71,21 +78,23 @@ static struct connection *open_connection(struct fi_info *info)
 	return connection;
 }
 
-/* An error means that a client has gone, which FI_SHUTDOWN says too. */
+/*
+ * A connection has a receive posted, or else an answer under way from the same buffer. So a client
+ * that is slow to read holds up its own requests, and nobody else's. An error means that a client
+ * has gone, which FI_SHUTDOWN says too.
+ */
 static void take_messages(void)
 {
 	struct fi_cq_msg_entry entry;
 	ssize_t count;
 
 	while ((count = fi_cq_read(cq, &entry, 1)) != -FI_EAGAIN) {
-		if (count < 0) {
+		if (count < 0)
 			CHECK(fi_cq_readerr(cq, &(struct fi_cq_err_entry){ 0 }, 0));
-		} else if (entry.op_context) {
-			struct connection *connection = entry.op_context;
-
-			if (!fi_inject(connection->ep, connection->text, entry.len, 0))
-				receive(connection);
-		}
+		else if (entry.flags & FI_RECV)
+			answer(entry.op_context, entry.len);
+		else
+			receive(entry.op_context);
 	}
 }
 

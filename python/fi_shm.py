@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import errno
@@ -10,7 +11,7 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -87,9 +88,21 @@ def _begin(attr: _Attr, timeout: float | None) -> ctypes.c_void_p:
             return handle
 
 
+@contextlib.contextmanager
+def _above_stdio() -> Iterator[None]:
+    """Fills closed standard streams meanwhile, as mmap keeps the lowest free descriptor."""
+    with contextlib.ExitStack() as plugs:
+        fd = 0
+        while fd <= 2:
+            fd = os.open("/", os.O_PATH)
+            plugs.callback(os.close, fd)
+        yield
+
+
 def _load(fd: int, size: int, loader: Callable[[mmap.mmap], object]) -> None:
-    with open(f"/proc/self/fd/{fd}", "r+b") as file:
-        loader(mmap.mmap(file.fileno(), size))
+    with _above_stdio(), open(f"/proc/self/fd/{fd}", "r+b") as file:
+        memory = mmap.mmap(file.fileno(), size)
+    loader(memory)
 
 
 class Segment(mmap.mmap):
@@ -125,7 +138,8 @@ class Segment(mmap.mmap):
             if created and loader:
                 _load(fd, size, loader)
             access = mmap.ACCESS_READ if flags & Flag.READ_ONLY else mmap.ACCESS_WRITE
-            self = super().__new__(cls, fd, size, access=access)
+            with _above_stdio():
+                self = super().__new__(cls, fd, size, access=access)
             _check(_lib.fi_shm_seg_publish(handle))
         except BaseException:
             _lib.fi_shm_seg_close(handle)

@@ -279,7 +279,7 @@ check_cxx_wrapper() {
 check_python_module() {
 	python3 "$SRCDIR/examples/shared_array.py" | sort | uniq -c | xargs | grep -x '1 loading 8 sum 499999500000'
 	python3 - module.$$ <<-'END'
-		import fi_shm, json, signal, subprocess, sys
+		import fi_shm, json, os, signal, subprocess, sys
 		name = sys.argv[1]
 		def listed():
 		    entries = json.loads(subprocess.check_output(["fi_shm", "ls", "--json"]))
@@ -299,6 +299,9 @@ check_python_module() {
 		    view = memoryview(two)
 		    assert view.readonly and listed() == [("alive", 2)]
 		assert view[0] == 5 and not fi_shm.exists(name)
+		os.close(1)
+		def closed(memory): assert raises(OSError, lambda: os.fstat(1))
+		with fi_shm.Segment(name, 8, closed) as one: closed(one)
 	END
 }
 

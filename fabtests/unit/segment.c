@@ -535,3 +535,32 @@ TEST(a_sealed_segment_opens_read_only_in_part_or_by_descriptor)
 	CHECK(test_holds(fi_shm_seg_addr(passed), MIB, MIB));
 	OK(fi_shm_seg_close(passed));
 }
+
+static int count_streams(void *mem, size_t size, void *arg)
+{
+	int count = 0;
+
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
+}
+
+TEST(a_segment_takes_no_closed_standard_stream)
+{
+	const int log = dup(STDERR_FILENO);
+	struct fi_shm_seg *segs[3];
+	int taken;
+
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	OK(fi_shm_seg_begin(ATTR(.size = 1, .init = count_streams), &segs[0]));
+	CHECK(fi_shm_seg_fd(segs[0]) >= 0);
+	OK(fi_shm_seg_publish(segs[0]));
+	segs[1] = must_open(ATTR(.size = 1));
+	OK(fi_shm_seg_open_fd(fi_shm_seg_fd(segs[1]), 0, &segs[2]));
+	taken = count_streams(NULL, 0, NULL);
+	dup2(log, STDERR_FILENO);
+	EQUAL(taken, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(segs); i++)
+		OK(fi_shm_seg_close(segs[i]));
+}

@@ -135,9 +135,9 @@ int seg_file_open(struct seg_file *file, const char *path, int flags)
 	int err;
 
 	*file = (struct seg_file){ .path = path };
-	file->fd = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	file->fd = seg_open_path(path, flags | O_NOFOLLOW);
 	if (file->fd < 0)
-		return -errno;
+		return file->fd;
 	err = seg_file_describe(file);
 	if (!err)
 		err = seg_marker_read(file);

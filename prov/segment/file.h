@@ -18,6 +18,9 @@ enum seg_lock {
 	SEG_LOCK_REMOVAL, /* exclusive, from checking what the name means until unlinking it */
 };
 
+/* Every file is opened here: close-on-exec, and never as a standard stream. Gives -errno. */
+int seg_open_path(const char *path, int flags);
+
 /* Gives -EAGAIN rather than wait. */
 int seg_lock_exclusive(int fd, enum seg_lock lock);
 bool seg_lock_is_shared(int fd, enum seg_lock lock);

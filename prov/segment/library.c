@@ -187,7 +187,7 @@ int fi_shm_seg_open_fd(int fd, uint64_t flags, struct fi_shm_seg **seg)
 		return report(-ENOMEM, path, "out of memory");
 	*handle = (struct fi_shm_seg){ .read_only = params.read_only,
 				       .sparse = params.sparse,
-				       .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+				       .fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) };
 	memcpy(handle->name, path, strlen(path) + 1);
 	err = handle->fd < 0 ? seg_fail_call(&fault, -errno, "keep its descriptor") :
 			       seg_open_fd(&params, handle->fd, &handle->seg, &fault);

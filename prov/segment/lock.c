@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "segment/file.h"
 
+#include "os/process.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,6 +11,13 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+int seg_open_path(const char *path, int flags)
+{
+	const int fd = os_above_stdio(open(path, flags | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600));
+
+	return fd < 0 ? -errno : fd;
+}
 
 static int set_lock(int fd, short type, off_t start, off_t len)
 {
@@ -72,12 +81,12 @@ struct seg_fd_path seg_path_of_fd(int fd)
 int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin)
 {
 	/* A description of its own, since children may inherit the one that maps the data. */
-	const int own = open(seg_path_of_fd(fd).chars, O_RDONLY | O_CLOEXEC);
+	const int own = seg_open_path(seg_path_of_fd(fd).chars, O_RDONLY);
 	struct stat file;
 	int err;
 
 	if (own < 0)
-		return -errno;
+		return own;
 	err = set_lock(own, F_RDLCK, 0, (off_t)last + 1);
 	if (!err)
 		err = fstat(own, &file) ? -errno : pin_description(own, &file, pin);
@@ -105,20 +114,20 @@ static int lock_election(int fd, struct seg_election *election)
 
 int seg_election_win(struct seg_election *election, mode_t mode)
 {
-	const int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-	int fd = open(election->path, flags | O_CREAT | O_EXCL, mode);
+	const int flags = O_RDWR | O_NOFOLLOW;
+	int fd = seg_open_path(election->path, flags | O_CREAT | O_EXCL);
 	int err;
 
 	if (fd >= 0 && mode != 0600)
 		fchmod(fd, mode);
 	/* In a sticky directory O_CREAT fails on another user's file, whatever its mode. */
-	if (fd < 0 && errno == EEXIST) {
-		fd = open(election->path, flags);
-		if (fd < 0 && (errno == ENOENT || errno == EACCES))
-			return errno == ENOENT ? -EAGAIN : -EBUSY;
+	if (fd == -EEXIST) {
+		fd = seg_open_path(election->path, flags);
+		if (fd == -ENOENT || fd == -EACCES)
+			return fd == -ENOENT ? -EAGAIN : -EBUSY;
 	}
 	if (fd < 0)
-		return -errno;
+		return fd;
 	err = lock_election(fd, election);
 	close(fd);
 	return err;
@@ -126,7 +135,7 @@ int seg_election_win(struct seg_election *election, mode_t mode)
 
 void seg_election_describe(const struct seg_election *election, const char *name)
 {
-	const int fd = open(election->path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	const int fd = seg_open_path(election->path, O_WRONLY | O_NOFOLLOW);
 
 	if (fd < 0)
 		return;

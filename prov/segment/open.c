@@ -285,9 +285,9 @@ static int build(struct attempt *attempt, struct seg_file *file)
 				"it does not exist: give a size to create it");
 	if (attempt->params->intent != SEG_REPLACE && !lstat(file->path, &status))
 		return postpone(attempt, NAME_IN_FLUX);
-	file->fd = open(attempt->dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	file->fd = seg_open_path(attempt->dir, O_TMPFILE | O_RDWR);
 	if (file->fd < 0)
-		return seg_fail_call(attempt->fault, -errno, "create it");
+		return seg_fail_call(attempt->fault, file->fd, "create it");
 	err = shape_file(attempt, file);
 	if (!err)
 		err = fill(attempt, file);
@@ -484,11 +484,8 @@ int seg_reopen(const struct seg *seg, int flags)
 	struct seg_file file;
 	int err;
 
-	if (seg->draft) {
-		const int fd = open(seg_path_of_fd(seg->draft->file.fd).chars, flags | O_CLOEXEC);
-
-		return fd < 0 ? -errno : fd;
-	}
+	if (seg->draft)
+		return seg_open_path(seg_path_of_fd(seg->draft->file.fd).chars, flags);
 	err = seg_file_open(&file, seg->path, flags);
 	if (err)
 		return err == -ENOENT ? -ESTALE : err;

@@ -169,6 +169,7 @@ test_ls_stat_and_clean() {
 	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 0'
 	kill -9 $!
 	wait $! || true
+	find "$FI_SHM_DIR" -type f \( -empty -o -name '.*' \) -delete
 	fi_shm clean --dir "$FI_SHM_DIR" --dry-run | grep 'would remove 1'
 	fi_shm LS --dir "$FI_SHM_DIR" --json | json 'j[0]["state"] == "stale" and j[0]["name"] == "fi_ns://a\"\x1b[31m:1"'
 	fi_shm clean --dir "$FI_SHM_DIR" --json | json 'len(j) == 1'
@@ -205,7 +206,7 @@ test_root_cleans_for_every_user() {
 	listen_until_killed
 	kill -9 $!
 	wait $! || true
-	chown -h 12345 "$FI_SHM_DIR"/* "$FI_SHM_DIR"/.fi_shm.*
+	chown -h 12345 "$FI_SHM_DIR"/*
 	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.*)
 	echo "another user's" >"$port.wake"
 	ln "$port" "$FI_SHM_DIR/link"

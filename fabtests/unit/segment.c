@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <fi_shm/segment.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -255,6 +256,9 @@ TEST(segment_bad_input_leaves_nothing)
 	EQUAL(refusal(ATTR(.size = 0)), EINVAL);
 	EQUAL(refusal(ATTR(.size = 1, .flags = 1 << 20)), EINVAL);
 	EQUAL(refusal(ATTR(.size = SIZE_MAX)), ENOSPC);
+	EQUAL(refusal(&(struct fi_shm_seg_attr){ test_path("fi_shm.av.0123456789abcdef"),
+						 .size = 1 }),
+	      EINVAL);
 	OK(symlink("elsewhere", test_path("seg")));
 	EQUAL(refusal(ATTR(.size = 1)), ELOOP);
 	OK(unlink(test_path("seg")));
@@ -563,4 +567,30 @@ TEST(a_segment_takes_no_closed_standard_stream)
 	EQUAL(taken, 0);
 	for (size_t i = 0; i < ARRAY_SIZE(segs); i++)
 		OK(fi_shm_seg_close(segs[i]));
+}
+
+/* Returns what the marker was like. */
+static struct stat delete_marker(void)
+{
+	struct stat marker;
+	glob_t found;
+
+	OK(glob(test_path(".fi_shm.*.u"), 0, NULL, &found));
+	OK(stat(found.gl_pathv[0], &marker));
+	OK(unlink(found.gl_pathv[0]));
+	globfree(&found);
+	return marker;
+}
+
+TEST(a_marker_is_no_prey_for_cleaners_and_comes_back)
+{
+	struct fi_shm_seg *first = must_open(ATTR(.size = 1));
+	const struct stat marker = delete_marker();
+	struct fi_shm_seg *second = must_open(ATTR(.size = 1));
+
+	CHECK(marker.st_size && !marker.st_blocks && (marker.st_mode & S_ISVTX));
+	OK(fi_shm_seg_close(first));
+	EQUAL(fi_shm_seg_exists(test_path("seg")), 1);
+	OK(fi_shm_seg_close(second));
+	EQUAL(test_count_files(test_dir), 0);
 }

@@ -25,6 +25,13 @@ const char *seg_name_of(const char *path)
 	return slash ? slash + 1 : path;
 }
 
+size_t seg_size_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) ? SIZE_MAX : limit.rlim_cur;
+}
+
 #define REMOVAL_TRIES 1000
 #define MARKER_STEM "%.*s" SEG_MARKER_PREFIX "%016" PRIx64
 
@@ -56,23 +63,70 @@ int seg_election_enter(struct seg_election *election, const char *path, uint64_t
 	return err;
 }
 
+enum seg_life seg_life_by_name(const char *name)
+{
+	static const struct {
+		char stem[sizeof("fi_shm.xx.")];
+		enum seg_life life;
+	} kinds[] = { { "fi_shm.ep.", SEG_WITH_LIVENESS },
+		      { "fi_shm.mr.", SEG_WITH_LIVENESS },
+		      { "fi_shm.av.", SEG_WHILE_USED } };
+	const size_t stem = sizeof(kinds->stem) - 1;
+	const size_t digits = 2 * sizeof(uint64_t);
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+		if (!strncmp(name, kinds[i].stem, stem) &&
+		    strspn(name + stem, "0123456789abcdef") == digits && !name[stem + digits])
+			return kinds[i].life;
+	return SEG_FOREIGN;
+}
+
+/*
+ * Without its marker, what a dead process left would pass for another program's live file. So it
+ * gets the sticky bit, which systemd-tmpfiles spares, and a hole of a byte against find -empty.
+ * A kept segment loses nothing but its line in `fi_shm ls`.
+ */
 int seg_marker_create(const struct seg_file *file)
 {
-	char *marker = marker_path(file->path, &file->id, file->life);
-	const int err = !marker || mknod(marker, S_IFREG | 0600, 0) ? -errno : 0;
+	const bool guarded = file->life != SEG_KEPT;
+	char *marker;
+	int err;
 
+	if (seg_life_by_name(seg_name_of(file->path)) != SEG_FOREIGN)
+		return 0;
+	marker = marker_path(file->path, &file->id, file->life);
+	if (!marker)
+		return -ENOMEM;
+	err = mknod(marker, S_IFREG | 0600 | (guarded ? S_ISVTX : 0), 0) ? -errno : 0;
+	if (!err && guarded && seg_size_limit())
+		(void)!truncate(marker, 1);
 	free(marker);
 	return err;
 }
 
+void seg_marker_restore(const struct seg *seg)
+{
+	struct seg_file file = { seg->path, -1, .life = seg->life };
+
+	if (seg->life == SEG_FOREIGN || seg_life_by_name(seg_name_of(seg->path)) != SEG_FOREIGN ||
+	    seg_file_describe(&file) || file.owner != geteuid() ||
+	    memcmp(&file.id, &seg->id, sizeof(file.id)) != 0)
+		return;
+	/* A remover takes the name first, and the marker second. */
+	if (!seg_marker_create(&file) && seg_file_check_name(&file))
+		seg_marker_remove(seg->path, &seg->id, seg->life);
+}
+
 int seg_marker_read(struct seg_file *file)
 {
-	static const enum seg_life lives[] = { SEG_WITH_LIVENESS, SEG_WHILE_USED, SEG_WITH_CREATOR,
-					       SEG_KEPT };
-	char *marker = marker_path(file->path, &file->id, lives[0]);
+	static const enum seg_life lives[] = { SEG_WHILE_USED, SEG_WITH_CREATOR, SEG_KEPT };
 	struct stat status;
+	char *marker;
 
-	file->life = SEG_FOREIGN;
+	file->life = seg_life_by_name(seg_name_of(file->path));
+	if (file->life != SEG_FOREIGN)
+		return 0;
+	marker = marker_path(file->path, &file->id, lives[0]);
 	if (!marker)
 		return -ENOMEM;
 	for (size_t i = 0; i < ARRAY_SIZE(lives) && file->life == SEG_FOREIGN; i++) {
@@ -296,12 +350,11 @@ int seg_fail_call(struct seg_fault *fault, int err, const char *doing)
 static int extend(const struct seg_file *file, size_t size, bool sparse, struct seg_fault *fault)
 {
 	const size_t from = sparse ? size - 1 : file->size;
-	struct rlimit limit;
 	int err;
 
 	if (file->sealed)
 		return seg_fail(fault, -EROFS, "it is sealed, and cannot grow");
-	if (size > INT64_MAX || (!getrlimit(RLIMIT_FSIZE, &limit) && size > limit.rlim_cur))
+	if (size > INT64_MAX || size > seg_size_limit())
 		return seg_fail(fault, -EFBIG, "a file of %s needs a higher ulimit -f",
 				text_of_size(size).chars);
 	do

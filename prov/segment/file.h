@@ -89,13 +89,16 @@ void seg_file_undo_replace(const struct seg_election *election);
 #define SEG_DIR_OF(path) (int)(seg_name_of(path) - (path)), (path)
 const char *seg_name_of(const char *path);
 
+/* A file that grows past this raises SIGXFSZ. */
+size_t seg_size_limit(void);
+
 int seg_fail(struct seg_fault *fault, int err, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* The same for a system call on the name, with the remedy that its errno suggests. */
 int seg_fail_call(struct seg_fault *fault, int err, const char *doing);
 
 /*
- * The empty files beside a segment. All that they say is in their names, so that they take no
+ * The hidden files beside a segment. All that they say is in their names, so that they take no
  * page and work on hugetlbfs, which cannot be written. Numbers are in hexadecimal.
  *
  *	.fi_shm.HASH.INODE.BIRTH.LIFE	this file, under the name with this hash, is ours
@@ -108,7 +111,14 @@ int seg_fail_call(struct seg_fault *fault, int err, const char *doing);
 
 uint64_t seg_name_hash(const char *name);
 
+/* The life of a file that is named as the provider's are (wire/header.h), and else SEG_FOREIGN.
+ * Such a file has no marker, so no cleaner can hide its owner's death. */
+enum seg_life seg_life_by_name(const char *name);
+
 int seg_marker_create(const struct seg_file *file);
+/* Puts back a marker that has been deleted, if the segment has its name still, and is this user's.
+ */
+void seg_marker_restore(const struct seg *seg);
 /* Fills in the life. */
 int seg_marker_read(struct seg_file *file);
 void seg_marker_remove(const char *path, const struct seg_id *id, enum seg_life life);

@@ -72,6 +72,9 @@ static int translate(const struct fi_shm_seg_attr *attr, struct seg_params *para
 {
 	const uint64_t flags = attr->flags;
 
+	if (!(flags & FI_SHM_SEG_OPEN_ONLY) &&
+	    seg_life_by_name(seg_name_of(attr->name)) != SEG_FOREIGN)
+		return report(-EINVAL, attr->name, "such names are the provider's: use another");
 	if (flags & ~KNOWN_FLAGS)
 		return report(-EINVAL, attr->name, "a flag is unknown to this release");
 	if (__builtin_popcountll(flags & INTENTS) > 1 || (flags & LIVES) == LIVES ||

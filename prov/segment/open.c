@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -197,10 +196,8 @@ static int open_existing(struct attempt *attempt)
 static int shape_file(const struct attempt *attempt, struct seg_file *file)
 {
 	const struct seg_params *params = attempt->params;
-	struct rlimit limit;
 
-	/* Past the limit, ftruncate() raises SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && attempt->size > limit.rlim_cur)
+	if (attempt->size > seg_size_limit())
 		return seg_fail(attempt->fault, -EFBIG, "a file of %s needs a higher ulimit -f",
 				text_of_size(attempt->size).chars);
 	if (attempt->size > INT64_MAX)
@@ -466,6 +463,7 @@ void seg_release(struct seg *seg)
 	/* A forked child has no pin, and something else may be mapped in its place. */
 	if (!seg->pin.start || seg->holder != getpid())
 		return;
+	seg_marker_restore(seg);
 	os_unmap(&seg->pin);
 	seg->pin.start = NULL;
 	if (seg_probe(seg->path, &seg->id) == SEG_ABSENT)

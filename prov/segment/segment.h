@@ -3,8 +3,8 @@
  * Named segments: create-or-wait, liveness and sweeping.
  *
  * A segment is a plain file, built unnamed and linked once it is whole. It has no header of
- * ours. That it is ours, and how long it lives, is said by an empty marker file beside it,
- * and who uses it by locks on the file (file.h).
+ * ours. That it is ours, and how long it lives, is said by a marker file beside it, or for
+ * the provider's files by their names. Who uses it is said by locks on the file (file.h).
  *
  * This code can be in a process twice, in the plugin and in the library, so it has no globals.
  * Calls return 0 or a negative errno.

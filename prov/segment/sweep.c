@@ -220,6 +220,18 @@ static void visit(const struct walk *walk, const char *dir, const char *path,
 		walk->report(&entry, walk->arg);
 }
 
+static int visit_name(const struct walk *walk, const char *dir, const char *name,
+		      const struct seg_marker *orphan)
+{
+	char *path;
+
+	if (asprintf(&path, "%s/%s", dir, name) < 0)
+		return -ENOMEM;
+	visit(walk, dir, path, orphan);
+	free(path);
+	return 0;
+}
+
 static int walk_dir(const char *dir, const struct walk *walk)
 {
 	struct survey survey;
@@ -228,19 +240,20 @@ static int walk_dir(const char *dir, const struct walk *walk)
 	if (err)
 		return err;
 	for (size_t i = 0; i < survey.count && !err; i++) {
+		const char *name = survey.entries[i]->d_name;
 		struct seg_marker marker;
-		const char *name;
-		char *path;
+		const char *marked;
 
-		if (!seg_marker_parse(survey.entries[i]->d_name, &marker))
+		if (seg_life_by_name(name) != SEG_FOREIGN)
+			err = visit_name(walk, dir, name, NULL);
+		if (!seg_marker_parse(name, &marker))
 			continue;
-		name = name_marked(&survey, &marker);
-		if (asprintf(&path, "%s/%s", dir, name ? name : survey.entries[i]->d_name) < 0) {
-			err = -ENOMEM;
-		} else {
-			visit(walk, dir, path, name ? NULL : &marker);
-			free(path);
-		}
+		marked = name_marked(&survey, &marker);
+		/* An earlier release may have marked a file that is found by its name. */
+		if (!marked)
+			err = visit_name(walk, dir, name, &marker);
+		else if (seg_life_by_name(marked) == SEG_FOREIGN)
+			err = visit_name(walk, dir, marked, NULL);
 	}
 	survey_close(&survey);
 	return err;

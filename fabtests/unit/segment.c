@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fi_shm/segment.h>
 #include <glob.h>
+#include <grp.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -390,33 +391,74 @@ TEST(a_sparse_file_that_does_not_fit_takes_no_room)
 	OK(unlink(test_path("seg")));
 }
 
-/* Returns whether this user, in group 4000, made the segment anew. It dies holding it. */
-static bool open_as(uid_t uid)
-{
-	const pid_t child = test_fork();
-	int status;
+#define OF_GROUP (FI_SHM_SEG_GROUP | FI_SHM_SEG_ANY_OWNER)
 
-	if (!child) {
-		OK(setgid(4000));
-		OK(setuid(uid));
-		_exit(10 + fi_shm_seg_created(must_open(
-				   ATTR(.size = 64, .group = 4000,
-					.flags = FI_SHM_SEG_GROUP | FI_SHM_SEG_ANY_OWNER))));
-	}
-	EQUAL(waitpid(child, &status, 0), child);
-	CHECK(WIFEXITED(status) && WEXITSTATUS(status) >= 10 && WEXITSTATUS(status) <= 11);
-	return WEXITSTATUS(status) == 11;
+static int init_on_zeroes(void *mem, size_t size, void *arg)
+{
+	CHECK(test_all(mem, size, 0));
+	memset(mem, 1, size);
+	return 0;
 }
 
-TEST(a_groups_segment_outlasts_its_creator_for_those_who_cannot_remove_it)
+static int init_and_die(void *mem, size_t size, void *arg)
+{
+	memset(mem, 2, size);
+	_exit(0);
+}
+
+/* Has a member of group 4000 get this error, or make the segment anew and die holding it. */
+static void open_as(uid_t uid, struct fi_shm_seg_attr *attr, int error)
+{
+	const pid_t child = test_fork();
+	struct fi_shm_seg *seg;
+
+	if (child) {
+		test_join(child);
+		return;
+	}
+	attr->group = 4000;
+	attr->flags |= OF_GROUP;
+	attr->init = attr->init ? attr->init : init_on_zeroes;
+	OK(setgroups(1, &attr->group));
+	OK(setgid(uid));
+	OK(setuid(uid));
+	EQUAL(fi_shm_seg_open(attr, &seg), -error);
+	CHECK(error || (fi_shm_seg_created(seg) && fi_shm_seg_size(seg) == attr->size &&
+			test_all(fi_shm_seg_addr(seg), attr->size, 1)));
+	CHECK(error || !fi_shm_seg_created(must_open(attr)));
+	_exit(0);
+}
+
+TEST(a_member_takes_over_from_the_dead_and_gets_a_fresh_segment)
 {
 	if (geteuid())
 		test_skip("it needs root");
 	OK(chmod(test_dir, 01777));
-	CHECK(open_as(4001));
-	CHECK(!open_as(4002));
-	CHECK(open_as(0));
+	open_as(4001, ATTR(.size = 64, .init = init_and_die), 0);
+	open_as(4002, ATTR(.size = 64), 0);
+	open_as(4003, ATTR(.flags = FI_SHM_SEG_OPEN_ONLY), ENOENT);
+	open_as(4003, ATTR(.size = 9000, .init = init_and_die), 0);
+	open_as(4001, ATTR(.size = 5000, .flags = FI_SHM_SEG_READ_ONLY), 0);
+	open_as(4003, ATTR(.size = 64, .flags = FI_SHM_SEG_KEEP), EACCES);
+	open_as(0, ATTR(.size = 64), 0);
 	EQUAL(fi_shm_seg_sweep(test_dir), 1);
+}
+
+TEST(a_stale_segment_is_not_wiped_under_its_users)
+{
+	struct fi_shm_seg *seg;
+	int fd;
+
+	if (geteuid())
+		test_skip("it needs root");
+	OK(chmod(test_dir, 01777));
+	open_as(4001, ATTR(.size = 64, .flags = FI_SHM_SEG_TIE_TO_CREATOR), 0);
+	fd = open(test_path("seg"), O_RDWR | O_CLOEXEC);
+	OK(fi_shm_seg_open_fd(fd, 0, &seg));
+	open_as(4002, ATTR(.size = 64, .flags = FI_SHM_SEG_TIE_TO_CREATOR), EACCES);
+	CHECK(test_all(fi_shm_seg_addr(seg), 64, 1));
+	OK(fi_shm_seg_close(seg));
+	fi_shm_seg_sweep(test_dir);
 }
 
 /* Whether the entry of the mapping that starts there has this text. */

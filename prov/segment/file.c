@@ -51,13 +51,14 @@ static char *marker_path(const char *path, const struct seg_id *id, enum seg_lif
 		       marker;
 }
 
-int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash, mode_t mode)
+int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash,
+		       const struct seg_params *params)
 {
 	int err;
 
 	if (asprintf(&election->path, MARKER_STEM ".lock", SEG_DIR_OF(path), hash) < 0)
 		return -ENOMEM;
-	err = seg_election_win(election, mode);
+	err = seg_election_win(election, params);
 	if (err)
 		free(election->path);
 	return err;
@@ -301,10 +302,9 @@ int seg_file_replace(const struct seg_file *file, const struct seg_election *ele
 	if (!second)
 		return -ENOMEM;
 	unlink(second);
-	err = linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, second,
-		     AT_SYMLINK_FOLLOW) ?
-		      -errno :
-		      rename_over(second, file->path);
+	err = seg_link(file->fd, second);
+	if (!err)
+		err = rename_over(second, file->path);
 	if (err)
 		unlink(second);
 	free(second);

@@ -15,7 +15,9 @@
 enum seg_lock {
 	SEG_LOCK_USERS, /* shared by all who have it open */
 	SEG_LOCK_CREATOR, /* shared, by its creator alone */
-	SEG_LOCK_REMOVAL, /* exclusive, from checking what the name means until unlinking it */
+	/* Exclusive, from checking what the name means until unlinking it. Shared by one who makes
+	 * a stale file anew in its place. */
+	SEG_LOCK_REMOVAL,
 };
 
 /* Every file is opened here: close-on-exec, and never as a standard stream. Gives -errno. */
@@ -27,8 +29,8 @@ bool seg_lock_is_shared(int fd, enum seg_lock lock);
 bool seg_lock_is_exclusive(int fd, enum seg_lock lock);
 void seg_unlock(int fd);
 
-/* Shares the file's locks up to the one given, for as long as the pin is mapped. */
-int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin);
+/* Shares a range of the file's locks, for as long as the pin is mapped. */
+int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_mapping *pin);
 
 /* The right to create a name: an exclusive lock on a file that exists only meanwhile. */
 struct seg_election {
@@ -36,8 +38,9 @@ struct seg_election {
 	struct os_mapping pin;
 };
 
-/* Takes the election whose path is filled in. -EBUSY: it is taken. -EAGAIN: it has just ended. */
-int seg_election_win(struct seg_election *election, mode_t mode);
+/* Takes the election whose path is filled in, for a segment with that mode and group.
+ * -EBUSY: it is taken. -EAGAIN: it has just ended. */
+int seg_election_win(struct seg_election *election, const struct seg_params *params);
 /* Says whose election it is, for `fi_shm ls`, if there is room for that. */
 void seg_election_describe(const struct seg_election *election, const char *name);
 void seg_election_end(const struct seg_election *election);
@@ -48,6 +51,7 @@ struct seg_fd_path {
 };
 
 struct seg_fd_path seg_path_of_fd(int fd);
+int seg_link(int fd, const char *path);
 
 struct seg_file {
 	const char *path;
@@ -132,6 +136,7 @@ struct seg_marker {
 bool seg_marker_parse(const char *name, struct seg_marker *marker);
 
 /* Tries to win the election for a name's hash, in the directory of the path given. */
-int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash, mode_t mode);
+int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash,
+		       const struct seg_params *params);
 
 #endif

@@ -78,7 +78,14 @@ struct seg_fd_path seg_path_of_fd(int fd)
 	return path;
 }
 
-int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin)
+int seg_link(int fd, const char *path)
+{
+	return linkat(AT_FDCWD, seg_path_of_fd(fd).chars, AT_FDCWD, path, AT_SYMLINK_FOLLOW) ?
+		       -errno :
+		       0;
+}
+
+int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_mapping *pin)
 {
 	/* A description of its own, since children may inherit the one that maps the data. */
 	const int own = seg_open_path(seg_path_of_fd(fd).chars, O_RDONLY);
@@ -87,7 +94,7 @@ int seg_lock_hold(int fd, enum seg_lock last, struct os_mapping *pin)
 
 	if (own < 0)
 		return own;
-	err = set_lock(own, F_RDLCK, 0, (off_t)last + 1);
+	err = set_lock(own, F_RDLCK, first, (off_t)last - first + 1);
 	if (!err)
 		err = fstat(own, &file) ? -errno : pin_description(own, &file, pin);
 	close(own);
@@ -112,17 +119,39 @@ static int lock_election(int fd, struct seg_election *election)
 	return err;
 }
 
-int seg_election_win(struct seg_election *election, mode_t mode)
+/* Whoever may read the segment may take over from its creator, however early that is killed. */
+static int create_election(const char *path, const struct seg_params *params)
 {
-	const int flags = O_RDWR | O_NOFOLLOW;
-	int fd = seg_open_path(election->path, flags | O_CREAT | O_EXCL);
+	const mode_t readers = params->mode & 0044;
+	char *dir;
+	int fd;
+
+	if (!readers)
+		return seg_open_path(path, O_RDWR | O_CREAT | O_EXCL);
+	dir = strndup(path, (size_t)(strrchr(path, '/') + 1 - path));
+	fd = dir ? seg_open_path(dir, O_RDWR | O_TMPFILE) : -ENOMEM;
+	free(dir);
+	if (fd < 0)
+		return fd;
+	/* A group that is not ours is refused with the segment. */
+	if (params->set_group)
+		(void)!fchown(fd, (uid_t)-1, params->group);
+
+	const int err = fchmod(fd, 0600 | readers | readers >> 1) ? -errno : seg_link(fd, path);
+
+	if (err)
+		close(fd);
+	return err ? err : fd;
+}
+
+int seg_election_win(struct seg_election *election, const struct seg_params *params)
+{
+	int fd = create_election(election->path, params);
 	int err;
 
-	if (fd >= 0 && mode != 0600)
-		fchmod(fd, mode);
 	/* In a sticky directory O_CREAT fails on another user's file, whatever its mode. */
 	if (fd == -EEXIST) {
-		fd = seg_open_path(election->path, flags);
+		fd = seg_open_path(election->path, O_RDWR | O_NOFOLLOW);
 		if (fd == -ENOENT || fd == -EACCES)
 			return fd == -ENOENT ? -EAGAIN : -EBUSY;
 	}

@@ -24,6 +24,8 @@
 struct seg_draft {
 	struct seg_file file;
 	struct seg_election election;
+	/* Mapped if the file is a stale one that is made anew, and keeps removers off it. */
+	struct os_mapping renewal;
 	bool read_only;
 	bool replaces;
 };
@@ -129,15 +131,16 @@ static int refuse_sealed(struct seg_fault *fault)
 	return seg_fail(fault, -EROFS, "it is sealed: open it read-only");
 }
 
-/* In a sticky directory only its owner and root can remove a stale file. Others go on using it. */
-static bool is_being_removed(const struct seg_file *file)
+/* A stale file that keeps its name counts as absent, and is left to the election's winner. */
+static int pass_over(struct attempt *attempt, const struct seg_file *file)
 {
-	if (file->owner == geteuid())
-		return seg_probe(file->path, &file->id) != SEG_ALIVE;
-	return seg_remove_if_stale(file->path);
+	const bool stays =
+		seg_probe(file->path, &file->id) == SEG_STALE && !seg_file_check_name(file);
+
+	return postpone(attempt, stays ? NAME_ABSENT : NAME_IN_FLUX);
 }
 
-static int join(struct attempt *attempt, const struct seg_file *file)
+static int join(struct attempt *attempt, struct seg_file *file)
 {
 	const struct seg_params *params = attempt->params;
 	struct seg *seg = attempt->seg;
@@ -145,8 +148,12 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 
 	if (file->owner != geteuid() && !params->any_owner)
 		return refuse_owner(attempt->fault, file);
-	if (seg_file_is_stale(file) && is_being_removed(file))
-		return postpone(attempt, NAME_IN_FLUX);
+	if (seg_file_is_stale(file))
+		return pass_over(attempt, file);
+	/* It may have been renewed, at another size, since it was opened. */
+	err = seg_file_describe(file);
+	if (err)
+		return seg_fail_call(attempt->fault, err, "examine it");
 	if (params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST,
 				"it exists already: open it, unlink it or use another name");
@@ -163,8 +170,11 @@ static int join(struct attempt *attempt, const struct seg_file *file)
 
 	seg->id = file->id;
 	seg->life = file->life;
-	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, &seg->pin);
-	if (err == -EAGAIN || (!err && seg_file_check_name(file)))
+	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, SEG_LOCK_USERS, &seg->pin);
+	/* Pairs with claim_stale(), which takes and tests the same two locks the other way round.
+	 */
+	if (err == -EAGAIN ||
+	    (!err && (seg_lock_is_shared(file->fd, SEG_LOCK_REMOVAL) || seg_file_check_name(file))))
 		return postpone(attempt, NAME_IN_FLUX);
 	if (err)
 		return seg_fail_call(attempt->fault, err, "lock it");
@@ -193,20 +203,78 @@ static int open_existing(struct attempt *attempt)
 	return err;
 }
 
-static int shape_file(const struct attempt *attempt, struct seg_file *file)
+static int create_file(const struct attempt *attempt, struct seg_file *file)
 {
 	const struct seg_params *params = attempt->params;
 
-	if (attempt->size > seg_size_limit())
-		return seg_fail(attempt->fault, -EFBIG, "a file of %s needs a higher ulimit -f",
-				text_of_size(attempt->size).chars);
-	if (attempt->size > INT64_MAX)
-		return no_room(attempt, attempt->size);
+	file->fd = seg_open_path(attempt->dir, O_TMPFILE | O_RDWR);
+	if (file->fd < 0)
+		return seg_fail_call(attempt->fault, file->fd, "create it");
 	if (params->set_group && fchown(file->fd, (uid_t)-1, params->group))
 		return seg_fail(attempt->fault, -errno, "cannot give it group %u: use one of yours",
 				params->group);
 	if (fchmod(file->fd, params->mode | 0600) || ftruncate(file->fd, (off_t)attempt->size))
 		return seg_fail_call(attempt->fault, -errno, "size it");
+	return 0;
+}
+
+static int refuse_stale(struct seg_fault *fault, const struct seg_file *file, const char *why)
+{
+	return seg_fail(fault, -EACCES,
+			"uid %u has left a stale one, which %s: have that user or root run fi_shm "
+			"clean, or use another name",
+			file->owner, why);
+}
+
+static int claim_stale(struct attempt *attempt, const struct seg_file *file)
+{
+	const int err = seg_lock_hold(file->fd, SEG_LOCK_REMOVAL, SEG_LOCK_REMOVAL,
+				      &attempt->seg->draft->renewal);
+
+	if (err && err != -EAGAIN)
+		return seg_fail_call(attempt->fault, err, "lock it");
+
+	const bool used = seg_lock_is_shared(file->fd, SEG_LOCK_USERS);
+
+	if (err || seg_file_check_name(file) || (used && file->life == SEG_WHILE_USED))
+		return postpone(attempt, NAME_IN_FLUX);
+	if (used || file->life == SEG_WITH_LIVENESS)
+		return refuse_stale(attempt->fault, file, "others may still have open");
+	return file->life == attempt->params->life ?
+		       0 :
+		       refuse_stale(attempt->fault, file, "has another lifetime");
+}
+
+/* In a sticky directory only its owner and root can remove a stale file. Others wipe it, and it
+ * stays stale until it is published. */
+static int renew_file(struct attempt *attempt, struct seg_file *file)
+{
+	struct seg_file old;
+	struct stat status;
+	int err;
+
+	if (seg_remove_if_stale(file->path) || seg_file_open(&old, file->path, O_RDONLY))
+		return postpone(attempt, NAME_IN_FLUX);
+
+	const bool stuck = attempt->params->any_owner && old.owner != geteuid() &&
+			   seg_file_is_stale(&old) &&
+			   !seg_lock_is_exclusive(old.fd, SEG_LOCK_REMOVAL);
+
+	err = stuck ? claim_stale(attempt, &old) : postpone(attempt, NAME_IN_FLUX);
+	if (!err)
+		file->fd = seg_open_path(seg_path_of_fd(old.fd).chars, O_RDWR);
+	close(old.fd);
+	if (err)
+		return err;
+	if (file->fd < 0 && file->fd != -EACCES)
+		return seg_fail_call(attempt->fault, file->fd, "open it");
+	/* A second link may be a trick to have us wipe some other file. */
+	if (file->fd < 0 || old.sealed || fstat(file->fd, &status) || status.st_nlink != 1)
+		return refuse_stale(attempt->fault, &old, "this user may not overwrite");
+	if (ftruncate(file->fd, (off_t)attempt->size) ||
+	    fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+		      (off_t)round_up(attempt->size, (uint64_t)status.st_blksize)))
+		return seg_fail_call(attempt->fault, -errno, "wipe it");
 	return 0;
 }
 
@@ -237,12 +305,29 @@ static void drop_draft(struct seg *seg)
 	if (seg->draft->file.fd >= 0)
 		close(seg->draft->file.fd);
 	/* A forked child has no part in the election. */
-	if (seg->holder == getpid())
+	if (seg->holder == getpid()) {
+		if (seg->draft->renewal.start)
+			os_unmap(&seg->draft->renewal);
 		seg_election_end(&seg->draft->election);
-	else
+	} else {
 		free(seg->draft->election.path);
+	}
 	free(seg->draft);
 	seg->draft = NULL;
+}
+
+static int give_name(const struct seg_draft *draft)
+{
+	const struct seg_file *file = &draft->file;
+	int err;
+
+	if (draft->renewal.start)
+		return seg_file_check_name(file);
+	err = seg_marker_create(file);
+	if (err)
+		return err;
+	return draft->replaces ? seg_file_replace(file, &draft->election) :
+				 seg_link(file->fd, file->path);
 }
 
 int seg_publish(struct seg *seg, struct seg_fault *fault)
@@ -256,17 +341,12 @@ int seg_publish(struct seg *seg, struct seg_fault *fault)
 			"it has failed to be published, or is the parent process's: close it");
 	if (!file)
 		return 0;
-	err = seg_lock_hold(file->fd, SEG_LOCK_CREATOR, &seg->pin);
+	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, SEG_LOCK_CREATOR, &seg->pin);
 	seg->life = file->life;
 	if (!err && seg->draft->read_only && mprotect(seg->mem, seg->size, PROT_READ))
 		err = -errno;
 	if (!err)
-		err = seg_marker_create(file);
-	if (!err && seg->draft->replaces)
-		err = seg_file_replace(file, &seg->draft->election);
-	else if (!err && linkat(AT_FDCWD, seg_path_of_fd(file->fd).chars, AT_FDCWD, file->path,
-				AT_SYMLINK_FOLLOW))
-		err = -errno;
+		err = give_name(seg->draft);
 	drop_draft(seg);
 	seg->publish_err = err;
 	return err ? seg_fail_call(fault, err, "name it") : 0;
@@ -280,12 +360,15 @@ static int build(struct attempt *attempt, struct seg_file *file)
 	if (!attempt->size)
 		return seg_fail(attempt->fault, -EINVAL,
 				"it does not exist: give a size to create it");
+	if (attempt->size > seg_size_limit())
+		return seg_fail(attempt->fault, -EFBIG, "a file of %s needs a higher ulimit -f",
+				text_of_size(attempt->size).chars);
+	if (attempt->size > INT64_MAX)
+		return no_room(attempt, attempt->size);
 	if (attempt->params->intent != SEG_REPLACE && !lstat(file->path, &status))
-		return postpone(attempt, NAME_IN_FLUX);
-	file->fd = seg_open_path(attempt->dir, O_TMPFILE | O_RDWR);
-	if (file->fd < 0)
-		return seg_fail_call(attempt->fault, file->fd, "create it");
-	err = shape_file(attempt, file);
+		err = renew_file(attempt, file);
+	else
+		err = create_file(attempt, file);
 	if (!err)
 		err = fill(attempt, file);
 	if (err || attempt->params->hidden)
@@ -309,8 +392,7 @@ static int stand_for_election(struct attempt *attempt)
 					     .read_only = params->read_only,
 					     .replaces = params->intent == SEG_REPLACE };
 		err = seg_election_enter(&draft->election, seg->path,
-					 seg_name_hash(seg_name_of(seg->path)),
-					 params->mode | 0600);
+					 seg_name_hash(seg_name_of(seg->path)), params);
 	}
 	if (err) {
 		free(draft);
@@ -419,7 +501,7 @@ int seg_open_fd(const struct seg_params *params, int fd, struct seg *seg, struct
 	if (file.sealed && !params->read_only)
 		return refuse_sealed(fault);
 	/* One who could not open the file by name may still map it, but counts as no user. */
-	seg_lock_hold(fd, SEG_LOCK_USERS, &seg->pin);
+	seg_lock_hold(fd, SEG_LOCK_USERS, SEG_LOCK_USERS, &seg->pin);
 	return map_and_reserve(&attempt, &file, !params->read_only);
 }
 

@@ -150,7 +150,7 @@ static void remove_orphan(const char *dir, const char *path, const struct seg_ma
 {
 	struct seg_election election;
 
-	if (seg_election_enter(&election, path, marker->hash, 0600))
+	if (seg_election_enter(&election, path, marker->hash, &(struct seg_params){ 0 }))
 		return;
 	seg_file_undo_replace(&election);
 	if (marker->inode && !has_appeared(dir, marker))

@@ -8,6 +8,7 @@
 #include <grp.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -635,4 +636,50 @@ TEST(a_marker_is_no_prey_for_cleaners_and_comes_back)
 	EQUAL(fi_shm_seg_exists(test_path("seg")), 1);
 	OK(fi_shm_seg_close(second));
 	EQUAL(test_count_files(test_dir), 0);
+}
+
+static void leave_stale(size_t size)
+{
+	const pid_t child = test_fork();
+	char name[32];
+
+	snprintf(name, sizeof(name), "%d", getpid());
+	if (!child)
+		_exit(!must_open(&(struct fi_shm_seg_attr){ test_path(name), .size = size }));
+	test_join(child);
+}
+
+TEST(stale_segments_make_room)
+{
+	struct fi_shm_seg *seg;
+
+	test_mount("size=4m");
+	for (int start = 0; start < 3; start++)
+		leave_stale(3 * MIB);
+	seg = must_open(ATTR(.size = 1));
+	OK(fi_shm_seg_grow(seg, 3 * MIB));
+	OK(fi_shm_seg_close(seg));
+	test_mount("nr_inodes=6");
+	for (int start = 0; start < 6; start++)
+		leave_stale(1);
+}
+
+TEST(a_segment_over_the_cgroups_limit_is_refused)
+{
+	static const char *const limits[] = { "/sys/fs/cgroup/memory.max",
+					      "/sys/fs/cgroup/memory/memory.limit_in_bytes" };
+	struct fi_shm_seg *seg;
+
+	test_mount("size=64m");
+	if (mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, NULL))
+		test_skip("there are no cgroups");
+	OK(mkdir("/sys/fs/cgroup/memory", 0700));
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++)
+		CHECK(dprintf(creat(limits[i], 0600), "%d\n", 8 << 20) > 0);
+	EQUAL(refusal(ATTR(.size = 9 * MIB)), ENOMEM);
+	CHECK(strstr(fi_shm_seg_errmsg(), "memory limit of 8 MiB"));
+	OK(fi_shm_seg_close(must_open(ATTR(.size = 9 * MIB, .flags = FI_SHM_SEG_NO_RESERVE))));
+	seg = must_open(ATTR(.size = 5 * MIB));
+	EQUAL(fi_shm_seg_grow(seg, 20 * MIB), -ENOMEM);
+	OK(fi_shm_seg_close(seg));
 }

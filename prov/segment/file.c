@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 const char *seg_name_of(const char *path)
@@ -33,6 +35,8 @@ size_t seg_size_limit(void)
 }
 
 #define REMOVAL_TRIES 1000
+/* No process runs under a lower limit, and finding the limit takes several files. */
+#define LEAST_MEMORY_LIMIT (4 * MIB)
 #define MARKER_STEM "%.*s" SEG_MARKER_PREFIX "%016" PRIx64
 
 uint64_t seg_name_hash(const char *name)
@@ -346,6 +350,20 @@ int seg_fail_call(struct seg_fault *fault, int err, const char *doing)
 	return seg_fail(fault, err, "cannot %s (%s); %s", doing, strerror(-err), remedy_for(err));
 }
 
+int seg_check_memory(int fd, size_t size, struct seg_fault *fault)
+{
+	const size_t limit = size > LEAST_MEMORY_LIMIT ? os_memory_limit() : SIZE_MAX;
+	struct statfs fs;
+
+	/* Huge pages do not count against it, and a disk's pages can be dropped. */
+	if (size <= limit || fstatfs(fd, &fs) || fs.f_type != TMPFS_MAGIC)
+		return 0;
+	return seg_fail(fault, -ENOMEM,
+			"cannot reserve %s under the cgroup's memory limit of %s: raise that "
+			"(docker run --memory, sbatch --mem)",
+			text_of_size(size).chars, text_of_size(limit).chars);
+}
+
 /* Unlike ftruncate(), this cannot shrink a file that another process has grown further. */
 static int extend(const struct seg_file *file, size_t size, bool sparse, struct seg_fault *fault)
 {
@@ -357,6 +375,9 @@ static int extend(const struct seg_file *file, size_t size, bool sparse, struct 
 	if (size > INT64_MAX || size > seg_size_limit())
 		return seg_fail(fault, -EFBIG, "a file of %s needs a higher ulimit -f",
 				text_of_size(size).chars);
+	err = seg_check_memory(file->fd, size - from, fault);
+	if (err)
+		return err;
 	do
 		err = fallocate(file->fd, 0, (off_t)from, (off_t)(size - from)) ? -errno : 0;
 	while (err == -EINTR);

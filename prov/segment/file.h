@@ -96,6 +96,12 @@ const char *seg_name_of(const char *path);
 /* A file that grows past this raises SIGXFSZ. */
 size_t seg_size_limit(void);
 
+/* Refuses to reserve more for a file than the cgroup allows, for which the kernel would kill us. */
+int seg_check_memory(int fd, size_t size, struct seg_fault *fault);
+
+/* Removes this user's stale segments from the directory of a path. */
+void seg_make_room(const char *path);
+
 int seg_fail(struct seg_fault *fault, int err, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* The same for a system call on the name, with the remedy that its errno suggests. */

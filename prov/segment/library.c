@@ -265,6 +265,10 @@ int fi_shm_seg_grow(struct fi_shm_seg *seg, size_t size)
 	if (fd < 0)
 		return fd;
 	err = seg_grow(&seg->seg, fd, size, seg->sparse, &fault);
+	if (err == -ENOSPC) {
+		seg_make_room(seg->seg.path);
+		err = seg_grow(&seg->seg, fd, size, seg->sparse, &fault);
+	}
 	return err ? report(err, seg->name, fault.text) : 0;
 }
 

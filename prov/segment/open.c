@@ -38,6 +38,8 @@ struct attempt {
 	char *dir;
 	/* The size asked for, in whole huge pages where the directory needs that. */
 	size_t size;
+	/* Until it has been tried, or init has failed, a sweep may cure ENOSPC. */
+	bool may_sweep;
 	struct os_signals signals;
 	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
 };
@@ -96,6 +98,11 @@ static int map_and_reserve(const struct attempt *attempt, const struct seg_file 
 	/* Pages of a file that others use cannot be given back if the rest do not fit. */
 	if (wanted > file->allocated && wanted - file->allocated > os_room_in(attempt->dir).free)
 		return no_room(attempt, wanted);
+	err = wanted > file->allocated ?
+		      seg_check_memory(file->fd, wanted - file->allocated, attempt->fault) :
+		      0;
+	if (err)
+		return err;
 	err = map_file(seg, file, params->head, PROT_READ | (writable ? PROT_WRITE : 0),
 		       params->inherit);
 	if (!err && params->huge_pages)
@@ -278,7 +285,7 @@ static int renew_file(struct attempt *attempt, struct seg_file *file)
 	return 0;
 }
 
-static int fill(const struct attempt *attempt, struct seg_file *file)
+static int fill(struct attempt *attempt, struct seg_file *file)
 {
 	const struct seg_params *params = attempt->params;
 	struct seg *seg = attempt->seg;
@@ -293,6 +300,7 @@ static int fill(const struct attempt *attempt, struct seg_file *file)
 	if (params->inherit && (params->init || params->hidden))
 		seg_election_describe(&seg->draft->election, seg_name_of(seg->path));
 	err = params->init ? params->init(seg->mem, seg->size, params->arg) : 0;
+	attempt->may_sweep &= !err;
 	if (err)
 		return seg_fail(attempt->fault, err, "its init function returned %d", err);
 	return 0;
@@ -447,6 +455,11 @@ static int keep_trying(struct attempt *attempt)
 			err = stand_for_election(attempt);
 		if (err)
 			let_go(attempt->seg);
+		if (err == -ENOSPC && attempt->may_sweep) {
+			attempt->may_sweep = false;
+			seg_make_room(attempt->params->path);
+			continue;
+		}
 		if (attempt->obstacle == NO_OBSTACLE)
 			return err;
 		if (os_now() >= (attempt->obstacle == NAME_IN_FLUX ? grace : deadline))
@@ -473,9 +486,9 @@ static int open_in_dir(struct attempt *attempt)
 int seg_open(const struct seg_params *params, struct seg *seg, struct seg_fault *fault)
 {
 	const char *path = params->path;
-	struct attempt attempt = { params, seg, fault,
-				   strndup(path, (size_t)(seg_name_of(path) - path)),
-				   params->size };
+	struct attempt attempt = { params,	 seg,
+				   fault,	 strndup(path, (size_t)(seg_name_of(path) - path)),
+				   params->size, .may_sweep = true };
 	int err;
 
 	*seg = (struct seg){ .path = strdup(path), .holder = getpid() };

@@ -268,3 +268,12 @@ int seg_sweep(const char *dir, enum seg_users users, seg_reporter *report, void 
 {
 	return walk_dir(dir, &(struct walk){ true, users, report, arg });
 }
+
+void seg_make_room(const char *path)
+{
+	char *dir = strndup(path, (size_t)(seg_name_of(path) - path));
+
+	if (dir)
+		seg_sweep(dir, SEG_THIS_USER, NULL, NULL);
+	free(dir);
+}

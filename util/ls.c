@@ -87,9 +87,12 @@ static void show(const struct seg_entry *entry, void *arg)
 		if (!listing->count++)
 			printf("%-8s  %-7s  %-8s  %9s  %5s  %5s  %s\n", "KIND", "STATE", "OWNER",
 			       "SIZE", "AGE", "USERS", "NAME");
-		printf("%-8s  %-7s  %-8s  %9s  %5s  %5zu  %s\n", kind, state_of(entry),
+		printf("%-8s  %-7s  %-8s  %9s  %5s  %5zu  %s", kind, state_of(entry),
 		       text_printable(owner).chars, text_of_size(size).chars, age_text(age).chars,
 		       users_of(entry), text_printable(name).chars);
+		if (entry->loader)
+			printf("  (by process %d)", entry->loader);
+		putchar('\n');
 		return;
 	}
 	json_next(&listing->count);
@@ -97,8 +100,9 @@ static void show(const struct seg_entry *entry, void *arg)
 	printf(", \"kind\": \"%s\", \"state\": \"%s\", \"size\": %zu, \"age\": %jd, \"uid\": %u, ",
 	       kind, state_of(entry), size, age, entry->owner);
 	printf("\"users\": %zu, ", users_of(entry));
-	if (is_port)
-		printf("\"pid\": %" PRId64 ", ", file.port.owner.process.pid);
+	if (is_port || entry->loader)
+		printf("\"pid\": %" PRId64 ", ",
+		       is_port ? file.port.owner.process.pid : entry->loader);
 	json_text("owner", owner);
 	fputs(", ", stdout);
 	json_text("path", entry->path);

@@ -287,6 +287,7 @@ check_python_module() {
 		    return [(e["state"], e["users"]) for e in entries if e["name"] == name]
 		def fail(memory):
 		    assert listed() == [("loading", 1)]
+		    assert f"{name}  (by process {os.getpid()})" in subprocess.check_output(["fi_shm", "ls"], text=True)
 		    raise KeyError
 		def raises(error, call):
 		    try: call()

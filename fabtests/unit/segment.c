@@ -2,6 +2,8 @@
 /* libfi_shm, through its public calls. */
 #include "test.h"
 
+#include "os/process.h"
+
 #include <fcntl.h>
 #include <fi_shm/segment.h>
 #include <glob.h>
@@ -682,4 +684,80 @@ TEST(a_segment_over_the_cgroups_limit_is_refused)
 	seg = must_open(ATTR(.size = 5 * MIB));
 	EQUAL(fi_shm_seg_grow(seg, 20 * MIB), -ENOMEM);
 	OK(fi_shm_seg_close(seg));
+}
+
+TEST(a_waiter_sleeps_and_is_told_who_loads)
+{
+	struct fi_shm_seg *seg;
+	struct rusage before;
+	struct rusage after;
+	char loader[32];
+
+	OK(fi_shm_seg_begin(ATTR(.size = 1), &seg));
+	snprintf(loader, sizeof(loader), "process %d is", getpid());
+	for (int i = 0; i < 2; i++) {
+		OK(getrusage(RUSAGE_THREAD, &before));
+		EQUAL(refusal(ATTR(.size = 1, .timeout_ms = 300,
+				   .flags = i ? FI_SHM_SEG_INTERRUPTIBLE | FI_SHM_SEG_OPEN_ONLY :
+						0)),
+		      ETIMEDOUT);
+		OK(getrusage(RUSAGE_THREAD, &after));
+		CHECK(after.ru_nvcsw - before.ru_nvcsw < 100);
+		CHECK(strstr(fi_shm_seg_errmsg(), loader));
+	}
+	OK(fi_shm_seg_close(seg));
+}
+
+static bool main_thread_blocks_signals(void)
+{
+	char status[4096];
+
+	os_read_small_file("/proc/self/status", status, sizeof(status));
+	return strtoull(strstr(status, "SigBlk:") + strlen("SigBlk:"), NULL, 16) >> (SIGINT - 1) &
+	       1;
+}
+
+static void *interrupt(void *ended)
+{
+	int open_to_signals = 0;
+
+	for (int i = 0; i < 50; i++) {
+		test_sleep(2);
+		open_to_signals += !main_thread_blocks_signals();
+	}
+	while (!*(_Atomic bool *)ended) {
+		OK(kill(getpid(), SIGINT));
+		test_sleep(10);
+	}
+	return open_to_signals >= 10 ? ended : NULL;
+}
+
+TEST(a_waiter_leaves_no_signal_to_other_threads)
+{
+	_Atomic bool ended = false;
+	pthread_t thread;
+	void *was_open;
+
+	OK(sigaction(SIGINT, &(struct sigaction){ .sa_handler = do_nothing }, NULL));
+	OK(pthread_create(&thread, NULL, interrupt, &ended));
+	EQUAL(refusal(ATTR(.timeout_ms = -1,
+			   .flags = FI_SHM_SEG_OPEN_ONLY | FI_SHM_SEG_INTERRUPTIBLE)),
+	      EINTR);
+	ended = true;
+	OK(pthread_join(thread, &was_open));
+	CHECK(was_open);
+}
+
+TEST(an_empty_file_is_named_and_not_waited_for_once_it_is_old)
+{
+	const struct timespec soon = { time(NULL) + 1000 };
+
+	OK(mknod(test_path("seg"), S_IFREG | 0600, 0));
+	OK(utimensat(AT_FDCWD, test_path("seg"), (struct timespec[]){ soon, soon }, 0));
+	EQUAL(refusal(ATTR(.size = 1, .timeout_ms = 1)), ETIMEDOUT);
+	CHECK(strstr(fi_shm_seg_errmsg(), "/seg empty"));
+	OK(utimensat(AT_FDCWD, test_path("seg"), (struct timespec[2]){ 0 }, 0));
+	EQUAL(refusal(ATTR(.size = 1, .timeout_ms = -1)), ENODATA);
+	CHECK(strstr(fi_shm_seg_errmsg(), "/seg empty"));
+	OK(fi_shm_seg_unlink(test_path("seg")));
 }

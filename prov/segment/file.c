@@ -55,12 +55,21 @@ static char *marker_path(const char *path, const struct seg_id *id, enum seg_lif
 		       marker;
 }
 
+char *seg_election_path(const char *path, uint64_t hash)
+{
+	char *election;
+
+	return asprintf(&election, MARKER_STEM ".lock", SEG_DIR_OF(path), hash) < 0 ? NULL :
+										      election;
+}
+
 int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash,
 		       const struct seg_params *params)
 {
 	int err;
 
-	if (asprintf(&election->path, MARKER_STEM ".lock", SEG_DIR_OF(path), hash) < 0)
+	*election = (struct seg_election){ seg_election_path(path, hash) };
+	if (!election->path)
 		return -ENOMEM;
 	err = seg_election_win(election, params);
 	if (err)
@@ -186,6 +195,7 @@ int seg_file_describe(struct seg_file *file)
 	file->size = status.stx_size;
 	file->allocated = status.stx_blocks * S_BLKSIZE;
 	file->born = file->id.birth ? status.stx_btime.tv_sec : status.stx_ctime.tv_sec;
+	file->written = status.stx_mtime.tv_sec;
 	return 0;
 }
 

@@ -36,14 +36,26 @@ int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_map
 struct seg_election {
 	char *path;
 	struct os_mapping pin;
+	bool described;
 };
 
 /* Takes the election whose path is filled in, for a segment with that mode and group.
  * -EBUSY: it is taken. -EAGAIN: it has just ended. */
 int seg_election_win(struct seg_election *election, const struct seg_params *params);
-/* Says whose election it is, for `fi_shm ls`, if there is room for that. */
-void seg_election_describe(const struct seg_election *election, const char *name);
+/* Writes the name and our pid into its file, each with a NUL, if there is room for that. */
+void seg_election_describe(struct seg_election *election, const char *name);
 void seg_election_end(const struct seg_election *election);
+
+/* Sleeps, and says whether the end of a described election has cut that short. */
+bool seg_election_await(const char *path, uint64_t nap);
+
+struct seg_loader {
+	char name[NAME_MAX + sizeof("\0-2147483648")];
+	pid_t pid;
+};
+
+/* False unless the election behind the descriptor is held, and described. */
+bool seg_election_read(int fd, struct seg_loader *loader);
 
 /* A path that leads to the file behind a descriptor, even if it has no name. */
 struct seg_fd_path {
@@ -62,6 +74,7 @@ struct seg_file {
 	size_t size;
 	size_t allocated;
 	time_t born;
+	time_t written;
 	uint64_t device;
 	bool sealed;
 };
@@ -140,6 +153,9 @@ struct seg_marker {
 };
 
 bool seg_marker_parse(const char *name, struct seg_marker *marker);
+
+/* On the heap, or NULL. */
+char *seg_election_path(const char *path, uint64_t hash);
 
 /* Tries to win the election for a name's hash, in the directory of the path given. */
 int seg_election_enter(struct seg_election *election, const char *path, uint64_t hash,

@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "segment/file.h"
 
+#include "os/clock.h"
 #include "os/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int seg_open_path(const char *path, int flags)
@@ -113,6 +116,9 @@ static int lock_election(int fd, struct seg_election *election)
 	/* The last winner unlinks the file before it lets go. */
 	if (!file.st_nlink)
 		return -EAGAIN;
+	/* A killed winner has left its description. */
+	if (file.st_size)
+		(void)!ftruncate(fd, 0);
 	err = pin_description(fd, &file, &election->pin);
 	if (err)
 		unlink(election->path);
@@ -162,19 +168,60 @@ int seg_election_win(struct seg_election *election, const struct seg_params *par
 	return err;
 }
 
-void seg_election_describe(const struct seg_election *election, const char *name)
+void seg_election_describe(struct seg_election *election, const char *name)
 {
 	const int fd = seg_open_path(election->path, O_WRONLY | O_NOFOLLOW);
+	struct seg_loader loader;
+	const int len =
+		snprintf(loader.name, sizeof(loader.name), "%.*s%c%d", NAME_MAX, name, 0, getpid());
 
 	if (fd < 0)
 		return;
-	(void)!write(fd, name, strlen(name) + 1);
+	election->described = write(fd, loader.name, (size_t)len + 1) > 0;
 	close(fd);
 }
 
+bool seg_election_read(int fd, struct seg_loader *loader)
+{
+	*loader = (struct seg_loader){ 0 };
+	if (!seg_lock_is_exclusive(fd, SEG_LOCK_USERS) ||
+	    pread(fd, loader->name, sizeof(loader->name) - 2, 0) <= 0)
+		return false;
+	loader->pid = (pid_t)strtol(loader->name + strlen(loader->name) + 1, NULL, 10);
+	return *loader->name;
+}
+
+/* Waiters sleep on the first word of the description. The kernel zeroes it for us, as a store
+ * would raise SIGBUS if the file had been emptied. */
 void seg_election_end(const struct seg_election *election)
 {
+	void *word = election->pin.start;
+
 	unlink(election->path);
+	if (election->described && !mprotect(word, election->pin.len, PROT_READ | PROT_WRITE))
+		syscall(SYS_futex, word, FUTEX_WAKE_OP, INT_MAX, 0, word,
+			FUTEX_OP(FUTEX_OP_SET, 0, FUTEX_OP_CMP_EQ, 0));
 	os_unmap(&election->pin);
 	free(election->path);
+}
+
+bool seg_election_await(const char *path, uint64_t nap)
+{
+	const struct timespec span = os_timespec(nap);
+	const int fd = seg_open_path(path, O_RDONLY | O_NOFOLLOW);
+	void *word = MAP_FAILED;
+	uint32_t value = 0;
+	bool ended;
+
+	if (fd >= 0 && pread(fd, &value, sizeof(value), 0) > 0 && value)
+		word = mmap(NULL, sizeof(value), PROT_READ, MAP_SHARED, fd, 0);
+	if (fd >= 0)
+		close(fd);
+	if (word == MAP_FAILED) {
+		os_nap(nap);
+		return false;
+	}
+	ended = !syscall(SYS_futex, word, FUTEX_WAIT, value, &span) || errno == EAGAIN;
+	munmap(word, sizeof(value));
+	return ended;
 }

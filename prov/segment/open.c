@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,9 +16,13 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* A waiter looks again after these naps. No lock can be waited for with a timeout. */
+/* No lock can be waited for with a timeout. So a waiter looks again after a part of the time that
+ * it has waited, unless a loader that has finished wakes it before. */
+#define NAPS_PER_WAIT 4
 #define FIRST_NAP (50 * MICROSECOND)
-#define LONGEST_NAP MILLISECOND
+#define LONGEST_NAP (50 * MILLISECOND)
+/* Other programs name a file first, and give it a size within so many seconds. */
+#define LONGEST_EMPTY 10
 /* Removals take microseconds, and are waited out even by a caller who gave no time to wait. */
 #define REMOVAL_GRACE_MS 1000
 
@@ -36,12 +41,13 @@ struct attempt {
 	struct seg *seg;
 	struct seg_fault *fault;
 	char *dir;
+	char *election;
 	/* The size asked for, in whole huge pages where the directory needs that. */
 	size_t size;
 	/* Until it has been tried, or init has failed, a sweep may cure ENOSPC. */
 	bool may_sweep;
 	struct os_signals signals;
-	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, NAME_IN_FLUX } obstacle;
+	enum obstacle { NO_OBSTACLE, NAME_ABSENT, BEING_BUILT, FILE_EMPTY, NAME_IN_FLUX } obstacle;
 };
 
 static int postpone(struct attempt *attempt, enum obstacle obstacle)
@@ -138,6 +144,14 @@ static int refuse_sealed(struct seg_fault *fault)
 	return seg_fail(fault, -EROFS, "it is sealed: open it read-only");
 }
 
+static COLD int refuse_empty(const struct attempt *attempt, int err)
+{
+	return seg_fail(
+		attempt->fault, err,
+		"another program has left the file %s empty: remove it, or use another name",
+		text_printable(attempt->params->path).chars);
+}
+
 /* A stale file that keeps its name counts as absent, and is left to the election's winner. */
 static int pass_over(struct attempt *attempt, const struct seg_file *file)
 {
@@ -164,9 +178,10 @@ static int join(struct attempt *attempt, struct seg_file *file)
 	if (params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST,
 				"it exists already: open it, unlink it or use another name");
-	/* Other programs name a file first, and give it a size afterwards. */
+	if (!file->size && time(NULL) - file->written > LONGEST_EMPTY)
+		return refuse_empty(attempt, -ENODATA);
 	if (!file->size)
-		return postpone(attempt, BEING_BUILT);
+		return postpone(attempt, FILE_EMPTY);
 	if (file->sealed && !params->read_only)
 		return refuse_sealed(attempt->fault);
 	if (attempt->size && attempt->size != file->size &&
@@ -415,6 +430,30 @@ static int stand_for_election(struct attempt *attempt)
 	return err;
 }
 
+static COLD int blame_creator(const struct attempt *attempt)
+{
+	const int fd = seg_open_path(attempt->election, O_RDONLY | O_NOFOLLOW);
+	const int waited = attempt->params->timeout_ms;
+	struct seg_loader loader;
+	const bool known = fd >= 0 && seg_election_read(fd, &loader) && loader.pid;
+
+	if (fd >= 0)
+		close(fd);
+	if (known)
+		return seg_fail(attempt->fault, -ETIMEDOUT,
+				"process %d is still loading it after %d ms: give a longer timeout",
+				loader.pid, waited);
+	if (fd == -EACCES)
+		return seg_fail(
+			attempt->fault, -ETIMEDOUT,
+			"another user is creating it, or has died and left %s: use another name",
+			text_printable(attempt->election).chars);
+	return seg_fail(attempt->fault, -ETIMEDOUT, "%s after %d ms: give a longer timeout",
+			attempt->obstacle == NAME_ABSENT ? "it has not appeared" :
+							   "another process is still busy with it",
+			waited);
+}
+
 static int give_up(const struct attempt *attempt)
 {
 	const struct seg_params *params = attempt->params;
@@ -424,10 +463,18 @@ static int give_up(const struct attempt *attempt)
 				"it does not exist: create it, or give a timeout to wait for it");
 	if (attempt->obstacle == BEING_BUILT && params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST, "another process is creating it");
-	return seg_fail(attempt->fault, -ETIMEDOUT, "%s after %d ms: give a longer timeout",
-			attempt->obstacle == NAME_ABSENT ? "it has not appeared" :
-							   "another process is still busy with it",
-			params->timeout_ms);
+	return attempt->obstacle == FILE_EMPTY ? refuse_empty(attempt, -ETIMEDOUT) :
+						 blame_creator(attempt);
+}
+
+/* Only ppoll() lets signals in for just the time that it sleeps, and so misses no handler. While
+ * they are held, the kernel gives them to other threads. */
+static bool signal_ends_nap(struct attempt *attempt, uint64_t nap)
+{
+	const struct timespec span = os_timespec(nap);
+
+	os_signals_hold(&attempt->signals);
+	return ppoll(NULL, 0, &span, &attempt->signals.before) < 0 && errno == EINTR;
 }
 
 static void let_go(struct seg *seg)
@@ -445,7 +492,8 @@ static int keep_trying(struct attempt *attempt)
 	const uint64_t deadline = os_deadline(attempt->params->timeout_ms);
 	const uint64_t grace = max_u64(deadline, os_deadline(REMOVAL_GRACE_MS));
 
-	for (uint64_t nap = FIRST_NAP;; nap = min_u64(2 * nap, LONGEST_NAP)) {
+	for (uint64_t since = 0;;) {
+		const enum obstacle last = attempt->obstacle;
 		int err;
 
 		attempt->obstacle = NO_OBSTACLE;
@@ -462,12 +510,21 @@ static int keep_trying(struct attempt *attempt)
 		}
 		if (attempt->obstacle == NO_OBSTACLE)
 			return err;
-		if (os_now() >= (attempt->obstacle == NAME_IN_FLUX ? grace : deadline))
+
+		const uint64_t end = attempt->obstacle == NAME_IN_FLUX ? grace : deadline;
+		const uint64_t now = os_now();
+
+		if (now >= end)
 			return give_up(attempt);
-		if (attempt->params->interruptible)
-			os_signals_hold(&attempt->signals);
-		os_nap(nap);
-		if (os_signals_came(&attempt->signals))
+		if (!since || attempt->obstacle != last)
+			since = now;
+
+		const uint64_t nap = min_u64(FIRST_NAP + (now - since) / NAPS_PER_WAIT,
+					     min_u64(LONGEST_NAP, end - now));
+
+		if (!attempt->params->interruptible)
+			since = seg_election_await(attempt->election, nap) ? 0 : since;
+		else if (signal_ends_nap(attempt, nap))
 			return seg_fail(attempt->fault, -EINTR, "a signal has ended the wait");
 	}
 }
@@ -486,16 +543,22 @@ static int open_in_dir(struct attempt *attempt)
 int seg_open(const struct seg_params *params, struct seg *seg, struct seg_fault *fault)
 {
 	const char *path = params->path;
-	struct attempt attempt = { params,	 seg,
-				   fault,	 strndup(path, (size_t)(seg_name_of(path) - path)),
-				   params->size, .may_sweep = true };
+	struct attempt attempt = { params,
+				   seg,
+				   fault,
+				   strndup(path, (size_t)(seg_name_of(path) - path)),
+				   seg_election_path(path, seg_name_hash(seg_name_of(path))),
+				   params->size,
+				   .may_sweep = true };
 	int err;
 
 	*seg = (struct seg){ .path = strdup(path), .holder = getpid() };
-	err = seg->path && attempt.dir ? open_in_dir(&attempt) :
-					 seg_fail(fault, -ENOMEM, "out of memory");
+	err = seg->path && attempt.dir && attempt.election ?
+		      open_in_dir(&attempt) :
+		      seg_fail(fault, -ENOMEM, "out of memory");
 	os_signals_release(&attempt.signals);
 	free(attempt.dir);
+	free(attempt.election);
 	if (err)
 		seg_close(seg);
 	return err;

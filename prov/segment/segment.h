@@ -139,6 +139,8 @@ struct seg_entry {
 	uint64_t inode;
 	/* It has no name yet, and the path is that of its election. */
 	bool loading;
+	/* Who loads it, as that process knows itself, or 0. */
+	pid_t loader;
 };
 
 typedef void seg_reporter(const struct seg_entry *entry, void *arg);

@@ -188,15 +188,15 @@ struct walk {
 
 static void report_if_loading(const struct walk *walk, const char *path)
 {
-	char name[NAME_MAX + 1] = "";
+	struct seg_loader loader;
 	struct seg_file file;
 
 	if (seg_file_open(&file, path, O_RDONLY))
 		return;
-	if (seg_lock_is_exclusive(file.fd, SEG_LOCK_USERS) && read(file.fd, name, NAME_MAX) > 0)
-		walk->report(&(struct seg_entry){ path, name, .state = SEG_ALIVE,
+	if (seg_election_read(file.fd, &loader))
+		walk->report(&(struct seg_entry){ path, loader.name, .state = SEG_ALIVE,
 						  .owner = file.owner, .born = file.born,
-						  .loading = true },
+						  .loading = true, .loader = loader.pid },
 			     walk->arg);
 	close(file.fd);
 }

@@ -34,6 +34,11 @@ int command_doctor(const struct options *options);
 int command_run(const struct options *options);
 int command_bench(const struct options *options);
 
+/* Calls an action for the directories of the options, and the groups' in the first. Only that one's
+ * error counts. */
+int in_each_dir(const struct options *options, int (*action)(const char *dir, void *arg),
+		void *arg);
+
 /* Prints a line to stderr, and returns the code. */
 int complain(int code, const char *format, ...) PRINTF_LIKE(2, 3);
 

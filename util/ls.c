@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -124,43 +125,39 @@ static int finish(const struct listing *listing, int err)
 	return EXIT_FINE;
 }
 
-static void in_group_dirs(struct listing *listing,
-			  int (*action)(const char *dir, struct listing *listing))
+/* The library's segments are in its own directory, whatever FI_SHM_DIR says. */
+int in_each_dir(const struct options *options, int (*action)(const char *dir, void *arg), void *arg)
 {
-	DIR *stream = opendir(listing->options->dir);
+	const int err = action(options->dir, arg);
+	DIR *stream;
 
+	if (err)
+		return err;
+	if (options->other_dir)
+		action(options->other_dir, arg);
+	stream = opendir(options->dir);
 	for (const struct dirent *entry; stream && (entry = readdir(stream));) {
 		char path[PATH_MAX];
 
-		snprintf(path, sizeof(path), "%s/%s", listing->options->dir, entry->d_name);
+		snprintf(path, sizeof(path), "%s/%s", options->dir, entry->d_name);
 		if (entry->d_type == DT_DIR &&
 		    !strncmp(entry->d_name, WIRE_GROUP_DIR, strlen(WIRE_GROUP_DIR)))
-			action(path, listing);
+			action(path, arg);
 	}
 	if (stream)
 		closedir(stream);
+	return 0;
 }
 
-/* The library's segments are in its own directory, whatever FI_SHM_DIR says. */
-static int in_each_dir(struct listing *listing,
-		       int (*action)(const char *dir, struct listing *listing))
-{
-	const int err = action(listing->options->dir, listing);
-
-	if (!err && listing->options->other_dir)
-		action(listing->options->other_dir, listing);
-	if (!err)
-		in_group_dirs(listing, action);
-	return err;
-}
-
-static int list(const char *dir, struct listing *listing)
+static int list(const char *dir, void *listing)
 {
 	return seg_list(dir, show, listing);
 }
 
-static int clean(const char *dir, struct listing *listing)
+static int clean(const char *dir, void *arg)
 {
+	struct listing *listing = arg;
+
 	if (listing->options->dry_run)
 		return seg_list(dir, show_if_removable, listing);
 	return seg_sweep(dir, geteuid() ? SEG_THIS_USER : SEG_ALL_USERS, show, listing);
@@ -170,13 +167,13 @@ int command_ls(const struct options *options)
 {
 	struct listing listing = { options, 0 };
 
-	return finish(&listing, in_each_dir(&listing, list));
+	return finish(&listing, in_each_dir(options, list, &listing));
 }
 
 int command_clean(const struct options *options)
 {
 	struct listing listing = { options, 0 };
-	const int err = in_each_dir(&listing, clean);
+	const int err = in_each_dir(options, clean, &listing);
 
 	if (!err && !options->json)
 		printf("%s %zu stale\n", options->dry_run ? "would remove" : "removed",
@@ -184,12 +181,83 @@ int command_clean(const struct options *options)
 	return finish(&listing, err);
 }
 
+/* What a word stands for among all that ls prints. */
+struct search {
+	const char *word;
+	size_t count;
+	char path[PATH_MAX];
+	bool busy;
+};
+
+static bool is_called(const char *name, const char *word)
+{
+	return !strcmp(name, word) || !strcmp(text_printable(name).chars, word);
+}
+
+static void compare(const struct seg_entry *entry, void *arg)
+{
+	struct search *search = arg;
+	struct port_file file;
+	const bool is_port = port_open(&file, entry);
+
+	if (is_port)
+		close(file.fd);
+	if (!is_called(entry->name, search->word) &&
+	    !(is_port && is_called(file.port.owner.name, search->word)))
+		return;
+	/* The successor of a segment that exists is not yet there to be removed. */
+	if (entry->loading) {
+		search->busy |= !search->count;
+		return;
+	}
+	search->count++;
+	search->busy = entry->state == SEG_ALIVE && strcmp(kind_of_entry(entry), "segment") != 0;
+	snprintf(search->path, sizeof(search->path), "%s", entry->path);
+}
+
+static int search_dir(const char *dir, void *search)
+{
+	char absolute[PATH_MAX];
+
+	return realpath(dir, absolute) ? seg_list(absolute, compare, search) : 0;
+}
+
+static int remove_one(const struct options *options, const char *word)
+{
+	const char *dir = options->other_dir ? options->other_dir : options->dir;
+	struct search search = { word };
+	char absolute[PATH_MAX];
+
+	in_each_dir(options, search_dir, &search);
+	if (search.count > 1)
+		return complain(EXIT_TROUBLE,
+				"%zu files are called \"%s\": give a path from fi_shm ls --json, "
+				"or run fi_shm clean",
+				search.count, text_printable(word).chars);
+	if (search.busy)
+		return complain(EXIT_TROUBLE,
+				"\"%s\" is being loaded, or serves a running program: end its "
+				"process first",
+				text_printable(word).chars);
+	/* Another program's file is not listed. */
+	if (!search.count && *word && !strchr(word, '/')) {
+		if (!realpath(dir, absolute))
+			return complain(EXIT_TROUBLE,
+					"cannot use %s (%m): check --dir and FI_SHM_DIR",
+					text_printable(dir).chars);
+		snprintf(search.path, sizeof(search.path), "%.3000s/%.1000s", absolute, word);
+	}
+	return fi_shm_seg_unlink(*search.path ? search.path : word) ?
+		       complain(EXIT_TROUBLE, "%s", fi_shm_seg_errmsg()) :
+		       EXIT_FINE;
+}
+
 int command_rm(const struct options *options)
 {
 	int code = *options->words ? EXIT_FINE : complain(EXIT_USAGE, "rm needs a segment's name");
 
 	for (char **name = options->words; *name; name++)
-		if (fi_shm_seg_unlink(*name))
-			code = complain(EXIT_TROUBLE, "%s", fi_shm_seg_errmsg());
+		if (remove_one(options, *name))
+			code = EXIT_TROUBLE;
 	return code;
 }

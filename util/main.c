@@ -18,7 +18,7 @@ static const char usage[] =
 	"\n"
 	"  ls [--json] [--dir DIR]                  list segments and endpoints\n"
 	"  clean [--dry-run] [--json] [--dir DIR]   remove what is stale and yours (root: all)\n"
-	"  rm NAME...                               remove segments, kept or in use\n"
+	"  rm [--dir DIR] NAME...                   remove segments, kept or in use\n"
 	"  stat [--json] [--dir DIR]                show what running endpoints do\n"
 	"  doctor [--json]                          check this node, and name the remedies\n"
 	"  run [--all] [--network NAME] [--dry-run] [--] COMMAND...\n"
@@ -38,7 +38,7 @@ static const struct command {
 	{ "ls", command_ls, "jd" },	    { "clean", command_clean, "jdn" },
 	{ "stat", command_stat, "jd" },	    { "doctor", command_doctor, "j" },
 	{ "bench", command_bench, "csmv" }, { "run", command_run, "anw" },
-	{ "rm", command_rm, "" },
+	{ "rm", command_rm, "d" },
 };
 
 static const struct option long_options[] = {

@@ -17,6 +17,7 @@ static const char *const traffic_names[WIRE_TRAFFIC_COUNT] = { "messages", "writ
 
 struct report {
 	const struct options *options;
+	const char *dir;
 	size_t count;
 };
 
@@ -47,12 +48,12 @@ static struct text name_of_source(const char *dir, uint64_t source)
 	return text;
 }
 
-static void show_awaited(const struct options *options, const struct wire_stats *stats)
+static void show_awaited(const struct report *report, const struct wire_stats *stats)
 {
 	for (size_t i = 0; i < WIRE_AWAITED_MAX && stats->awaited[i]; i++) {
-		const struct text name = name_of_source(options->dir, stats->awaited[i]);
+		const struct text name = name_of_source(report->dir, stats->awaited[i]);
 
-		if (!options->json) {
+		if (!report->options->json) {
 			printf("  waits for a message from %s\n", text_printable(name.chars).chars);
 			continue;
 		}
@@ -111,10 +112,15 @@ static void show_senders(bool json, const struct port_file *file)
 		if (json) {
 			fputs(shown++ ? ", {" : "{", stdout);
 			json_text("name", lane.writer.name);
+			printf(", \"pid\": %" PRId64, lane.writer.process.pid);
 			printf(", \"unread\": %" PRIu64
 			       ", \"queued\": %u, \"unanswered\": %u, \"held\": %s, \"uses\": [",
 			       unread, lane.queued, lane.unanswered, held ? "true" : "false");
-		} else if (unread || lane.queued || lane.unanswered || held) {
+		} else {
+			printf("  peer %s, pid %" PRId64 "\n",
+			       text_printable(lane.writer.name).chars, lane.writer.process.pid);
+		}
+		if (!json && (unread || lane.queued || lane.unanswered || held)) {
 			printf("  is waited for by %s: %s unread, %u queued, %u unanswered%s\n",
 			       text_printable(lane.writer.name).chars, text_of_size(unread).chars,
 			       lane.queued, lane.unanswered, held ? ", held back" : "");
@@ -155,17 +161,30 @@ static void show(const struct seg_entry *entry, void *arg)
 			show_tally(json, wire_mode_name((enum wire_copy_mode)mode),
 				   &stats->modes[mode]);
 	fputs(json ? ", \"waits_for\": [" : "", stdout);
-	show_awaited(report->options, stats);
+	show_awaited(report, stats);
 	fputs(json ? "], \"senders\": [" : "", stdout);
 	show_senders(json, &file);
 	fputs(json ? "]" : "", stdout);
 	close(file.fd);
 }
 
+static int show_dir(const char *dir, void *arg)
+{
+	struct report *report = arg;
+
+	report->dir = dir;
+	return seg_list(dir, show, report);
+}
+
 int command_stat(const struct options *options)
 {
-	struct report report = { options, 0 };
-	const int err = seg_list(options->dir, show, &report);
+	struct report report = { options };
+	struct options own = *options;
+	int err;
+
+	/* Endpoints of another directory are no peers of these. */
+	own.other_dir = NULL;
+	err = in_each_dir(&own, show_dir, &report);
 
 	if (err)
 		return complain(EXIT_TROUBLE, "cannot read %s (%s): check --dir and FI_SHM_DIR",

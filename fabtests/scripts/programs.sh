@@ -185,6 +185,37 @@ listen_until_killed() {
 	done
 }
 
+test_rm_takes_what_ls_prints() {
+	own_dir
+	"$pingpong" -s $'a\e' -B 1 &
+	until fi_shm ls --dir "$FI_SHM_DIR" | grep endpoint >listed; do
+		kill -0 $!
+		sleep 0.05
+	done
+	name=$(awk '{ print $NF }' listed)
+	fails 1 fi_shm rm "$name" 2>&1 | grep 'running program'
+	kill -9 $!
+	wait $! || true
+	fi_shm rm "$name"
+	touch "$FI_SHM_DIR/foreign"
+	(cd "$FI_SHM_DIR" && fi_shm rm --dir . foreign)
+	[ -z "$(ls -A "$FI_SHM_DIR")" ]
+}
+
+test_stat_shows_a_groups_endpoints_and_their_peers() {
+	own_dir
+	FI_SHM_GROUP=$(id -g) "$pingpong" -S 8 -I 100000000 -B 1 &
+	server=$!
+	FI_SHM_GROUP=$(id -g) "$pingpong" -S 8 -I 100000000 -P 1 127.0.0.1 &
+	until fi_shm stat | grep "peer .*, pid $server$"; do
+		kill -0 $!
+		sleep 0.1
+	done
+	fi_shm stat --json | json "any(s['pid'] == $! for e in j for s in e['senders'])"
+	kill -9 $! $server
+	wait $! $server || true
+}
+
 test_run_cleans_up_however_its_job_ends() {
 	own_dir
 	# Debian's libfabric loads a library that would catch SIGTERM, but for that variable.

@@ -291,11 +291,20 @@ check_cxx_wrapper() {
 	c++ -std=c++11 -Wall -Wextra -Werror -x c++ - -o wrapper "$@" <<-'END'
 		#include <cassert>
 		#include <fi_shm/segment.hpp>
+		template <typename Result> int error_after(const fi_shm_seg_attr &attr, Result result) {
+			try { fi_shm::segment loaded(attr, [=](void *, size_t) { return result; }); return 0; }
+			catch (const std::system_error &error) { return error.code().value(); }
+		}
 		int main(int, char **argv) {
 			fi_shm_seg_attr attr = {};
 			attr.name = argv[1];
 			attr.size = 1;
 			try { fi_shm::segment failed(attr, [](void *, size_t) { throw 1; }); assert(0); } catch (int) {}
+			assert(!error_after(attr, 0) && !error_after(attr, true) && !error_after(attr, std::error_code()));
+			attr.flags = FI_SHM_SEG_KEEP;
+			assert(error_after(attr, -EIO) == EIO && error_after(attr, false) == ECANCELED);
+			assert(error_after(attr, std::make_error_code(std::errc::io_error)) == EIO);
+			attr.flags = 0;
 			fi_shm::segment first(attr, [](void *data, size_t) { *static_cast<char *>(data) = 7; });
 			fi_shm::segment moved = std::move(first), second(attr);
 			assert(moved.created() && !second.created() && *static_cast<char *>(second.data()) == 7);

@@ -156,11 +156,16 @@ packaging/%: packaging/%.in Makefile
 		$(foreach dir,prefix bindir libdir includedir mandir pythondir,-e 's|[@]$(dir)@|$(call relative,$(home),$($(dir)))|') \
 		$< >$@
 
+# Each call of the library has a page that leads to the library's.
+SEG_CALLS = $(shell grep -o 'fi_shm_seg_[a-z_]*' $(srcdir)/prov/segment/libfi_shm.map)
 install-data-hook:
+	for call in $(SEG_CALLS); do echo '.so man3/fi_shm_seg.3' >'$(DESTDIR)$(man3dir)'/$$call.3 && \
+		chmod 644 '$(DESTDIR)$(man3dir)'/$$call.3 || exit; done
 	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.la'
 install-exec-hook:
 	rm -f '$(DESTDIR)$(libdir)/libfi_shm.la'
 uninstall-hook:
+	rm -f $(SEG_CALLS:%='$(DESTDIR)$(man3dir)/%.3')
 	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.so' '$(DESTDIR)$(libdir)'/libfi_shm.so*
 
 bin_PROGRAMS = util/fi_shm

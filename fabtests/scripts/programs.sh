@@ -352,6 +352,9 @@ test_an_installed_copy_serves_c_cxx_and_python() {
 	make -s -C "$BUILDDIR" install DESTDIR="$PWD/first"
 	mv first root
 	[ -z "$(find root -name '*.la' -o -name fi_shm.7)" ]
+	grep -o 'fi_shm_seg_[a-z_]*(' "$SRCDIR/include/fi_shm/segment.h" | tr -d '(' | while read -r call; do
+		grep -x '.so man3/fi_shm_seg.3' "$(find root -name "$call.3")"
+	done
 	env -u FI_PROVIDER_PATH "$(find root -type f -name fi_shm)" run --dry-run | grep "PATH='$PWD/root/.*libfabric'"
 	PKG_CONFIG_PATH=$(dirname "$(find "$PWD/root" -name fi_shm.pc)")
 	export PKG_CONFIG_PATH

@@ -252,6 +252,7 @@ test_doctor() {
 	fi_shm doctor --json | json 'all(f["status"] == "ok" for f in j if f["topic"] in ("provider", "transfer"))'
 	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
 	FI_SHM_TX_SIZE=abc fi_shm doctor | grep '^warn.*FI_SHM_TX_SIZE="abc"'
+	[[ $(FI_SHM_EXTENT_BUDGET=512Mi FI_SHM_CONNECT_TIMEOUT=1h fi_shm doctor) != *'warn  variable'* ]]
 	FI_SHM_COPY_MODE=quick fi_shm doctor | grep -A1 '^warn.*FI_SHM_COPY_MODE="quick"' | grep kernel-alone
 	(ulimit -n 100 && fi_shm doctor | grep -A1 '^warn  descriptors' | grep 'ulimit -n')
 	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings

@@ -75,8 +75,11 @@ static bool read_amount(const char *text, const struct word *units, size_t count
 bool text_to_size(const char *text, size_t *size)
 {
 	static const struct word units[] = {
-		{ "|b|", 1 },	      { "k|kb|kib|", KIB },	  { "m|mb|mib|", MIB },
-		{ "g|gb|gib|", GIB }, { "t|tb|tib|", KIB * GIB },
+		{ "|b|", 1 },
+		{ "k|ki|kb|kib|", KIB },
+		{ "m|mi|mb|mib|", MIB },
+		{ "g|gi|gb|gib|", GIB },
+		{ "t|ti|tb|tib|", KIB * GIB },
 	};
 
 	return read_amount(text, units, ARRAY_SIZE(units), size);
@@ -84,9 +87,9 @@ bool text_to_size(const char *text, size_t *size)
 
 bool text_to_ms(const char *text, size_t *ms)
 {
-	static const struct word units[] = { { "ms|", 1 },
-					     { "|s|sec|", 1000 },
-					     { "m|min|", 60000 } };
+	static const struct word units[] = {
+		{ "ms|", 1 }, { "|s|sec|", 1000 }, { "m|min|", 60000 }, { "h|hr|", 3600000 }
+	};
 
 	return read_amount(text, units, ARRAY_SIZE(units), ms);
 }

@@ -6,10 +6,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* "65536", "64k", " 64 KiB ", "1.5M": every unit is a power of 1024. */
+/* "65536", "64k", " 64 KiB ", "1.5M", "512Mi": every unit is a power of 1024. */
 bool text_to_size(const char *text, size_t *size);
 
-/* "500ms", "30", "30 s", "2min": a bare number counts seconds. */
+/* "500ms", "30", "30 s", "2min", "1h": a bare number counts seconds. */
 bool text_to_ms(const char *text, size_t *ms);
 
 /* 1, yes, true, on and their opposites, in either case. */

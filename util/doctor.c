@@ -10,6 +10,7 @@
 #include "wire/port.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <linux/magic.h>
 #include <rdma/fabric.h>
 #include <signal.h>
@@ -19,6 +20,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,6 +30,11 @@
 #define LITTLE_MEMORY (512 * MIB)
 #define FEW_DESCRIPTORS 512
 #define FEW_MAPPINGS 8192
+/* An endpoint takes up to three, with its FIFO and its domain's regions. */
+#define FEW_INODES 1024
+#define VARIABLE_PREFIX "FI_SHM_"
+/* The later ones win. */
+#define SYSTEMD_DIRS "{/usr/lib,/usr/local/lib,/run,/etc}/systemd"
 
 enum status { OK, WARN, FAIL };
 
@@ -136,6 +143,115 @@ static void check_variables(struct checkup *checkup)
 		     shm_env.group_fault);
 }
 
+/* How many characters two names share at their starts and ends. */
+static size_t likeness(const char *a, size_t a_len, const char *b)
+{
+	const size_t b_len = strlen(b);
+	const size_t most = min_u64(a_len, b_len);
+	size_t head = 0;
+	size_t tail = 0;
+
+	while (head < most && !strncasecmp(a + head, b + head, 1))
+		head++;
+	while (head + tail < most && !strncasecmp(a + a_len - 1 - tail, b + b_len - 1 - tail, 1))
+		tail++;
+	return head + tail;
+}
+
+static void check_spelling_of(struct checkup *checkup, const char *setting,
+			      const struct fi_param *known, int count)
+{
+	const size_t len = strcspn(setting, "=");
+	const char *nearest = "";
+	char remedy[128];
+
+	for (int i = 0; i < count; i++) {
+		if (strlen(known[i].name) == len && !strncmp(setting, known[i].name, len))
+			return;
+		if (!strncmp(known[i].name, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) &&
+		    likeness(setting, len, known[i].name) > likeness(setting, len, nearest))
+			nearest = known[i].name;
+	}
+	snprintf(remedy, sizeof(remedy), "the nearest is %s, and libfabric-shm(7) lists them all",
+		 nearest);
+	note(checkup, WARN, "variable", remedy, "%.*s is no variable of the provider", (int)len,
+	     setting);
+}
+
+/* The plugin declares its variables to the core, so this loads it, and must follow all forks. */
+static void check_spelling(struct checkup *checkup)
+{
+	struct fi_param *known;
+	bool declared = false;
+	int count;
+
+	if (fi_getparams(&known, &count))
+		return;
+	for (int i = 0; i < count; i++)
+		declared |= !strcmp(known[i].name, VARIABLE_PREFIX "USE_BUILTIN");
+	for (char **setting = environ; declared && *setting; setting++)
+		if (!strncasecmp(*setting, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)))
+			check_spelling_of(checkup, *setting, known, count);
+	fi_freeparams(known);
+}
+
+/* The main file shows the default that systemd was built with in a comment. */
+static void read_remove_ipc(const char *path, bool *removes, bool *is_set)
+{
+	FILE *file = fopen(path, "re");
+	char line[256];
+	char value[16];
+
+	while (file && fgets(line, sizeof(line), file)) {
+		if (sscanf(line, " RemoveIPC = %15s", value) == 1)
+			*is_set |= text_to_bool(value, removes);
+		else if (!*is_set && sscanf(line, "#RemoveIPC=%15s", value) == 1)
+			text_to_bool(value, removes);
+	}
+	if (file)
+		fclose(file);
+}
+
+static bool logout_removes_ipc(void)
+{
+	bool removes = true;
+	bool is_set = false;
+	glob_t files;
+
+	if (access("/run/systemd/seats", F_OK))
+		return false;
+	if (!glob(SYSTEMD_DIRS "/logind.conf", GLOB_BRACE, NULL, &files))
+		read_remove_ipc(files.gl_pathv[files.gl_pathc - 1], &removes, &is_set);
+	globfree(&files);
+	/* Of the drop-ins that set it, the last by name wins. */
+	if (!glob(SYSTEMD_DIRS "/logind.conf.d/*.conf", GLOB_BRACE, NULL, &files)) {
+		const char *last = "";
+
+		for (size_t i = 0; i < files.gl_pathc; i++) {
+			const char *name = basename(files.gl_pathv[i]);
+			bool value = removes;
+
+			is_set = false;
+			read_remove_ipc(files.gl_pathv[i], &value, &is_set);
+			if (is_set && strcmp(name, last) >= 0) {
+				last = name;
+				removes = value;
+			}
+		}
+	}
+	globfree(&files);
+	return removes;
+}
+
+static void check_logout(struct checkup *checkup)
+{
+	if (logout_removes_ipc())
+		note(checkup, WARN, "logout",
+		     "set RemoveIPC=no in /etc/systemd/logind.conf, or run loginctl enable-linger",
+		     "with RemoveIPC, systemd deletes an ordinary user's files in " SEG_DEFAULT_DIR
+		     " at the last logout, even those of running jobs");
+}
+
 static void count_stale(const struct seg_entry *entry, void *count)
 {
 	*(size_t *)count += entry->state == SEG_STALE && (entry->owner == geteuid() || !geteuid());
@@ -148,6 +264,7 @@ static void check_room(struct checkup *checkup)
 	const char *dir = checkup->options->dir;
 	const struct os_room room = os_room_in(dir);
 	size_t stale = 0;
+	struct statvfs inodes;
 	struct statfs fs;
 
 	if (access(dir, W_OK | X_OK)) {
@@ -156,6 +273,10 @@ static void check_room(struct checkup *checkup)
 	}
 	note(checkup, room.free < LITTLE_ROOM ? WARN : OK, "room", remedy, "%s has %s free of %s",
 	     dir, text_of_size(room.free).chars, text_of_size(room.total).chars);
+	if (!statvfs(dir, &inodes) && inodes.f_files && inodes.f_favail < FEW_INODES)
+		note(checkup, WARN, "inodes", "remove files, or remount it with a higher nr_inodes",
+		     "%s has room for %ju more files, and an endpoint takes up to three", dir,
+		     (uintmax_t)inodes.f_favail);
 	if (!statfs(dir, &fs) && fs.f_type != TMPFS_MAGIC)
 		note(checkup, WARN, "directory", "set FI_SHM_DIR to a directory on tmpfs",
 		     "%s is not on tmpfs, so messages may be written to a disk", dir);
@@ -279,9 +400,11 @@ int command_doctor(const struct options *options)
 	check_provider(&checkup);
 	check_variables(&checkup);
 	check_room(&checkup);
+	check_logout(&checkup);
 	check_limits(&checkup);
 	check_kernel_copy(&checkup);
 	check_transfer(&checkup);
+	check_spelling(&checkup);
 	if (options->json)
 		json_end(checkup.count);
 	return checkup.failed ? EXIT_TROUBLE : EXIT_FINE;

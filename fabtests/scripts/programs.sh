@@ -253,10 +253,28 @@ test_doctor() {
 	FI_SHM_USE_BUILTIN=' Yes' fi_shm doctor | grep 'stands aside: FI_SHM_USE_BUILTIN'
 	FI_SHM_TX_SIZE=abc fi_shm doctor | grep '^warn.*FI_SHM_TX_SIZE="abc"'
 	[[ $(FI_SHM_EXTENT_BUDGET=512Mi FI_SHM_CONNECT_TIMEOUT=1h fi_shm doctor) != *'warn  variable'* ]]
+	FI_SHM_COPYMODE=cache fi_shm doctor | grep -A1 '^warn.*FI_SHM_COPYMODE' | grep FI_SHM_COPY_MODE
 	FI_SHM_COPY_MODE=quick fi_shm doctor | grep -A1 '^warn.*FI_SHM_COPY_MODE="quick"' | grep kernel-alone
 	(ulimit -n 100 && fi_shm doctor | grep -A1 '^warn  descriptors' | grep 'ulimit -n')
 	FI_SHM_DIR=/nonexistent fails 1 fi_shm doctor >findings
 	grep 'remedy:.*FI_SHM_DIR' findings
+}
+
+see_hosts_habits() {
+	mount -o remount,nr_inodes=100 /dev/shm
+	mount -t tmpfs tmpfs /run
+	fi_shm doctor >findings
+	grep -A1 '^warn  inodes' findings | grep nr_inodes
+	fails 1 grep RemoveIPC findings
+	mkdir -p /run/systemd/{seats,logind.conf.d}
+	printf '[Login]\nRemoveIPC=yes\n' >/run/systemd/logind.conf.d/zy.conf
+	fi_shm doctor | grep -A1 '^warn  logout' | grep RemoveIPC=no
+	printf '[Login]\nRemoveIPC = no\n' >/run/systemd/logind.conf.d/zz.conf
+	[[ $(fi_shm doctor) != *RemoveIPC* ]]
+}
+
+test_doctor_knows_of_few_inodes_and_of_removeipc() {
+	private_dev_shm see_hosts_habits
 }
 
 test_doctor_knows_of_a_small_address_space() {

@@ -409,6 +409,13 @@ static int init_and_die(void *mem, size_t size, void *arg)
 	_exit(0);
 }
 
+static void become_member(uid_t uid)
+{
+	OK(setgroups(1, &(gid_t){ 4000 }));
+	OK(setgid(uid));
+	OK(setuid(uid));
+}
+
 /* Has a member of group 4000 get this error, or make the segment anew and die holding it. */
 static void open_as(uid_t uid, struct fi_shm_seg_attr *attr, int error)
 {
@@ -422,9 +429,7 @@ static void open_as(uid_t uid, struct fi_shm_seg_attr *attr, int error)
 	attr->group = 4000;
 	attr->flags |= OF_GROUP;
 	attr->init = attr->init ? attr->init : init_on_zeroes;
-	OK(setgroups(1, &attr->group));
-	OK(setgid(uid));
-	OK(setuid(uid));
+	become_member(uid);
 	EQUAL(fi_shm_seg_open(attr, &seg), -error);
 	CHECK(error || (fi_shm_seg_created(seg) && fi_shm_seg_size(seg) == attr->size &&
 			test_all(fi_shm_seg_addr(seg), attr->size, 1)));
@@ -444,6 +449,42 @@ TEST(a_member_takes_over_from_the_dead_and_gets_a_fresh_segment)
 	open_as(4001, ATTR(.size = 5000, .flags = FI_SHM_SEG_READ_ONLY), 0);
 	open_as(4003, ATTR(.size = 64, .flags = FI_SHM_SEG_KEEP), EACCES);
 	open_as(0, ATTR(.size = 64), 0);
+	EQUAL(fi_shm_seg_sweep(test_dir), 1);
+}
+
+static void visit_as(uid_t uid, bool dies)
+{
+	const struct fi_shm_seg_attr *attr =
+		ATTR(.size = 8192, .flags = OF_GROUP, .group = 4000, .timeout_ms = PATIENCE_MS,
+		     .init = dies ? init_and_die : init_on_zeroes);
+	const pid_t child = test_fork();
+
+	if (!child) {
+		become_member(uid);
+		CHECK(test_all(fi_shm_seg_addr(must_open(attr)), 8192, 1));
+		_exit(0);
+	}
+	test_join(child);
+}
+
+TEST(no_member_sees_what_a_killed_renewal_has_left)
+{
+	pid_t members[6];
+
+	if (geteuid())
+		test_skip("it needs root");
+	OK(chmod(test_dir, 01777));
+	open_as(4000, ATTR(.size = 8192), 0);
+	for (uid_t i = 0; i < ARRAY_SIZE(members); i++) {
+		members[i] = test_fork();
+		for (size_t round = 0; !members[i] && round < test_rounds(300); round++)
+			visit_as(4001 + i, (round + i) % 3 == 0);
+		if (!members[i])
+			_exit(0);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(members); i++)
+		test_join(members[i]);
+	open_as(0, ATTR(.size = 8192), 0);
 	EQUAL(fi_shm_seg_sweep(test_dir), 1);
 }
 

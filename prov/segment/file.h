@@ -18,6 +18,7 @@ enum seg_lock {
 	/* Exclusive, from checking what the name means until unlinking it. Shared by one who makes
 	 * a stale file anew in its place. */
 	SEG_LOCK_REMOVAL,
+	SEG_LOCK_ENTRY, /* shared, from finding the file alive until being its user */
 };
 
 /* Every file is opened here: close-on-exec, and never as a standard stream. Gives -errno. */
@@ -25,6 +26,7 @@ int seg_open_path(const char *path, int flags);
 
 /* Gives -EAGAIN rather than wait. */
 int seg_lock_exclusive(int fd, enum seg_lock lock);
+int seg_lock_shared(int fd, enum seg_lock lock);
 bool seg_lock_is_shared(int fd, enum seg_lock lock);
 bool seg_lock_is_exclusive(int fd, enum seg_lock lock);
 void seg_unlock(int fd);

@@ -34,6 +34,11 @@ int seg_lock_exclusive(int fd, enum seg_lock lock)
 	return set_lock(fd, F_WRLCK, lock, 1);
 }
 
+int seg_lock_shared(int fd, enum seg_lock lock)
+{
+	return set_lock(fd, F_RDLCK, lock, 1);
+}
+
 bool seg_lock_is_shared(int fd, enum seg_lock lock)
 {
 	struct flock query = { .l_type = F_WRLCK, .l_start = lock, .l_len = 1 };

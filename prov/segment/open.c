@@ -161,6 +161,30 @@ static int pass_over(struct attempt *attempt, const struct seg_file *file)
 	return postpone(attempt, stays ? NAME_ABSENT : NAME_IN_FLUX);
 }
 
+/*
+ * Pairs with claim_stale(): either that sees our entry, or we see its claim. So nobody becomes a
+ * user of a file that has been wiped since it was found alive.
+ */
+static int become_user(struct seg *seg, struct seg_file *file)
+{
+	int err = seg_lock_shared(file->fd, SEG_LOCK_ENTRY);
+	const bool claimed =
+		file->life != SEG_FOREIGN && seg_lock_is_shared(file->fd, SEG_LOCK_REMOVAL);
+
+	seg->id = file->id;
+	seg->life = file->life;
+	if (!err && seg_file_is_stale(file))
+		err = -ESTALE;
+	if (!err)
+		err = claimed ? -EAGAIN :
+				seg_lock_hold(file->fd, SEG_LOCK_USERS, SEG_LOCK_USERS, &seg->pin);
+	seg_unlock(file->fd);
+	if (!err && seg_file_check_name(file))
+		err = -EAGAIN;
+	/* It may have been renewed, at another size, since it was opened. */
+	return err ? err : seg_file_describe(file);
+}
+
 static int join(struct attempt *attempt, struct seg_file *file)
 {
 	const struct seg_params *params = attempt->params;
@@ -169,12 +193,13 @@ static int join(struct attempt *attempt, struct seg_file *file)
 
 	if (file->owner != geteuid() && !params->any_owner)
 		return refuse_owner(attempt->fault, file);
-	if (seg_file_is_stale(file))
+	err = become_user(seg, file);
+	if (err == -ESTALE)
 		return pass_over(attempt, file);
-	/* It may have been renewed, at another size, since it was opened. */
-	err = seg_file_describe(file);
+	if (err == -EAGAIN)
+		return postpone(attempt, NAME_IN_FLUX);
 	if (err)
-		return seg_fail_call(attempt->fault, err, "examine it");
+		return seg_fail_call(attempt->fault, err, "lock it");
 	if (params->intent == SEG_CREATE_ONLY)
 		return seg_fail(attempt->fault, -EEXIST,
 				"it exists already: open it, unlink it or use another name");
@@ -189,17 +214,6 @@ static int join(struct attempt *attempt, struct seg_file *file)
 		return seg_fail(attempt->fault, -ERANGE,
 				"it has %zu bytes, not %zu: ask for its size, or for 0", file->size,
 				params->size);
-
-	seg->id = file->id;
-	seg->life = file->life;
-	err = seg_lock_hold(file->fd, SEG_LOCK_USERS, SEG_LOCK_USERS, &seg->pin);
-	/* Pairs with claim_stale(), which takes and tests the same two locks the other way round.
-	 */
-	if (err == -EAGAIN ||
-	    (!err && (seg_lock_is_shared(file->fd, SEG_LOCK_REMOVAL) || seg_file_check_name(file))))
-		return postpone(attempt, NAME_IN_FLUX);
-	if (err)
-		return seg_fail_call(attempt->fault, err, "lock it");
 
 	struct seg_file part = *file;
 
@@ -256,9 +270,10 @@ static int claim_stale(struct attempt *attempt, const struct seg_file *file)
 	if (err && err != -EAGAIN)
 		return seg_fail_call(attempt->fault, err, "lock it");
 
+	const bool entered = seg_lock_is_shared(file->fd, SEG_LOCK_ENTRY);
 	const bool used = seg_lock_is_shared(file->fd, SEG_LOCK_USERS);
 
-	if (err || seg_file_check_name(file) || (used && file->life == SEG_WHILE_USED))
+	if (err || entered || seg_file_check_name(file) || (used && file->life == SEG_WHILE_USED))
 		return postpone(attempt, NAME_IN_FLUX);
 	if (used || file->life == SEG_WITH_LIVENESS)
 		return refuse_stale(attempt->fault, file, "others may still have open");

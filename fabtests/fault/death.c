@@ -142,7 +142,7 @@ TEST(messages_outlive_their_sender)
 		}
 		test_join(child);
 	}
-	EQUAL(test_count_files(test_dir), 2);
+	EQUAL(test_count_files(test_dir), 1);
 	for (uint64_t tag = 0; tag < 2; tag++)
 		node_receive(&node, FI_ADDR_UNSPEC, 100000, tag);
 	node_close(&node);
@@ -215,7 +215,7 @@ TEST(the_next_process_removes_what_all_the_dead_left)
 	team_meet(NULL);
 	for (int rank = 1; rank < 4; rank++)
 		team_kill(rank);
-	EQUAL(test_count_files(test_dir), 17);
+	EQUAL(test_count_files(test_dir), 10);
 	node_prepare(&node, PLAIN);
 	EQUAL(test_count_files(test_dir), 0);
 	node_close(&node);

@@ -402,6 +402,7 @@ test_the_epoll_server_runs_over_shm_as_over_tcp() {
 	need_plain_build
 	read -ra flags < <(pkg-config --cflags --libs libfabric)
 	cc -Wall -Werror "$SRCDIR/examples/epoll_server.c" -o epoll_server "${flags[@]}"
+	cc -Wall -Werror "$SRCDIR/fabtests/scripts/burst_client.c" -o burst_client "${flags[@]}"
 	for provider in tcp shm; do
 		FI_PROVIDER=$provider ./epoll_server localhost >served &
 		until port=$(awk '/^listening/ { print $NF; found = 1 } END { exit !found }' served); do
@@ -409,6 +410,7 @@ test_the_epoll_server_runs_over_shm_as_over_tcp() {
 			sleep 0.05
 		done
 		seq 8 | FI_PROVIDER=$provider xargs -P 8 -n 1 ./epoll_server 127.0.0.1 "$port" | sort | xargs | grep -x '1 2 3 4 5 6 7 8'
+		FI_PROVIDER=$provider ./burst_client 127.0.0.1 "$port"
 		[ $provider = tcp ] || grep '^listening.* shm 100[0-9]' served
 		kill -9 $!
 		wait $! || true

@@ -99,6 +99,7 @@ static void answer_predecessor(enum old_answer answer)
 	}
 	const struct event successor = side_expect(&side, FI_CONNREQ);
 
+	CHECK(request.info);
 	if (answer == ACCEPT)
 		side_add_endpoint(&side, request.info);
 	if (answer == REJECT) {

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* A client of the example's server that sends all of its requests before it reads an answer. */
+int example_main(int argc, char **argv);
+
 #define main example_main
 #include "../../examples/epoll_server.c" /* NOLINT(bugprone-suspicious-include) */
 #undef main

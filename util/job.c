@@ -62,9 +62,13 @@ static int start_cleaner(const char *dir)
 
 static _Noreturn void become_job(char **words, pid_t parent, const sigset_t *mask)
 {
+	char launcher[16];
+
 	/* Whoever kills us means the job. */
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
 		_exit(EXIT_CANNOT_RUN);
+	snprintf(launcher, sizeof(launcher), "%d", parent);
+	setenv("FI_SHM_PTRACER", launcher, 0);
 	sigprocmask(SIG_SETMASK, mask, NULL);
 	execvp(*words, words);
 	_exit(complain(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run \"%s\": %m",

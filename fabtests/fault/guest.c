@@ -1,3 +1,90 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The plugin lives in other people's processes, with their signals, threads and descriptors. */
 #include "node.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+enum naming { NAMED_NOBODY, NAMED_EXPECTED, NAMED_ANOTHER };
+
+static volatile sig_atomic_t naming;
+
+static void note_naming(int signal, siginfo_t *info, void *context)
+{
+	naming = info->si_errno;
+}
+
+/* A filter sees the call's argument, whether or not the kernel has Yama. */
+static void trap_naming(pid_t expected)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_prctl, 0, 6),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PR_SET_PTRACER, 0, 4),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)expected, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP | NAMED_EXPECTED),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP | NAMED_ANOTHER),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(sigaction(SIGSYS,
+		     &(struct sigaction){ .sa_sigaction = note_naming, .sa_flags = SA_SIGINFO },
+		     NULL));
+	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		 &(struct sock_fprog){ ARRAY_SIZE(filter), filter }));
+}
+
+/* A child with these settings names this process to Yama: -1 is any, and 0 makes no call. */
+static void expect_ptracer(pid_t expected, const char *setting, const char *variable)
+{
+	static const char *const ranks[] = { "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
+					     "PMI_ID",	  "PALS_RANKID",	  "SLURM_PROCID" };
+	const pid_t child = test_fork();
+	struct node node;
+
+	if (child) {
+		test_join(child);
+		return;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(ranks); i++)
+		unsetenv(ranks[i]);
+	setenv("FI_SHM_PTRACER", setting, 1);
+	if (variable)
+		setenv(variable, "yes", 1);
+	trap_naming(expected);
+	node_open(&node, PLAIN);
+	EQUAL(naming, expected ? NAMED_EXPECTED : NAMED_NOBODY);
+	node_close(&node);
+	/* LeakSanitizer would name a tracer of its own. */
+	_exit(EXIT_SUCCESS);
+}
+
+TEST(yama_admits_only_the_launchers_descendants_unless_told_otherwise)
+{
+	pid_t stranger;
+	char pid[16];
+
+	/* This skips where there are no filters. */
+	test_forbid(SYS_acct);
+	stranger = test_fork();
+	if (!stranger)
+		_exit(pause());
+	expect_ptracer(0, "", NULL);
+	expect_ptracer(0, "anyone?", NULL);
+	expect_ptracer(getpid(), "", "PMIX_RANK");
+	expect_ptracer(getpid(), "auto", "PMI_RANK");
+	expect_ptracer(0, "None", "PMI_RANK");
+	expect_ptracer(-1, " Any ", NULL);
+	expect_ptracer(0, "any", "FI_SHM_DISABLE_CMA");
+	snprintf(pid, sizeof(pid), "%d", getppid());
+	expect_ptracer(getppid(), pid, "PMI_RANK");
+	snprintf(pid, sizeof(pid), "%d", stranger);
+	expect_ptracer(0, pid, NULL);
+	expect_ptracer(getpid(), pid, "SLURM_PROCID");
+	test_kill(stranger);
+}

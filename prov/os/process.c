@@ -27,6 +27,16 @@
 /* Neither an exec nor a pid's reuse is this quick. A proof adds a tenth to a copy of 32 KiB. */
 #define PROOF_LIFETIME (50 * MICROSECOND)
 
+FILE *os_open_stream(const char *path)
+{
+	const int fd = os_above_stdio(open(path, O_RDONLY | O_CLOEXEC));
+	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
+
+	if (fd >= 0 && !stream)
+		close(fd);
+	return stream;
+}
+
 /* A shortage passes, and gets its own message when it matters. */
 static bool is_refused(int result)
 {
@@ -164,9 +174,75 @@ bool os_process_reachable(const struct os_process *other)
 	return !os_cma_copy(other, &(uint64_t){ 0 }, OS_PULL, NULL, 0, NULL, 0, 0);
 }
 
+void os_allow_cma_from(pid_t launcher)
+{
+	prctl(PR_SET_PTRACER, (unsigned long)launcher, 0, 0, 0);
+}
+
 void os_allow_cma(void)
 {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+}
+
+/* 0 if it is out of sight. */
+static pid_t parent_of(pid_t pid)
+{
+	char path[32];
+	char status[128];
+	const char *name_end;
+
+	if (pid == getpid())
+		return getppid();
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	os_read_small_file(path, status, sizeof(status));
+	name_end = strrchr(status, ')');
+	return name_end ? (pid_t)strtol(name_end + strlen(") S"), NULL, 10) : 0;
+}
+
+static bool started_with(pid_t pid, const char *name, const char *value)
+{
+	const size_t len = strlen(name);
+	char path[32];
+	char *entry = NULL;
+	size_t capacity = 0;
+	bool found = false;
+	FILE *variables;
+
+	snprintf(path, sizeof(path), "/proc/%d/environ", pid);
+	variables = os_open_stream(path);
+	if (!variables)
+		return false;
+	while (!found && getdelim(&entry, &capacity, '\0', variables) > 0)
+		found = !strncmp(entry, name, len) && entry[len] == '=' &&
+			!strcmp(entry + len + 1, value);
+	free(entry);
+	fclose(variables);
+	return found;
+}
+
+pid_t os_launcher(pid_t named)
+{
+	/* A scheduler's come last, since an MPI's launcher may run inside its job. */
+	static const char *const ranks[] = { "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
+					     "PMI_ID",	  "PALS_RANKID",	  "SLURM_PROCID" };
+
+	/* The name may have come from another node, or another PID namespace. */
+	for (pid_t pid = getpid(); named && pid > 0; pid = parent_of(pid))
+		if (pid == named)
+			return named;
+	for (size_t i = 0; i < ARRAY_SIZE(ranks); i++) {
+		const char *rank = getenv(ranks[i]);
+		pid_t pid = getppid();
+
+		if (!rank)
+			continue;
+		/* A script that wraps the program is part of the rank. */
+		while (pid > 1 && started_with(pid, ranks[i], rank))
+			pid = parent_of(pid);
+		/* Init adopts orphans, and every process descends from it. */
+		return pid > 1 ? pid : 0;
+	}
+	return 0;
 }
 
 enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other)

@@ -6,6 +6,7 @@
 #include "base/compiler.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -24,6 +25,9 @@ static inline int os_above_stdio(int fd)
 		close(fd);
 	return copy;
 }
+
+/* For reading. */
+FILE *os_open_stream(const char *path);
 
 /* Reads a setting of /proc or /sys. The text is empty if the file cannot be read. */
 static inline void os_read_small_file(const char *path, char *text, size_t size)
@@ -75,8 +79,15 @@ int os_cma_copy(const struct os_process *other, uint64_t *proven_at, enum os_dir
 		const struct iovec *here, size_t here_count, const struct iovec *there,
 		size_t there_count, size_t len);
 
-/* Under Yama's ptrace_scope=1, only a process's ancestors may copy with it unless it says this. */
+/*
+ * Under Yama's ptrace_scope=1, only a process's ancestors may copy with it, or trace it. These
+ * admit a process and its descendants too, or every process of the user. That outlasts an exec.
+ */
+void os_allow_cma_from(pid_t launcher);
 void os_allow_cma(void);
+
+/* The named process if this one descends from it, or else its process manager, or else 0. */
+pid_t os_launcher(pid_t named);
 
 /* Valgrind does not see what another process writes into this one. */
 bool os_under_valgrind(void);

@@ -60,6 +60,18 @@ static struct fi_ops_fabric fabric_ops = {
 	.domain2 = fabric_domain2,
 };
 
+/* Peers whom Yama keeps out take two copies. */
+static void admit_peers(void)
+{
+	const pid_t launcher =
+		shm_env.ptracer == SHM_PTRACER_LAUNCHER ? os_launcher(shm_env.launcher) : 0;
+
+	if (launcher)
+		os_allow_cma_from(launcher);
+	else if (shm_env.ptracer == SHM_PTRACER_ANY)
+		os_allow_cma();
+}
+
 static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
 {
 	struct shm_fabric *fabric;
@@ -89,7 +101,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 		fabric->features |= WIRE_HEAVY_FENCE;
 	if (!shm_env.disable_cma && !os_under_valgrind()) {
 		fabric->features |= WIRE_CMA;
-		os_allow_cma();
+		admit_peers();
 	}
 	shm_seg_cache_init(&fabric->seg_cache);
 	*fid = &fabric->util.fid;

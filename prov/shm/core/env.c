@@ -233,6 +233,30 @@ static void read_copy_mode(void)
 		ignore("copy_mode", text, "auto, cache, memory, kernel or kernel-alone");
 }
 
+static void read_ptracer(void)
+{
+	const char *text = declare(
+		"ptracer",
+		"Who may copy with this process, and so trace it, under Yama: auto, any, "
+		"none, or the pid of an ancestor, which admits its descendants (default: auto, "
+		"the job's launcher)");
+	size_t pid;
+
+	shm_env.ptracer = SHM_PTRACER_LAUNCHER;
+	shm_env.launcher = 0;
+	if (!text || text_is(text, "auto"))
+		return;
+	if (text_is(text, "any") || text_is(text, "all"))
+		shm_env.ptracer = SHM_PTRACER_ANY;
+	else if (text_is(text, "none") || text_is(text, "no") || text_is(text, "off") ||
+		 text_is(text, "0"))
+		shm_env.ptracer = SHM_PTRACER_NONE;
+	else if (text_to_size(text, &pid) && pid <= INT32_MAX)
+		shm_env.launcher = (pid_t)pid;
+	else
+		ignore("ptracer", text, "auto, any, none or a pid");
+}
+
 static void read_report_to(void)
 {
 	const char *text = declare("report_to",
@@ -318,6 +342,7 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 			  "Have a thread serve peers' one-sided operations while the program does "
 			  "not poll (default: yes)");
 	read_copy_mode();
+	read_ptracer();
 	read_report_to();
 	shm_env.cuda = read_flag("cuda", false,
 				 "Reach CUDA memory through NVIDIA's driver, which has not been "

@@ -25,6 +25,9 @@ const char *shm_reason_not_to_register(uint32_t core_version);
 /* `fi_shm run` listens on this name, followed by the value of FI_SHM_REPORT_TO. */
 #define SHM_REPORT_PREFIX "fi_shm.run."
 
+/* Who is named to Yama. */
+enum shm_ptracer { SHM_PTRACER_LAUNCHER, SHM_PTRACER_ANY, SHM_PTRACER_NONE };
+
 struct shm_env {
 	char dir[1024];
 	/* With FI_SHM_GROUP, dir is that group's own, or the fault says why it is of no use. */
@@ -38,6 +41,9 @@ struct shm_env {
 	size_t extent_budget;
 	size_t connect_timeout_ms;
 	bool disable_cma;
+	/* FI_SHM_PTRACER, and the pid that it gives, or 0. */
+	enum shm_ptracer ptracer;
+	pid_t launcher;
 	bool remote_comm;
 	bool hmem;
 	bool cuda;

@@ -41,7 +41,9 @@ static int start_cleaner(const char *dir)
 
 	if (pipe2(ends, O_CLOEXEC))
 		return -1;
-	cleaner = fork();
+	ends[0] = os_above_stdio(ends[0]);
+	ends[1] = os_above_stdio(ends[1]);
+	cleaner = ends[0] < 0 || ends[1] < 0 ? -1 : fork();
 	if (cleaner) {
 		close(ends[0]);
 		return cleaner > 0 && waitpid(cleaner, NULL, 0) == cleaner ? ends[1] : -1;
@@ -49,7 +51,7 @@ static int start_cleaner(const char *dir)
 	if (daemon(1, 1))
 		_exit(EXIT_TROUBLE);
 	dup2(ends[0], STDIN_FILENO);
-	for (int fd = STDOUT_FILENO; fd <= (int)max_u64((uint64_t)ends[1], STDERR_FILENO); fd++)
+	for (int fd = STDOUT_FILENO; fd <= (int)max_u64((uint64_t)ends[0], (uint64_t)ends[1]); fd++)
 		close(fd);
 	if (read(STDIN_FILENO, &(char){ 0 }, 1) != 1) {
 		for (int i = 0; i < LATE_SWEEPS; i++) {

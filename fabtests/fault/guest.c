@@ -2,6 +2,7 @@
 /* The plugin lives in other people's processes, with their signals, threads and descriptors. */
 #include "node.h"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -87,4 +88,32 @@ TEST(yama_admits_only_the_launchers_descendants_unless_told_otherwise)
 	expect_ptracer(0, pid, NULL);
 	expect_ptracer(getpid(), pid, "SLURM_PROCID");
 	test_kill(stranger);
+}
+
+static void expect_no_standard_streams(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		EQUAL(fcntl(fd, F_GETFD), -1);
+}
+
+TEST(no_descriptor_takes_the_place_of_a_standard_stream)
+{
+	struct fid_ep *others[20];
+	struct fi_cq_tagged_entry entry;
+	char name[NAME_SIZE];
+	struct node node;
+
+	/* Failures are then reported through a copy. */
+	test_capture_log();
+	fi_freeinfo(node_info(PLAIN));
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	node_open_alone(&node, SETUP(.wait = FI_WAIT_FD));
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		others[i] = node_add_endpoint(&node, PLAIN, name);
+	EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+	expect_no_standard_streams();
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		OK(fi_close(&others[i]->fid));
+	node_close(&node);
 }

@@ -3,6 +3,7 @@
 
 #include "base/compiler.h"
 #include "os/memory.h"
+#include "os/process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -39,9 +40,13 @@ static bool find_by_inode(struct os_backing *backing)
 	char *name = strrchr(backing->path, '/') + 1;
 	const struct dirent *entry;
 	DIR *dir;
+	int fd;
 
 	*name = '\0';
-	dir = opendir(backing->path);
+	fd = os_above_stdio(open(backing->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	dir = fd < 0 ? NULL : fdopendir(fd);
+	if (fd >= 0 && !dir)
+		close(fd);
 	if (!dir)
 		return false;
 	while ((entry = readdir(dir)) && entry->d_ino != backing->inode)
@@ -85,7 +90,7 @@ static int read_mapping(char *at, struct os_backing *backing)
 
 int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = os_open_stream("/proc/self/maps");
 	char *line = NULL;
 	size_t capacity = 0;
 	int err = -ENOENT;
@@ -112,7 +117,8 @@ int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing)
 void *os_map_backing(const struct os_backing *backing, size_t len, const gid_t *group,
 		     struct os_mapping *mapping)
 {
-	const int fd = open(backing->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	const int fd =
+		os_above_stdio(open(backing->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 	struct stat file;
 	size_t lead = 0;
 

@@ -61,7 +61,7 @@ static const char *missing_for_memory(void)
 
 const char *os_missing_support(void)
 {
-	const int fd = open("/proc/thread-self/fd", O_RDONLY | O_CLOEXEC);
+	const int fd = os_above_stdio(open("/proc/thread-self/fd", O_RDONLY | O_CLOEXEC));
 	struct flock lock = { .l_type = F_RDLCK };
 	const char *missing = NULL;
 	struct statx status;
@@ -253,7 +253,7 @@ enum os_fate os_process_fate(const struct os_process *self, const struct os_proc
 	if (self->pid_namespace != other->pid_namespace || (pid_t)other->pid <= 0)
 		return OS_OUT_OF_SIGHT;
 	/* Unlike kill(pid, 0), this takes a zombie for dead. */
-	exit.fd = (int)syscall(PIDFD_OPEN_SYSCALL, (pid_t)other->pid, 0);
+	exit.fd = os_above_stdio((int)syscall(PIDFD_OPEN_SYSCALL, (pid_t)other->pid, 0));
 	if (exit.fd < 0 && errno == ENOSYS && !kill((pid_t)other->pid, 0))
 		return OS_RUNNING;
 	if (exit.fd < 0)
@@ -283,7 +283,7 @@ uint32_t os_directory_id(const char *dir)
 
 uint64_t os_outer_uid(void)
 {
-	const int fd = open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC);
+	const int fd = os_above_stdio(open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC));
 	char line[sizeof("4294967295 4294967295 4294967295\n")] = "";
 	uint64_t uid = geteuid();
 

@@ -32,7 +32,7 @@ FILE *os_open_stream(const char *path);
 /* Reads a setting of /proc or /sys. The text is empty if the file cannot be read. */
 static inline void os_read_small_file(const char *path, char *text, size_t size)
 {
-	const int fd = open(path, O_RDONLY | O_CLOEXEC);
+	const int fd = os_above_stdio(open(path, O_RDONLY | O_CLOEXEC));
 	const ssize_t len = fd < 0 ? 0 : read(fd, text, size - 1);
 
 	text[len < 0 ? 0 : len] = '\0';

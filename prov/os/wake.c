@@ -2,6 +2,7 @@
 #include "os/wake.h"
 
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,7 +78,7 @@ void os_ring(_Atomic uint32_t *word)
 /* Open for reading too, so that it neither blocks, hangs up nor raises SIGPIPE. */
 static int open_fifo(const char *path)
 {
-	return open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+	return os_above_stdio(open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
 }
 
 int os_fifo_create(const char *path, mode_t mode)
@@ -116,7 +117,8 @@ void os_drain(int fd)
 
 static int use_socket(const char *name, bool listens)
 {
-	const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int fd =
+		os_above_stdio(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	struct sockaddr_un address = { AF_UNIX };
 	const struct sockaddr *any = (const void *)&address;
 

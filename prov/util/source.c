@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/source.h"
 
+#include "os/process.h"
 #include "util/core.h"
 
 #include <errno.h>
@@ -43,7 +44,7 @@ void util_sources_destroy(const struct util_sources *set)
 int util_sources_open_descriptor(struct util_sources *set)
 {
 	if (set->epoll_fd < 0)
-		set->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+		set->epoll_fd = os_above_stdio(epoll_create1(EPOLL_CLOEXEC));
 	return set->epoll_fd < 0 ? -errno : 0;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/wait.h"
 
+#include "os/process.h"
 #include "os/wake.h"
 
 #include <errno.h>
@@ -35,9 +36,10 @@ static int watch_descriptor(const struct util_wait *wait, int fd)
 
 static int open_descriptors(struct util_wait *wait)
 {
-	wait->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	wait->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	wait->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	wait->epoll_fd = os_above_stdio(epoll_create1(EPOLL_CLOEXEC));
+	wait->event_fd = os_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	wait->timer_fd =
+		os_above_stdio(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (wait->epoll_fd < 0 || wait->event_fd < 0 || wait->timer_fd < 0 ||
 	    util_sources_open_descriptor(&wait->sources) ||
 	    watch_descriptor(wait, wait->sources.epoll_fd) ||
@@ -258,7 +260,7 @@ static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
 	alarms[0] = (struct os_alarm){ &wait->own_word, wait->own_word };
 	until = util_sources_arm(&wait->sources, many ? NULL : alarms);
 	if (many && wait->wake_fd < 0)
-		wait->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+		wait->wake_fd = os_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (many)
 		count = wait->wake_fd < 0;
 	if (many && count)

@@ -232,7 +232,8 @@ bool shm_files_sweep_some(uint64_t now)
 		return false;
 	if (now >= slow.next_step) {
 		if (slow.fd < 0 && atomic_exchange(&slow.asked, false))
-			slow.fd = open(shm_env.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+			slow.fd = os_above_stdio(
+				open(shm_env.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 		slow.next_step = now + 1;
 		if (slow.fd >= 0 && !sweep_entries(os_now() + TIME_PER_STEP)) {
 			close(atomic_exchange(&slow.fd, -1));

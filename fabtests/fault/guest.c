@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -116,4 +117,91 @@ TEST(no_descriptor_takes_the_place_of_a_standard_stream)
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		OK(fi_close(&others[i]->fid));
 	node_close(&node);
+}
+
+static void *read_for_ever(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	while (fi_cq_sread(cq, &entry, 1, NULL, -1) == -FI_EAGAIN)
+		continue;
+	return NULL;
+}
+
+static void *poll_for_ever(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	while (fi_cq_read(cq, &entry, 1) == -FI_EAGAIN)
+		continue;
+	return NULL;
+}
+
+/* No endpoint has a timer that would wake it. */
+static void *count_for_ever(void *cntr)
+{
+	fi_cntr_wait(cntr, 1, -1);
+	return NULL;
+}
+
+static void cancel_after(unsigned int ms, void *(*run)(void *), void *arg)
+{
+	pthread_t thread;
+	void *result;
+
+	OK(pthread_create(&thread, NULL, run, arg));
+	test_sleep(ms);
+	OK(pthread_cancel(thread));
+	OK(pthread_join(thread, &result));
+	CHECK(result == PTHREAD_CANCELED);
+}
+
+static void *work_while_cancelled(void *arg)
+{
+	struct node *node = arg;
+	char name[NAME_SIZE];
+	struct fid_ep *ep;
+
+	OK(pthread_cancel(pthread_self()));
+	ep = node_add_endpoint(node, PLAIN, name);
+	OK(fi_tinject(ep, NULL, 0, node->peer, 1));
+	OK(fi_close(&node_register(node, test_buffer(KIB), KIB, FI_REMOTE_WRITE, 1)->fid));
+	OK(fi_close(&ep->fid));
+	node_close(node);
+	return node;
+}
+
+TEST(a_call_that_does_not_wait_is_no_cancellation_point)
+{
+	pthread_t thread;
+	struct node node;
+	void *result;
+
+	node_open_alone(&node, PLAIN);
+	OK(pthread_create(&thread, NULL, work_while_cancelled, &node));
+	OK(pthread_join(thread, &result));
+	CHECK(result == &node);
+}
+
+TEST(a_thread_that_is_cancelled_as_it_waits_leaves_everything_usable)
+{
+	struct node node;
+
+	if (TEST_SANITIZED)
+		test_skip("sanitizers lose track of a cancelled thread's stack");
+	if (team_start(&node, 2, SETUP(.threading = FI_THREAD_SAFE))) {
+		node_receive(&node, node.peer, 8, 1);
+		node_send(&node, node.peer, 8, 2);
+		node_receive(&node, node.peer, 8, 3);
+	} else {
+		node_send(&node, node.peer, 8, 1);
+		for (unsigned int ms = 0; ms < 40; ms = 3 * ms + 1) {
+			cancel_after(ms, read_for_ever, node.cq);
+			cancel_after(ms, poll_for_ever, node.cq);
+			cancel_after(ms, count_for_ever, node.cntr);
+		}
+		node_receive(&node, node.peer, 8, 2);
+		node_send(&node, node.peer, 8, 3);
+	}
+	team_end(&node);
 }

@@ -90,6 +90,7 @@ static int read_mapping(char *at, struct os_backing *backing)
 
 int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing)
 {
+	OS_UNCANCELLED;
 	FILE *maps = os_open_stream("/proc/self/maps");
 	char *line = NULL;
 	size_t capacity = 0;
@@ -117,6 +118,7 @@ int os_find_backing(uintptr_t address, size_t len, struct os_backing *backing)
 void *os_map_backing(const struct os_backing *backing, size_t len, const gid_t *group,
 		     struct os_mapping *mapping)
 {
+	OS_UNCANCELLED;
 	const int fd =
 		os_above_stdio(open(backing->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
 	struct stat file;

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Monotonic time, in nanoseconds. */
+/* Monotonic time, in nanoseconds, and calls that a thread is not cancelled in. */
 #ifndef OS_CLOCK_H
 #define OS_CLOCK_H
 
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -10,6 +11,27 @@
 #define MILLISECOND UINT64_C(1000000)
 #define SECOND UINT64_C(1000000000)
 #define NEVER UINT64_MAX
+
+static inline int os_cancellation_off(void)
+{
+	int before;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+	return before;
+}
+
+static inline void os_cancellation_restore(const int *before)
+{
+	pthread_setcancelstate(*before, NULL);
+}
+
+/*
+ * A thread may be cancelled only where it waits and holds nothing. So a block that reaches one of
+ * libc's cancellation points, such as open(), close() or write(), starts with this.
+ */
+#define OS_UNCANCELLED                                                                     \
+	const int cancel_state __attribute__((cleanup(os_cancellation_restore), unused)) = \
+		os_cancellation_off()
 
 static inline uint64_t os_read_clock(clockid_t clock)
 {
@@ -44,6 +66,7 @@ static inline struct timespec os_timespec(uint64_t time)
 /* A signal may cut it short. */
 static inline void os_nap(uint64_t duration)
 {
+	OS_UNCANCELLED;
 	const struct timespec span = os_timespec(duration);
 
 	nanosleep(&span, NULL);

@@ -61,6 +61,7 @@ static const char *missing_for_memory(void)
 
 const char *os_missing_support(void)
 {
+	OS_UNCANCELLED;
 	const int fd = os_above_stdio(open("/proc/thread-self/fd", O_RDONLY | O_CLOEXEC));
 	struct flock lock = { .l_type = F_RDLCK };
 	const char *missing = NULL;
@@ -201,6 +202,7 @@ static pid_t parent_of(pid_t pid)
 
 static bool started_with(pid_t pid, const char *name, const char *value)
 {
+	OS_UNCANCELLED;
 	const size_t len = strlen(name);
 	char path[32];
 	char *entry = NULL;
@@ -247,6 +249,7 @@ pid_t os_launcher(pid_t named)
 
 enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other)
 {
+	OS_UNCANCELLED;
 	struct pollfd exit = { .events = POLLIN };
 	bool ended;
 
@@ -283,6 +286,7 @@ uint32_t os_directory_id(const char *dir)
 
 uint64_t os_outer_uid(void)
 {
+	OS_UNCANCELLED;
 	const int fd = os_above_stdio(open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC));
 	char line[sizeof("4294967295 4294967295 4294967295\n")] = "";
 	uint64_t uid = geteuid();

@@ -4,6 +4,7 @@
 #define OS_PROCESS_H
 
 #include "base/compiler.h"
+#include "os/clock.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -19,6 +20,7 @@ const char *os_missing_support(void);
  */
 static inline int os_above_stdio(int fd)
 {
+	OS_UNCANCELLED;
 	const int copy = fd >= 0 && fd <= STDERR_FILENO ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : fd;
 
 	if (copy != fd)
@@ -32,6 +34,7 @@ FILE *os_open_stream(const char *path);
 /* Reads a setting of /proc or /sys. The text is empty if the file cannot be read. */
 static inline void os_read_small_file(const char *path, char *text, size_t size)
 {
+	OS_UNCANCELLED;
 	const int fd = os_above_stdio(open(path, O_RDONLY | O_CLOEXEC));
 	const ssize_t len = fd < 0 ? 0 : read(fd, text, size - 1);
 

@@ -83,6 +83,7 @@ static int open_fifo(const char *path)
 
 int os_fifo_create(const char *path, mode_t mode)
 {
+	OS_UNCANCELLED;
 	int fd;
 
 	unlink(path);
@@ -98,6 +99,7 @@ int os_fifo_create(const char *path, mode_t mode)
 
 void os_fifo_ring(const char *path)
 {
+	OS_UNCANCELLED;
 	const int fd = open_fifo(path);
 
 	if (fd < 0)
@@ -109,6 +111,7 @@ void os_fifo_ring(const char *path)
 
 void os_drain(int fd)
 {
+	OS_UNCANCELLED;
 	char bytes[64];
 
 	while (read(fd, bytes, sizeof(bytes)) == sizeof(bytes))
@@ -117,6 +120,7 @@ void os_drain(int fd)
 
 static int use_socket(const char *name, bool listens)
 {
+	OS_UNCANCELLED;
 	const int fd =
 		os_above_stdio(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	struct sockaddr_un address = { AF_UNIX };
@@ -163,6 +167,8 @@ void os_signals_release(struct os_signals *signals)
 
 bool os_signals_came(const struct os_signals *signals)
 {
+	OS_UNCANCELLED;
+
 	return signals->held && ppoll(NULL, 0, &(struct timespec){ 0 }, &signals->before) < 0 &&
 	       errno == EINTR;
 }

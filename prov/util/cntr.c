@@ -58,8 +58,10 @@ static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count
 	if (count == &cntr->errors)
 		cntr->errors_seen = value;
 	util_unlock(lock);
-	if (idling)
+	if (idling) {
+		pthread_testcancel();
 		util_wait_yield(&cntr->wait);
+	}
 	return value;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/core.h"
 
+#include "os/clock.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -38,6 +40,7 @@ struct fi_provider util_provider;
 void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
 	      const char *format, ...)
 {
+	OS_UNCANCELLED;
 	const int saved_errno = errno;
 	va_list args;
 	char *text;
@@ -56,6 +59,7 @@ void util_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char 
 
 void util_alert(const char *format, ...)
 {
+	OS_UNCANCELLED;
 	static atomic_flag shown = ATOMIC_FLAG_INIT;
 	va_list args;
 	char *text;

@@ -223,6 +223,9 @@ static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t cou
 	if (unlikely(idling)) {
 		if (util_inherited(cq->domain->fabric))
 			return refuse_inherited();
+		/* An owner polls under locks of its own. */
+		if (!cq->owner)
+			pthread_testcancel();
 		util_wait_yield(&cq->wait);
 	}
 	return result;

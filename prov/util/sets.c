@@ -54,6 +54,8 @@ static int poll_set_poll(struct fid_poll *fid, void **contexts, int count)
 	/* With a short array, the others come first next time. */
 	list_splice(&set->members, &reported);
 	pthread_mutex_unlock(&set->mutex);
+	if (!found)
+		pthread_testcancel();
 	return found;
 }
 

@@ -36,6 +36,8 @@ void util_sources_init(struct util_sources *set, void (*notify)(struct util_sour
 
 void util_sources_destroy(const struct util_sources *set)
 {
+	OS_UNCANCELLED;
+
 	ASSERT(!set->count);
 	if (set->epoll_fd >= 0)
 		close(set->epoll_fd);
@@ -178,6 +180,7 @@ void util_source_unpark(struct util_source *source)
 
 NOINLINE bool util_sources_look(struct util_sources *set)
 {
+	OS_UNCANCELLED;
 	struct epoll_event events[EVENTS_PER_LOOK];
 	const int count = epoll_wait(set->epoll_fd, events, EVENTS_PER_LOOK, 0);
 

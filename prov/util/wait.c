@@ -22,6 +22,7 @@
 #define NAP_WITHOUT_DESCRIPTORS (2 * MILLISECOND)
 
 struct sleeper {
+	struct util_wait *wait;
 	struct list link;
 	/* NULL if it sleeps on descriptors. */
 	_Atomic uint32_t *word;
@@ -141,6 +142,7 @@ static void leave_sets(struct util_wait *wait)
 
 void util_wait_destroy(struct util_wait *wait)
 {
+	OS_UNCANCELLED;
 	const int fds[] = { wait->epoll_fd, wait->event_fd, wait->timer_fd };
 
 	for (size_t i = 0; wait->kind == FI_WAIT_FD && i < ARRAY_SIZE(fds); i++)
@@ -156,6 +158,8 @@ void util_wait_destroy(struct util_wait *wait)
 
 static void wake_own(struct util_wait *wait)
 {
+	OS_UNCANCELLED;
+
 	pthread_mutex_lock(&wait->watch_mutex);
 	list_for_each (at, &wait->sleepers) {
 		_Atomic uint32_t *word = container_of(at, struct sleeper, link)->word;
@@ -232,16 +236,43 @@ static bool is_interrupted(struct waiter *waiter, uint64_t now)
 	return false;
 }
 
-/* Without alarms, it sleeps on descriptors. -EINTR: a signal handler has ended the wait. */
-static int sleep_until(const struct util_wait *wait, struct waiter *waiter,
-		       const struct os_alarm *alarms, size_t count, uint64_t until)
+static void get_up(void *arg)
+{
+	struct sleeper *sleeper = arg;
+
+	set_asleep(sleeper->wait, sleeper, false);
+}
+
+/* Without alarms, it sleeps on descriptors. */
+static NOINLINE int sleep_cancellably(const struct util_wait *wait, const struct os_alarm *alarms,
+				      size_t count, uint64_t until)
 {
 	const int fds[] = { wait->sources.epoll_fd, wait->wake_fd };
+	int type;
+	int err;
+
+	if (!count)
+		return os_sleep_on_descriptors(fds, until);
+	/* NOLINTNEXTLINE(cert-pos47-c): libc has no futex call that can be cancelled. */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	err = os_sleep(alarms, count, until);
+	pthread_setcanceltype(type, NULL);
+	return err;
+}
+
+/* -EINTR: a signal handler has ended the wait. */
+static int sleep_until(struct sleeper *sleeper, struct waiter *waiter,
+		       const struct os_alarm *alarms, size_t count, uint64_t until)
+{
+	int err;
 
 	if (os_signals_came(&waiter->signals))
 		return -EINTR;
 	os_signals_release(&waiter->signals);
-	if (count ? os_sleep(alarms, count, until) : os_sleep_on_descriptors(fds, until))
+	pthread_cleanup_push(get_up, sleeper);
+	err = sleep_cancellably(sleeper->wait, alarms, count, until);
+	pthread_cleanup_pop(false);
+	if (err)
 		return waiter->ends_at_signal ? -EINTR : 0;
 	return is_interrupted(waiter, 0) ? -EINTR : 0;
 }
@@ -253,7 +284,7 @@ static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
 	const bool many = wait->sources.count > UTIL_FEW_SOURCES;
 	size_t count = max_u64(wait->sources.count, 1);
 	struct os_alarm alarms[OS_ALARM_MAX];
-	struct sleeper sleeper;
+	struct sleeper sleeper = { wait };
 	uint64_t until;
 	ssize_t result;
 
@@ -271,9 +302,9 @@ static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
 	util_unlock(lock);
 
 	if (result == -FI_EAGAIN && until &&
-	    sleep_until(wait, waiter, alarms, count, min_u64(until, waiter->deadline)))
+	    sleep_until(&sleeper, waiter, alarms, count, min_u64(until, waiter->deadline)))
 		result = -FI_ETIMEDOUT;
-	set_asleep(wait, &sleeper, false);
+	get_up(&sleeper);
 	return result;
 }
 
@@ -305,6 +336,7 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 		if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ)
 			continue;
 
+		pthread_testcancel();
 		now = os_now();
 		if (!start) {
 			start = now;

@@ -154,7 +154,7 @@ enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
 
 /*
  * These are called without the lock. This one gives what check gave, or -FI_ETIMEDOUT if the time
- * or a signal handler has ended the wait.
+ * or a signal handler has ended the wait. The thread may be cancelled in it.
  */
 ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
 		      enum util_signals on_signal);

@@ -146,6 +146,8 @@ int shm_thread_start(struct shm_domain *domain)
 
 void shm_thread_stop(struct shm_thread *thread)
 {
+	OS_UNCANCELLED;
+
 	thread->stop = true;
 	os_ring(thread->wake_word);
 	util_wait_wake(&thread->wait);

@@ -72,6 +72,8 @@ __attribute__((constructor)) static void watch_forks(void)
 /* Removes what this user's dead processes left. */
 static void sweep(void)
 {
+	OS_UNCANCELLED;
+
 	last_sweep = os_now();
 	seg_sweep(shm_env.dir, shm_env.has_group ? SEG_ALL_USERS : SEG_THIS_USER, NULL, NULL);
 }
@@ -124,6 +126,7 @@ static int init_header(void *mem, size_t size, void *magic)
 int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 		  struct seg_params params, struct seg_fault *fault)
 {
+	OS_UNCANCELLED;
 	const struct shm_path path = shm_path_of(magic, id, "");
 	int err;
 
@@ -170,6 +173,8 @@ static void withdraw(struct shm_file *file)
 
 void shm_file_close(struct shm_file *file)
 {
+	OS_UNCANCELLED;
+
 	pthread_mutex_lock(&held.mutex);
 	withdraw(file);
 	pthread_mutex_unlock(&held.mutex);
@@ -178,6 +183,8 @@ void shm_file_close(struct shm_file *file)
 
 void shm_files_withdraw(void)
 {
+	OS_UNCANCELLED;
+
 	pthread_mutex_lock(&held.mutex);
 	list_for_each (at, &held.files)
 		withdraw(container_of(at, struct shm_file, link));
@@ -231,6 +238,8 @@ bool shm_files_sweep_some(uint64_t now)
 	if ((!slow.asked && slow.fd < 0) || pthread_mutex_trylock(&slow.mutex))
 		return false;
 	if (now >= slow.next_step) {
+		OS_UNCANCELLED;
+
 		if (slow.fd < 0 && atomic_exchange(&slow.asked, false))
 			slow.fd = os_above_stdio(
 				open(shm_env.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -325,6 +334,7 @@ static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint6
 int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
 		     struct shm_seg_map **map, struct seg_fault *fault)
 {
+	OS_UNCANCELLED;
 	int err = 0;
 
 	pthread_mutex_lock(&seg_cache->mutex);
@@ -339,6 +349,8 @@ int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uin
 
 void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map)
 {
+	OS_UNCANCELLED;
+
 	pthread_mutex_lock(&seg_cache->mutex);
 	if (!--map->users) {
 		if (list_linked(&map->node.link))
@@ -358,6 +370,7 @@ bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self
 	if (!load_acquire(&port->header.alive) ||
 	    now - load_relaxed(&port->seen_alive_at) < max_age)
 		return load_acquire(&port->header.alive);
+	OS_UNCANCELLED;
 	const enum seg_state state = seg_probe(map->seg.path, &map->seg.id);
 
 	/* Of a deleted file, or without a descriptor, the lock cannot be seen. */

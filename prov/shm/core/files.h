@@ -23,6 +23,8 @@ struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suff
 
 static inline enum seg_state shm_port_probe(uint64_t id)
 {
+	OS_UNCANCELLED;
+
 	return seg_probe(shm_path_of(WIRE_PORT_MAGIC, id, "").chars, NULL);
 }
 

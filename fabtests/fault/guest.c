@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -204,4 +205,28 @@ TEST(a_thread_that_is_cancelled_as_it_waits_leaves_everything_usable)
 		node_send(&node, node.peer, 8, 3);
 	}
 	team_end(&node);
+}
+
+static void leave(int signal)
+{
+	exit(EXIT_SUCCESS); /* NOLINT(bugprone-signal-handler,cert-sig30-c): programs do. */
+}
+
+/* The kernel sends the signal as the endpoint's file is removed, in the middle of the close. */
+TEST(a_signal_handler_may_exit_in_the_middle_of_a_close)
+{
+	const int fd = inotify_init1(IN_CLOEXEC);
+	char name[NAME_SIZE];
+	struct node node;
+
+	if (fd < 0 || TEST_SANITIZED)
+		test_skip("it needs inotify, and a handler that no sanitizer puts off");
+	node_open(&node, PLAIN);
+	node_add_endpoint(&node, PLAIN, name);
+	OK(sigaction(SIGIO, &(struct sigaction){ .sa_handler = leave }, NULL));
+	OK(fcntl(fd, F_SETOWN, getpid()));
+	OK(fcntl(fd, F_SETFL, O_ASYNC));
+	CHECK(inotify_add_watch(fd, test_dir, IN_DELETE | IN_ONESHOT) >= 0);
+	fi_close(&node.ep->fid);
+	test_fail(__FILE__, __LINE__, "no signal came");
 }

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "os/clock.h"
+#include "os/wake.h"
 #include "util/core.h"
 #include "wire/mr.h"
 #include "wire/port.h"
@@ -69,6 +70,20 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_parents_files);
 }
 
+/* A signal's handler may call exit(), which takes this lock. So none runs under it. */
+static void lock_files(struct os_signals *signals)
+{
+	signals->held = false;
+	os_signals_hold(signals);
+	pthread_mutex_lock(&held.mutex);
+}
+
+static void unlock_files(struct os_signals *signals)
+{
+	pthread_mutex_unlock(&held.mutex);
+	os_signals_release(signals);
+}
+
 /* Removes what this user's dead processes left. */
 static void sweep(void)
 {
@@ -128,6 +143,7 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 {
 	OS_UNCANCELLED;
 	const struct shm_path path = shm_path_of(magic, id, "");
+	struct os_signals signals;
 	int err;
 
 	params.path = path.chars;
@@ -144,9 +160,9 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	}
 	if (err)
 		return err;
-	pthread_mutex_lock(&held.mutex);
+	lock_files(&signals);
 	list_append(&held.files, &file->link);
-	pthread_mutex_unlock(&held.mutex);
+	unlock_files(&signals);
 	return 0;
 }
 
@@ -174,21 +190,23 @@ static void withdraw(struct shm_file *file)
 void shm_file_close(struct shm_file *file)
 {
 	OS_UNCANCELLED;
+	struct os_signals signals;
 
-	pthread_mutex_lock(&held.mutex);
+	lock_files(&signals);
 	withdraw(file);
-	pthread_mutex_unlock(&held.mutex);
+	unlock_files(&signals);
 	seg_close(&file->seg);
 }
 
 void shm_files_withdraw(void)
 {
 	OS_UNCANCELLED;
+	struct os_signals signals;
 
-	pthread_mutex_lock(&held.mutex);
+	lock_files(&signals);
 	list_for_each (at, &held.files)
 		withdraw(container_of(at, struct shm_file, link));
-	pthread_mutex_unlock(&held.mutex);
+	unlock_files(&signals);
 	if (last_sweep)
 		sweep();
 }

@@ -4,6 +4,9 @@
 
 #include "test.h"
 
+#include <sched.h>
+#include <sys/resource.h>
+
 #define THREADS 3
 
 static struct util_locks locks;
@@ -91,4 +94,39 @@ TEST(joined_groups_exclude_each_other_while_the_bias_comes_and_goes)
 	for (size_t i = 0; i < THREADS; i++)
 		OK(pthread_join(others[i], NULL));
 	EQUAL(count, own + (size_t)(THREADS + 2) * 2000);
+}
+
+static _Atomic bool started;
+
+static void *add_in_real_time(void *token)
+{
+	const int err =
+		pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){ 1 });
+
+	started = true;
+	add(groups, 1);
+	return err ? NULL : token;
+}
+
+/* The limit kills a process whose real-time thread spins. */
+TEST(a_real_time_thread_lets_the_owner_of_the_bias_leave)
+{
+	struct util_biased_lock *lock;
+	void *was_real_time;
+	pthread_t other;
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET((size_t)sched_getcpu(), &one);
+	OK(sched_setaffinity(0, sizeof(one), &one));
+	OK(setrlimit(RLIMIT_RTTIME, &(struct rlimit){ 200000, 200000 }));
+	open_groups();
+	add(groups, 2000);
+	CHECK(util_trylock_fast(groups, &lock));
+	OK(pthread_create(&other, NULL, add_in_real_time, groups));
+	EVENTUALLY(started);
+	util_unlock_fast(lock);
+	OK(pthread_join(other, &was_real_time));
+	if (!was_real_time)
+		test_skip("no privilege for SCHED_FIFO");
 }

@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "util/lock.h"
 
+#include "os/clock.h"
 #include "os/cpu.h"
 #include "util/core.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 /* Revoking a bias costs about as much as this many biased acquisitions save. */
 #define STREAK_FOR_BIAS 1024
+/* An owner that is running leaves within this time, as a rule. */
+#define OWNERS_STAY (20 * MICROSECOND)
 
 void util_locks_init(struct util_locks *locks, const uint64_t *fork_guard)
 {
@@ -37,8 +39,10 @@ static void revoke_bias(struct util_biased_lock *lock)
 	if (biased_to == thread_id())
 		return;
 	os_heavy_thread_fence();
-	while (load_acquire(&lock->owner_inside))
-		sched_yield();
+	/* Under SCHED_FIFO, only a sleep gives the core to an owner of lower priority. */
+	for (const uint64_t end = os_now() + OWNERS_STAY; load_acquire(&lock->owner_inside);)
+		if (os_now() > end)
+			os_nap(OWNERS_STAY);
 }
 
 static void consider_bias(struct util_biased_lock *lock)

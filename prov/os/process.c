@@ -96,6 +96,18 @@ int os_random(uint64_t *value)
 	return 0;
 }
 
+void *os_unforked_memory(size_t size)
+{
+	void *mem = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (mem == MAP_FAILED)
+		return NULL;
+	if (!madvise(mem, size, MADV_WIPEONFORK))
+		return mem;
+	munmap(mem, size);
+	return NULL;
+}
+
 /* The cookie's page, and the guard's after it. */
 static size_t pages_size(void)
 {

@@ -64,6 +64,12 @@ static inline const uint64_t *os_process_fork_guard(const struct os_process *sel
 	return (const uint64_t *)(uintptr_t)self->cookie_address;
 }
 
+/*
+ * Zeros that are zeros again in a forked child, before any pthread_atfork() handler has run, or
+ * NULL. A mutex of zeros is unlocked.
+ */
+void *os_unforked_memory(size_t size);
+
 /* Whether the pid leads to that very process, and the kernel lets us read it. */
 bool os_process_reachable(const struct os_process *other);
 

@@ -125,6 +125,8 @@ struct fi_provider *fi_prov_ini(void)
 	util_provider.fabric = fabric_open;
 	util_provider.cleanup = shm_files_withdraw;
 	shm_env_init(NULL, NULL);
+	if (!reason && !(shm_files_init() && shm_registry_init()))
+		reason = "there is no memory";
 	if (!reason)
 		return &util_provider;
 	util_log(os_missing_support() ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, __func__, __LINE__,

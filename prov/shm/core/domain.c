@@ -6,39 +6,42 @@
 #include <pthread.h>
 #include <rdma/fi_domain.h>
 
-static struct {
+/* A child starts with none: it cannot use its parent's objects. */
+static struct registry {
 	pthread_mutex_t mutex;
 	struct list entries;
-} registry = { PTHREAD_MUTEX_INITIALIZER, { &registry.entries, &registry.entries } };
+} * registry;
 
-/* A child cannot use its parent's objects. */
-static void forget_all(void)
+bool shm_registry_init(void)
 {
-	pthread_mutex_init(&registry.mutex, NULL);
-	list_init(&registry.entries);
+	if (!registry)
+		registry = os_unforked_memory(sizeof(*registry));
+	return registry;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+static void lock_registry(void)
 {
-	pthread_atfork(NULL, NULL, forget_all);
+	pthread_mutex_lock(&registry->mutex);
+	if (!registry->entries.next)
+		list_init(&registry->entries);
 }
 
 void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fabric *fabric)
 {
 	entry->fid = fid;
 	entry->fabric = fabric;
-	pthread_mutex_lock(&registry.mutex);
-	list_append(&registry.entries, &entry->link);
-	pthread_mutex_unlock(&registry.mutex);
+	lock_registry();
+	list_append(&registry->entries, &entry->link);
+	pthread_mutex_unlock(&registry->mutex);
 }
 
 void shm_unregister(struct shm_registration *entry)
 {
 	if (!entry->fid)
 		return;
-	pthread_mutex_lock(&registry.mutex);
+	lock_registry();
 	list_remove(&entry->link);
-	pthread_mutex_unlock(&registry.mutex);
+	pthread_mutex_unlock(&registry->mutex);
 	entry->fid = NULL;
 }
 
@@ -47,8 +50,8 @@ struct shm_registration shm_registered(size_t fclass, const void *object,
 {
 	struct shm_registration found = { 0 };
 
-	pthread_mutex_lock(&registry.mutex);
-	for (struct list *at = registry.entries.next; !found.fid && at != &registry.entries;
+	lock_registry();
+	for (struct list *at = registry->entries.next; !found.fid && at != &registry->entries;
 	     at = at->next) {
 		const struct shm_registration *entry =
 			container_of(at, struct shm_registration, link);
@@ -57,7 +60,7 @@ struct shm_registration shm_registered(size_t fclass, const void *object,
 		    (!fabric || entry->fabric == fabric))
 			found = *entry;
 	}
-	pthread_mutex_unlock(&registry.mutex);
+	pthread_mutex_unlock(&registry->mutex);
 	return found;
 }
 

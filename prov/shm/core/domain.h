@@ -21,6 +21,9 @@ struct shm_registration {
 	const char *name;
 };
 
+/* Comes before the others. False if there is no memory. */
+bool shm_registry_init(void);
+
 void shm_register(struct shm_registration *entry, struct fid *fid, struct fid_fabric *fabric);
 
 /* Harmless on an entry of zeros. */

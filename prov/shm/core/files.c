@@ -24,21 +24,20 @@
 /* Enough for the lanes of 180 processes, all to all. */
 #define AMPLE_ROOM (256 * MIB)
 
-static struct {
+/* A child starts with zeros: it holds none of its parent's files. */
+static struct own_files {
 	pthread_mutex_t mutex;
 	struct list files;
-} held = { PTHREAD_MUTEX_INITIALIZER, { &held.files, &held.files } };
-
-static _Atomic uint64_t last_sweep;
-
-/* A sweep that goes on within polls. */
-static struct {
-	pthread_mutex_t mutex;
-	_Atomic bool asked;
-	/* The directory, or -1 between sweeps. */
-	_Atomic int fd;
-	uint64_t next_step;
-} slow = { PTHREAD_MUTEX_INITIALIZER, .fd = -1 };
+	_Atomic uint64_t last_sweep;
+	/* A sweep that goes on within polls. */
+	struct {
+		pthread_mutex_t mutex;
+		_Atomic bool asked;
+		/* The directory, or at most 0 between sweeps. */
+		_Atomic int fd;
+		uint64_t next_step;
+	} slow;
+} * own;
 
 struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suffix)
 {
@@ -53,21 +52,11 @@ struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suff
 	return path;
 }
 
-/* A child holds none of its parent's files, whatever another thread was doing at the fork. */
-static void forget_parents_files(void)
+bool shm_files_init(void)
 {
-	pthread_mutex_init(&held.mutex, NULL);
-	list_init(&held.files);
-	last_sweep = 0;
-	pthread_mutex_init(&slow.mutex, NULL);
-	if (slow.fd >= 0)
-		close(slow.fd);
-	slow.fd = -1;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_parents_files);
+	if (!own)
+		own = os_unforked_memory(sizeof(*own));
+	return own;
 }
 
 /* A signal's handler may call exit(), which takes this lock. So none runs under it. */
@@ -75,12 +64,14 @@ static void lock_files(struct os_signals *signals)
 {
 	signals->held = false;
 	os_signals_hold(signals);
-	pthread_mutex_lock(&held.mutex);
+	pthread_mutex_lock(&own->mutex);
+	if (!own->files.next)
+		list_init(&own->files);
 }
 
 static void unlock_files(struct os_signals *signals)
 {
-	pthread_mutex_unlock(&held.mutex);
+	pthread_mutex_unlock(&own->mutex);
 	os_signals_release(signals);
 }
 
@@ -89,7 +80,7 @@ static void sweep(void)
 {
 	OS_UNCANCELLED;
 
-	last_sweep = os_now();
+	own->last_sweep = os_now();
 	seg_sweep(shm_env.dir, shm_env.has_group ? SEG_ALL_USERS : SEG_THIS_USER, NULL, NULL);
 }
 
@@ -161,7 +152,7 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	if (err)
 		return err;
 	lock_files(&signals);
-	list_append(&held.files, &file->link);
+	list_append(&own->files, &file->link);
 	unlock_files(&signals);
 	return 0;
 }
@@ -204,22 +195,22 @@ void shm_files_withdraw(void)
 	struct os_signals signals;
 
 	lock_files(&signals);
-	list_for_each (at, &held.files)
+	list_for_each (at, &own->files)
 		withdraw(container_of(at, struct shm_file, link));
 	unlock_files(&signals);
-	if (last_sweep)
+	if (own->last_sweep)
 		sweep();
 }
 
 void shm_files_sweep_if_due(void)
 {
-	if (!last_sweep || os_now() - last_sweep > SECOND)
+	if (!own->last_sweep || os_now() - own->last_sweep > SECOND)
 		sweep();
 }
 
 void shm_files_ask_for_sweep(void)
 {
-	slow.asked = true;
+	own->slow.asked = true;
 }
 
 /* Removes the dead among the next few entries. False at the directory's end. */
@@ -233,7 +224,8 @@ static NOINLINE bool sweep_entries(uint64_t end)
 	for (int reads = 0; os_now() < end && (at < len || reads++ < READS_PER_STEP);) {
 		if (at >= len) {
 			at = 0;
-			len = getdirentries64(slow.fd, entries, sizeof(entries), &(off64_t){ 0 });
+			len = getdirentries64(own->slow.fd, entries, sizeof(entries),
+					      &(off64_t){ 0 });
 		}
 		if (len <= 0)
 			return false;
@@ -253,22 +245,22 @@ static NOINLINE bool sweep_entries(uint64_t end)
 
 bool shm_files_sweep_some(uint64_t now)
 {
-	if ((!slow.asked && slow.fd < 0) || pthread_mutex_trylock(&slow.mutex))
+	if ((!own->slow.asked && own->slow.fd <= 0) || pthread_mutex_trylock(&own->slow.mutex))
 		return false;
-	if (now >= slow.next_step) {
+	if (now >= own->slow.next_step) {
 		OS_UNCANCELLED;
 
-		if (slow.fd < 0 && atomic_exchange(&slow.asked, false))
-			slow.fd = os_above_stdio(
+		if (own->slow.fd <= 0 && atomic_exchange(&own->slow.asked, false))
+			own->slow.fd = os_above_stdio(
 				open(shm_env.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-		slow.next_step = now + 1;
-		if (slow.fd >= 0 && !sweep_entries(os_now() + TIME_PER_STEP)) {
-			close(atomic_exchange(&slow.fd, -1));
-			slow.next_step = now + TIME_BETWEEN_SWEEPS;
+		own->slow.next_step = now + 1;
+		if (own->slow.fd > 0 && !sweep_entries(os_now() + TIME_PER_STEP)) {
+			close(atomic_exchange(&own->slow.fd, -1));
+			own->slow.next_step = now + TIME_BETWEEN_SWEEPS;
 		}
 	}
-	pthread_mutex_unlock(&slow.mutex);
-	return slow.asked || slow.fd >= 0;
+	pthread_mutex_unlock(&own->slow.mutex);
+	return own->slow.asked || own->slow.fd > 0;
 }
 
 bool shm_files_have_room(void)

@@ -28,6 +28,9 @@ static inline enum seg_state shm_port_probe(uint64_t id)
 	return seg_probe(shm_path_of(WIRE_PORT_MAGIC, id, "").chars, NULL);
 }
 
+/* When the plugin is loaded. False if there is no memory. */
+bool shm_files_init(void);
+
 /* Makes the directory of FI_SHM_GROUP, or tells the user why not. */
 int shm_files_prepare(void);
 

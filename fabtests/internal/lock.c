@@ -2,10 +2,12 @@
 /* The lock of a group, and its bias. */
 #include "util/lock.h"
 
-#include "test.h"
+#include "node.h"
 
 #include <sched.h>
+#include <sys/personality.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #define THREADS 3
 
@@ -129,4 +131,63 @@ TEST(a_real_time_thread_lets_the_owner_of_the_bias_leave)
 	OK(pthread_join(other, &was_real_time));
 	if (!was_real_time)
 		test_skip("no privilege for SCHED_FIFO");
+}
+
+static struct node node;
+static _Atomic int turn;
+
+/* The turns are atomics, which a preloaded sanitizer does not see: only the lock orders these. */
+static void *send_in_turns(void *second)
+{
+	static char bytes[600];
+
+	for (int at = !!second; at < 8; at += 2) {
+		while (turn != at)
+			sched_yield();
+		for (int i = 0; !second && i < 2000; i++)
+			fi_cq_read(node.cq, NULL, 0);
+		POST(&node, fi_tsend(node.ep, bytes, sizeof(bytes), NULL, node.peer, 1, NULL));
+		fi_cq_read(node.cq, NULL, 0);
+		POST(&node, fi_trecv(node.ep, test_buffer(sizeof(bytes)), sizeof(bytes), NULL,
+				     node.peer, 1, 0, NULL));
+		node_await(&node, 2);
+		turn++;
+	}
+	return NULL;
+}
+
+/* Runs this program again, with the sanitizer's library loaded into it. */
+static int run_under_thread_sanitizer(const char *test)
+{
+	const pid_t child = test_fork();
+	int status;
+
+	if (!child) {
+		/* It cannot cope with every layout of memory. */
+		personality(ADDR_NO_RANDOMIZE);
+		setenv("LD_PRELOAD", "libtsan.so.2", 1);
+		CHECK(freopen("/dev/null", "w", stdout));
+		execl("/proc/self/exe", "internal", test, NULL);
+		_exit(EXIT_FAILURE);
+	}
+	EQUAL(waitpid(child, &status, 0), child);
+	return status;
+}
+
+TEST(thread_sanitizer_finds_no_race_between_threads_that_share_an_endpoint)
+{
+	const char *preloaded = getenv("LD_PRELOAD");
+	pthread_t other;
+
+	if (!preloaded || !strstr(preloaded, "libtsan")) {
+		if (TEST_SANITIZED || run_under_thread_sanitizer("none"))
+			test_skip("ThreadSanitizer cannot be preloaded");
+		OK(run_under_thread_sanitizer(__func__));
+		return;
+	}
+	node_open_alone(&node, SETUP(.threading = FI_THREAD_SAFE));
+	OK(pthread_create(&other, NULL, send_in_turns, &node));
+	send_in_turns(NULL);
+	OK(pthread_join(other, NULL));
+	node_close(&node);
 }

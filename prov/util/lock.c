@@ -12,6 +12,9 @@
 /* An owner that is running leaves within this time, as a rule. */
 #define OWNERS_STAY (20 * MICROSECOND)
 
+/* NULL unless the program runs under ThreadSanitizer. */
+extern void thread_sanitizer_hook(void *address) __asm__("__tsan_acquire") __attribute__((weak));
+
 void util_locks_init(struct util_locks *locks, const uint64_t *fork_guard)
 {
 	*locks = (struct util_locks){ PTHREAD_MUTEX_INITIALIZER, .fork_guard = fork_guard };
@@ -45,6 +48,16 @@ static void revoke_bias(struct util_biased_lock *lock)
 			os_nap(OWNERS_STAY);
 }
 
+/* ThreadSanitizer sees our mutexes and copies, but not our atomics unless we are built with it. */
+static bool bias_is_visible(void)
+{
+#ifdef __SANITIZE_THREAD__
+	return true;
+#else
+	return !thread_sanitizer_hook;
+#endif
+}
+
 static void consider_bias(struct util_biased_lock *lock)
 {
 	void *self = thread_id();
@@ -53,7 +66,7 @@ static void consider_bias(struct util_biased_lock *lock)
 	lock->last_thread = self;
 	if (lock->streak != STREAK_FOR_BIAS)
 		return;
-	if (!lock->bias_owner && !os_thread_fence_enrol())
+	if (!lock->bias_owner && bias_is_visible() && !os_thread_fence_enrol())
 		lock->bias_owner = self;
 	if (lock->bias_owner == self)
 		store_relaxed(&lock->biased_to, self);

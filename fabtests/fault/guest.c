@@ -7,7 +7,9 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/inotify.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 
 enum naming { NAMED_NOBODY, NAMED_EXPECTED, NAMED_ANOTHER };

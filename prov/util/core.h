@@ -29,6 +29,12 @@ extern struct util_core {
 	UTIL_CORE_CALLS(UTIL_CORE_FIELD)
 } util_core;
 
+/* Whether the library that an address lies in is the first to have asked. */
+bool util_core_claim(const void *address);
+
+/* Loads the library of a function again, with variables of its own. Gives its twin, or NULL. */
+void *util_load_copy(void *function);
+
 /* Takes the calls of the library that an address lies in, or else of the system's libfabric. */
 bool util_core_bind(const void *address);
 

@@ -109,11 +109,9 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 	return 0;
 }
 
-__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
-
-struct fi_provider *fi_prov_ini(void)
+static struct fi_provider *serve(const void *core)
 {
-	if (!util_core_bind(__builtin_return_address(0)))
+	if (!util_core_bind(core))
 		return NULL;
 	const char *reason = shm_reason_not_to_register(util_core.version());
 
@@ -132,4 +130,20 @@ struct fi_provider *fi_prov_ini(void)
 	util_log(os_missing_support() ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, __func__, __LINE__,
 		 "leaving the place to the built-in shm: %s", reason);
 	return NULL;
+}
+
+__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
+
+/*
+ * A core writes to its provider's structure, and has its own sizes of fi_info. So each further
+ * core of the process is served by a copy of the plugin, or failing that keeps its built-in.
+ */
+struct fi_provider *fi_prov_ini(void)
+{
+	const void *core = __builtin_return_address(0);
+	__typeof__(serve) *entry = serve;
+
+	if (!util_core_claim(core))
+		entry = util_load_copy(serve);
+	return entry ? entry(core) : NULL;
 }

@@ -347,7 +347,7 @@ static bool kernel_copy_works(void)
 		return false;
 	child = fork();
 	if (!child) {
-		os_allow_cma();
+		os_allow_cma_from(getppid());
 		if (!os_process_init(&sibling) && write(ends[1], &sibling, sizeof(sibling)) > 0)
 			sleep(10);
 		_exit(0);

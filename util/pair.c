@@ -341,12 +341,15 @@ bool pair_measure(struct pair_run *run)
 	struct meeting *meeting = mmap(NULL, sizeof(*meeting), PROT_READ | PROT_WRITE,
 				       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	pid_t children[2];
+	char launcher[16];
 	bool fine;
 
 	strcpy(run->failure, "a process could not start, crashed or timed out");
 	if (meeting == MAP_FAILED)
 		return false;
 	meeting->run = *run;
+	snprintf(launcher, sizeof(launcher), "%d", getpid());
+	setenv("FI_SHM_PTRACER", launcher, 0);
 	fflush(NULL);
 	for (int me = 0; me < 2; me++) {
 		children[me] = fork();

@@ -39,6 +39,7 @@ static int run(const struct test *test)
 		setpgid(0, 0);
 		alarm((unsigned int)test_rounds(TIME_LIMIT_S));
 		setenv("FI_SHM_DIR", test_dir, 1);
+		setenv("FI_SHM_PTRACER", "any", 0);
 		test->run();
 		exit(EXIT_SUCCESS);
 	}

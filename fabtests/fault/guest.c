@@ -180,7 +180,7 @@ TEST(a_call_that_does_not_wait_is_no_cancellation_point)
 	struct node node;
 	void *result;
 
-	node_open_alone(&node, PLAIN);
+	node_open_alone(&node, SETUP(.wait = FI_WAIT_FD));
 	OK(pthread_create(&thread, NULL, work_while_cancelled, &node));
 	OK(pthread_join(thread, &result));
 	CHECK(result == &node);

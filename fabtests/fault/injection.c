@@ -6,9 +6,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 /* The sanitizers replace the same functions. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -76,32 +74,6 @@ int open(const char *path, int flags, ...)
 	va_end(args);
 	return fails_now(__builtin_return_address(0), EMFILE) ? -1 :
 								openat(AT_FDCWD, path, flags, mode);
-}
-
-static bool allowed_any_ptracer;
-
-int prctl(int option, ...)
-{
-	unsigned long words[4];
-	va_list args;
-
-	va_start(args, option);
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		words[i] = va_arg(args, unsigned long);
-	va_end(args);
-	allowed_any_ptracer |= option == PR_SET_PTRACER && words[0] == PR_SET_PTRACER_ANY;
-	return (int)syscall(SYS_prctl, option, words[0], words[1], words[2], words[3]);
-}
-
-TEST(yama_is_asked_to_let_peers_copy_unless_that_is_off)
-{
-	const int disabled = team_fork(2);
-	struct node node;
-
-	setenv("FI_SHM_DISABLE_CMA", disabled ? "yes" : "no", 1);
-	team_connect(&node, PLAIN);
-	EQUAL(allowed_any_ptracer, !disabled);
-	team_end(&node);
 }
 
 /* A call that meets the failure may say so, and must then work when it is repeated. */

@@ -81,6 +81,12 @@ test_run_shows_its_settings() {
 	fails 1 fi_shm run --network ' ' -- true 2>&1 | grep 'give a provider'
 }
 
+test_run_names_itself_as_the_launcher() {
+	# shellcheck disable=SC2016
+	env -u FI_SHM_PTRACER fi_shm run -- sh -c '[ "$FI_SHM_PTRACER" = $PPID ]'
+	[ "$(FI_SHM_PTRACER=none fi_shm run -- printenv FI_SHM_PTRACER)" = none ]
+}
+
 test_run_tells_of_a_job_that_does_not_use_the_provider() {
 	fi_shm run -- true 2>&1 | grep 'no traffic'
 	"$pingpong" -S 8 -I 1 -B $$ &

@@ -33,6 +33,7 @@ static uintptr_t page_size(void)
  * EFAULT. fallocate() would need a descriptor, which a peer's file and a program's memory lack. */
 static int populate_by_futex(uintptr_t at, uintptr_t end, bool writes)
 {
+	OS_UNCANCELLED;
 	uint32_t own = 0;
 
 	if (msync((void *)at, end - at, MS_ASYNC))
@@ -126,7 +127,8 @@ static size_t limit_of(const char *root, const char *group, int len, const char 
 
 size_t os_memory_limit(void)
 {
-	FILE *groups = fopen("/proc/self/cgroup", "re");
+	OS_UNCANCELLED;
+	FILE *groups = os_open_stream("/proc/self/cgroup");
 	size_t limit = SIZE_MAX;
 	size_t capacity = 0;
 	char *line = NULL;

@@ -53,6 +53,7 @@ static bool is_same_node(const union shm_sockaddr *a, const union shm_sockaddr *
 
 static bool is_own(const union shm_sockaddr *address)
 {
+	OS_UNCANCELLED;
 	struct ifaddrs *interfaces;
 	bool found = false;
 

@@ -304,6 +304,8 @@ void shm_waits_init(struct shm_iface *iface)
 
 void shm_waits_destroy(struct shm_iface *iface)
 {
+	OS_UNCANCELLED;
+
 	util_source_leave_all(&iface->waits.source);
 	if (iface->waits.fifo >= 0)
 		close(iface->waits.fifo);

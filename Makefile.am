@@ -73,6 +73,8 @@ prov_libshm_fi_la_SOURCES = \
 	prov/hmem/hmem.c \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
+	prov/shm/core/roster.c prov/shm/core/roster.h \
+	prov/shm/core/maps.c prov/shm/core/maps.h \
 	prov/shm/core/addr.c prov/shm/core/addr.h \
 	prov/shm/core/domain.c prov/shm/core/domain.h \
 	prov/shm/core/av.c prov/shm/core/av.h \
@@ -263,7 +265,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/plan.c \
 	fabtests/fault/random.c \
 	fabtests/fault/refusal.c \
-	fabtests/fault/restart.c \
+	fabtests/fault/restart.c fabtests/fault/roster.c fabtests/fault/limits.c \
 	fabtests/fault/shortage.c \
 	fabtests/fault/windows.c \
 	fabtests/fault/worker.c fabtests/fault/worker.h \

@@ -318,16 +318,17 @@ static void check_limits(struct checkup *checkup)
 	check_size_limit(
 		checkup, "memory", os_memory_limit(), LITTLE_MEMORY,
 		"raise the cgroup's limit: below 512 MiB, endpoints lend less to busy senders");
-	if (limit_on(RLIMIT_FSIZE) < WIRE_PORT_SIZE)
+	if (limit_on(RLIMIT_FSIZE) < WIRE_LEAST_PORT_SIZE)
 		note(checkup, FAIL, "file size", "raise ulimit -f",
-		     "limited to %s, and an endpoint's sparse file has %s",
+		     "limited to %s, and an endpoint's sparse file needs %s",
 		     text_of_size(limit_on(RLIMIT_FSIZE)).chars,
-		     text_of_size(WIRE_PORT_SIZE).chars);
+		     text_of_size(WIRE_LEAST_PORT_SIZE).chars);
 	note(checkup, descriptors < FEW_DESCRIPTORS ? WARN : OK, "descriptors",
 	     "raise ulimit -n: with FI_WAIT_FD, each endpoint takes one", "a process may have %zu",
 	     descriptors);
 	note(checkup, mappings < FEW_MAPPINGS ? WARN : OK, "mappings",
-	     "raise vm.max_map_count: a peer takes up to six", "a process may have %zu", mappings);
+	     "raise vm.max_map_count: a peer takes three, and a connection seven",
+	     "a process may have %zu", mappings);
 }
 
 static int reach_sibling(const void *sibling)

@@ -21,6 +21,8 @@ const char *kind_of_entry(const struct seg_entry *entry)
 		return "endpoint";
 	if (is_of(entry, WIRE_MR_MAGIC))
 		return "regions";
+	if (is_of(entry, WIRE_ROSTER_MAGIC))
+		return "roster";
 	return is_of(entry, WIRE_AV_MAGIC) ? "av" : "segment";
 }
 
@@ -32,7 +34,7 @@ bool port_open(struct port_file *file, const struct seg_entry *entry)
 	if (file->fd < 0)
 		return false;
 	if (read(file->fd, &file->port, sizeof(file->port)) != sizeof(file->port) ||
-	    !wire_header_fits(&file->port.header, WIRE_PORT_MAGIC, WIRE_PORT_SIZE)) {
+	    !wire_header_fits(&file->port.header, WIRE_PORT_MAGIC, file->port.header.size)) {
 		close(file->fd);
 		return false;
 	}

@@ -247,6 +247,14 @@ void team_connect(struct node *node, const struct setup *setup)
 	team_meet(NULL);
 }
 
+void team_insert_again(const struct node *node)
+{
+	for (fi_addr_t rank = 0; rank < (fi_addr_t)team_size; rank++) {
+		OK(fi_av_remove(node->av, &rank, 1, 0));
+		EQUAL(node_insert(node, team->ranks[rank].name), rank);
+	}
+}
+
 int team_start(struct node *node, int size, const struct setup *setup)
 {
 	team_fork(size);

@@ -112,6 +112,9 @@ int team_fork(int size);
 void team_connect(struct node *node, const struct setup *setup);
 int team_start(struct node *node, int size, const struct setup *setup);
 
+/* An insertion maps a peer's port. This one meets whatever has become of the files since. */
+void team_insert_again(const struct node *node);
+
 /* A barrier, during which the node makes progress unless it is NULL. */
 void team_meet(const struct node *node);
 pid_t team_pid(int rank);

@@ -96,6 +96,9 @@ void *test_buffer(size_t len);
 void test_capture_log(void);
 bool test_logged(const char *text);
 
+/* An endpoint's port and its process's roster. */
+#define FILES_OF_A_NODE 2
+
 size_t test_count_files(const char *dir);
 size_t test_allocated(const char *dir);
 size_t test_count_mappings(void);

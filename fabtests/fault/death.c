@@ -142,7 +142,7 @@ TEST(messages_outlive_their_sender)
 		}
 		test_join(child);
 	}
-	EQUAL(test_count_files(test_dir), 1);
+	EQUAL(test_count_files(test_dir), FILES_OF_A_NODE);
 	for (uint64_t tag = 0; tag < 2; tag++)
 		node_receive(&node, FI_ADDR_UNSPEC, 100000, tag);
 	node_close(&node);
@@ -215,7 +215,7 @@ TEST(the_next_process_removes_what_all_the_dead_left)
 	team_meet(NULL);
 	for (int rank = 1; rank < 4; rank++)
 		team_kill(rank);
-	EQUAL(test_count_files(test_dir), 10);
+	EQUAL(test_count_files(test_dir), 11);
 	node_prepare(&node, PLAIN);
 	EQUAL(test_count_files(test_dir), 0);
 	node_close(&node);
@@ -237,6 +237,7 @@ TEST(a_deleted_file_breaks_no_pair_and_silences_nobody)
 	}
 	team_meet(NULL);
 	if (node.rank == 2) {
+		team_insert_again(&node);
 		OK(fi_send(node.ep, NULL, 0, NULL, 1, NULL));
 		EQUAL(cq_next(node.cq).err, FI_EHOSTUNREACH);
 	} else {
@@ -295,7 +296,8 @@ TEST(children_neither_harm_nor_hide_their_parent)
 	team_connect(&node, PLAIN);
 	for (fi_addr_t other = 1; other <= (rank ? 1 : 2); other++)
 		(rank ? node_receive : node_send)(&node, rank ? 0 : other, MIB, 1);
-	EQUAL(test_count_files("/proc/self/fd"), descriptors);
+	/* That of the roster. */
+	EQUAL(test_count_files("/proc/self/fd"), descriptors + 1);
 	for (int signal = 1; signal < SIGSYS; signal++) {
 		OK(sigaction(signal, NULL, &action));
 		CHECK(action.sa_handler == SIG_DFL);

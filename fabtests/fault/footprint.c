@@ -156,7 +156,8 @@ TEST(a_peer_that_was_only_accessed_directly_is_let_go_of)
 	ALLOW_THREAD(false);
 	PIN_COPY_MODE("auto");
 	region_start(&node, 2, WINDOWS, &region, SEGMENT);
-	const size_t mappings = test_count_mappings();
+	/* The insertion has taken two for the peer's port. */
+	const size_t mappings = test_count_mappings() - 2;
 
 	if (!node.rank) {
 		node_access(&node, READ, &word, sizeof(word), KEY);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #define REGION_SIZE (16 * KIB)
-#define REF_OFFSET (WIRE_LANES_OFFSET - 64 * KIB)
+#define REF_OFFSET (WIRE_LARGE_OFFSET - 64 * KIB)
 
 struct wire_port *forger_map(const char *name)
 {

@@ -14,6 +14,7 @@ TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 	if (rank == 3)
 		forger_map(node.name)->header.magic = 0;
 	team_meet(NULL);
+	team_insert_again(&node);
 	for (fi_addr_t damaged = 2; rank < 2 && damaged <= 3; damaged++) {
 		OK(fi_send(node.ep, NULL, 0, NULL, damaged, NULL));
 		node_expect_error(&node, EPROTO, NULL);

@@ -52,8 +52,8 @@ TEST(a_death_has_the_directory_read_once_and_in_steps)
 	name_foreign_files(make_file);
 	OK(fi_recv(node.ep, NULL, 0, NULL, node_insert(&node, "victim"), NULL));
 	test_kill(victim);
-	for (const uint64_t end = os_now() + 5 * PROMISE; test_count_files(test_dir) > 10001;
-	     test_sleep(1)) {
+	for (const uint64_t end = os_now() + 5 * PROMISE;
+	     test_count_files(test_dir) > 10000 + FILES_OF_A_NODE; test_sleep(1)) {
 		const size_t before = directory_bytes;
 
 		fi_cq_read(node.cq, NULL, 0);

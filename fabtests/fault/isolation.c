@@ -265,7 +265,7 @@ TEST(two_users_keep_to_themselves)
 	node_progress(&node, 600);
 	node_close(&node);
 	node_close(&named);
-	EQUAL(test_count_files(test_dir), 2);
+	EQUAL(test_count_files(test_dir), 1 + FILES_OF_A_NODE);
 
 	const pid_t heir = test_fork();
 

@@ -61,7 +61,7 @@ TEST(ten_thousand_clients_leave_no_trace)
 	}
 	node_progress(&node, 2500);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
-	EQUAL(test_count_files(test_dir), 1);
+	EQUAL(test_count_files(test_dir), FILES_OF_A_NODE);
 	EQUAL(test_count_mappings(), mappings);
 	CHECK(test_allocated(test_dir) <= 64 * KIB);
 	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);

@@ -2,14 +2,26 @@
 /* A lack of room or descriptors in one direction leaves the other alone. */
 #include "region.h"
 
+#include <poll.h>
+
+/* From before the peers' ports were mapped. */
+static void lack_descriptors(const struct node *node, bool lacks)
+{
+	test_deny_descriptors(lacks);
+	if (lacks)
+		team_insert_again(node);
+}
+
 /* Ranks 1 and 2 have lanes to rank 0, which cannot get any back. */
 static void outlast_shortage(void (*make_short)(bool), bool after_first_messages, int err)
 {
 	char *buf = test_buffer(MIB);
 	struct node node;
 
-	if (!team_start(&node, 3, PLAIN) && !after_first_messages)
+	if (!team_start(&node, 3, PLAIN) && !after_first_messages) {
 		make_short(true);
+		team_insert_again(&node);
+	}
 	team_meet(NULL);
 	if (node.rank)
 		node_send(&node, 0, 8, 1);
@@ -77,7 +89,7 @@ TEST(a_stream_whose_answer_is_given_up_completes_once)
 	setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
 	region_start(&node, 3, PLAIN, &region, PRIVATE_MEMORY);
 	if (node.rank == TARGET)
-		test_deny_descriptors(true);
+		lack_descriptors(&node, true);
 	else if (node.rank)
 		OK(fi_sendmsg(node.ep, &msg, FI_DELIVERY_COMPLETE));
 	else
@@ -112,7 +124,7 @@ TEST(the_thread_answers_once_a_shortage_is_over)
 	PIN_COPY_MODE("cache");
 	ALLOW_THREAD(true);
 	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
-	test_deny_descriptors(node.rank);
+	lack_descriptors(&node, node.rank);
 	team_meet(NULL);
 	if (!node.rank)
 		node_access(&node, READ, &word, sizeof(word), KEY);
@@ -137,7 +149,7 @@ TEST(accesses_go_round_a_target_that_cannot_answer)
 	PIN_COPY_MODE("auto");
 	ALLOW_THREAD(true);
 	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
-	test_deny_descriptors(node.rank);
+	lack_descriptors(&node, node.rank);
 	team_meet(NULL);
 	if (!node.rank) {
 		node_access(&node, WRITE, &word, sizeof(word), KEY);
@@ -158,7 +170,7 @@ TEST(a_shortage_does_not_make_a_living_client_dead)
 	struct node node;
 	const bool serves = !team_start(&node, 2, PLAIN);
 
-	test_deny_descriptors(serves);
+	lack_descriptors(&node, serves);
 	team_meet(NULL);
 	(serves ? node_receive : node_send)(&node, serves ? FI_ADDR_UNSPEC : node.peer, 8, 1);
 	if (serves)
@@ -176,16 +188,29 @@ TEST(a_shortage_does_not_make_a_living_client_dead)
 	team_end(&node);
 }
 
-TEST(a_death_shows_without_descriptors)
+/* The second sender must not find that the first has taken the wake-up and dropped it. */
+TEST(a_sender_without_descriptors_leaves_the_wake_up_to_the_next)
 {
-	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);
+	struct pollfd queue = { .events = POLLIN };
 	struct node node;
 
-	node_open(&node, PLAIN);
-	OK(fi_recv(node.ep, NULL, 0, NULL, node_insert(&node, "victim"), NULL));
-	test_deny_descriptors(true);
-	test_kill(victim);
-	node_expect_error(&node, FI_ECONNRESET, NULL);
+	if (team_start(&node, 3, SETUP(.wait = FI_WAIT_FD))) {
+		OK(fi_inject(node.ep, NULL, 0, 0));
+		test_deny_descriptors(node.rank == 1);
+	}
+	team_meet(&node);
+	while (!node.rank && fi_trywait(node.fabric, &(struct fid *){ &node.cq->fid }, 1))
+		fi_cq_read(node.cq, NULL, 0);
+	for (int turn = 1; turn <= 2; turn++) {
+		team_meet(NULL);
+		if (node.rank == turn)
+			OK(fi_inject(node.ep, NULL, 0, 0));
+	}
+	team_meet(NULL);
 	test_deny_descriptors(false);
-	node_close(&node);
+	if (!node.rank) {
+		OK(fi_control(&node.cq->fid, FI_GETWAIT, &queue.fd));
+		EQUAL(poll(&queue, 1, 0), 1);
+	}
+	team_end(&node);
 }

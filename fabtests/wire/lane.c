@@ -64,9 +64,10 @@ TEST(a_lane_carries_records_through_wraps_growth_and_lookalike_payload)
 	pthread_t writer;
 
 	lane.port = test_shared(WIRE_PORT_SIZE);
+	wire_header_init(&lane.port->header, WIRE_PORT_MAGIC, WIRE_PORT_SIZE);
 	lane.port->extent_budget = WIRE_LARGE_EXTENT_SIZE;
-	OK(os_file_ref_init(&ref, (char *)lane.port + 3 * WIRE_LANES_OFFSET / 4,
-			    3 * WIRE_LANES_OFFSET / 4));
+	OK(os_file_ref_init(&ref, (char *)lane.port + 3 * WIRE_LARGE_OFFSET / 4,
+			    3 * WIRE_LARGE_OFFSET / 4));
 	OK(wire_lane_claim(&lane, 1, &(struct wire_identity){ 0 }));
 	lane_cursor_init(&at, &lane);
 	OK(pthread_create(&writer, NULL, write_records, NULL));

@@ -7,8 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,13 +15,10 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Leaves an address of 46 bits. */
 #define GUARD_ADDRESS_SHIFT 18
-/* It came with Linux 5.3. */
-#define PIDFD_OPEN_SYSCALL 434
 /* Neither an exec nor a pid's reuse is this quick. A proof adds a tenth to a copy of 32 KiB. */
 #define PROOF_LIFETIME (50 * MICROSECOND)
 
@@ -257,25 +252,6 @@ pid_t os_launcher(pid_t named)
 		return pid > 1 ? pid : 0;
 	}
 	return 0;
-}
-
-enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other)
-{
-	OS_UNCANCELLED;
-	struct pollfd exit = { .events = POLLIN };
-	bool ended;
-
-	if (self->pid_namespace != other->pid_namespace || (pid_t)other->pid <= 0)
-		return OS_OUT_OF_SIGHT;
-	/* Unlike kill(pid, 0), this takes a zombie for dead. */
-	exit.fd = os_above_stdio((int)syscall(PIDFD_OPEN_SYSCALL, (pid_t)other->pid, 0));
-	if (exit.fd < 0 && errno == ENOSYS && !kill((pid_t)other->pid, 0))
-		return OS_RUNNING;
-	if (exit.fd < 0)
-		return errno == ESRCH ? OS_ENDED : OS_OUT_OF_SIGHT;
-	ended = poll(&exit, 1, 0) > 0;
-	close(exit.fd);
-	return ended ? OS_ENDED : OS_RUNNING;
 }
 
 bool os_under_valgrind(void)

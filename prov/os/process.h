@@ -73,9 +73,6 @@ void *os_unforked_memory(size_t size);
 /* Whether the pid leads to that very process, and the kernel lets us read it. */
 bool os_process_reachable(const struct os_process *other);
 
-enum os_fate { OS_RUNNING, OS_ENDED, OS_OUT_OF_SIGHT };
-enum os_fate os_process_fate(const struct os_process *self, const struct os_process *other);
-
 enum os_direction { OS_PULL, OS_PUSH };
 
 #define OS_COPY_PARTS_MAX 16

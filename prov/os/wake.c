@@ -76,8 +76,10 @@ void os_ring(_Atomic uint32_t *word)
 }
 
 /* Open for reading too, so that it neither blocks, hangs up nor raises SIGPIPE. */
-static int open_fifo(const char *path)
+int os_fifo_open(const char *path)
 {
+	OS_UNCANCELLED;
+
 	return os_above_stdio(open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
 }
 
@@ -89,7 +91,7 @@ int os_fifo_create(const char *path, mode_t mode)
 	unlink(path);
 	if (mkfifo(path, 0600))
 		return -errno;
-	fd = open_fifo(path);
+	fd = os_fifo_open(path);
 	if (fd < 0)
 		return -errno;
 	/* Whatever the umask is. */
@@ -97,16 +99,12 @@ int os_fifo_create(const char *path, mode_t mode)
 	return fd;
 }
 
-void os_fifo_ring(const char *path)
+void os_fifo_ring(int fd)
 {
 	OS_UNCANCELLED;
-	const int fd = open_fifo(path);
 
-	if (fd < 0)
-		return;
 	/* A full FIFO is ringing already. */
 	(void)!write(fd, "", 1);
-	close(fd);
 }
 
 void os_drain(int fd)

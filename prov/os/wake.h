@@ -27,7 +27,10 @@ void os_ring(_Atomic uint32_t *word);
 
 /* Makes a new FIFO and returns a descriptor to poll, or a negative errno. */
 int os_fifo_create(const char *path, mode_t mode);
-void os_fifo_ring(const char *path);
+
+/* A descriptor to ring it by, or -1. */
+int os_fifo_open(const char *path);
+void os_fifo_ring(int fd);
 
 /* Empties a FIFO or an eventfd. */
 void os_drain(int fd);

@@ -84,7 +84,8 @@ enum seg_life seg_life_by_name(const char *name)
 		enum seg_life life;
 	} kinds[] = { { "fi_shm.ep.", SEG_WITH_LIVENESS },
 		      { "fi_shm.mr.", SEG_WITH_LIVENESS },
-		      { "fi_shm.av.", SEG_WHILE_USED } };
+		      { "fi_shm.av.", SEG_WHILE_USED },
+		      { "fi_shm.up.", SEG_WHILE_USED } };
 	const size_t stem = sizeof(kinds->stem) - 1;
 	const size_t digits = 2 * sizeof(uint64_t);
 
@@ -348,6 +349,8 @@ static const char *remedy_for(int err)
 		return "the file or its directory is another user's: use another name";
 	case EMFILE:
 		return "raise ulimit -n";
+	case ENOMEM:
+		return "raise vm.max_map_count, ulimit -v or the memory limit";
 	case EOPNOTSUPP:
 		return "use a directory on tmpfs or hugetlbfs";
 	default:

@@ -27,12 +27,12 @@ int seg_open_path(const char *path, int flags);
 /* Gives -EAGAIN rather than wait. */
 int seg_lock_exclusive(int fd, enum seg_lock lock);
 int seg_lock_shared(int fd, enum seg_lock lock);
-bool seg_lock_is_shared(int fd, enum seg_lock lock);
+bool seg_lock_is_shared(int fd, off_t lock);
 bool seg_lock_is_exclusive(int fd, enum seg_lock lock);
 void seg_unlock(int fd);
 
 /* Shares a range of the file's locks, for as long as the pin is mapped. */
-int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_mapping *pin);
+int seg_lock_hold(int fd, off_t first, off_t last, struct os_mapping *pin);
 
 /* The right to create a name: an exclusive lock on a file that exists only meanwhile. */
 struct seg_election {
@@ -107,9 +107,6 @@ void seg_file_undo_replace(const struct seg_election *election);
 /* The part of a path up to its last slash, as printf arguments for "%.*s". */
 #define SEG_DIR_OF(path) (int)(seg_name_of(path) - (path)), (path)
 const char *seg_name_of(const char *path);
-
-/* A file that grows past this raises SIGXFSZ. */
-size_t seg_size_limit(void);
 
 /* Refuses to reserve more for a file than the cgroup allows, for which the kernel would kill us. */
 int seg_check_memory(int fd, size_t size, struct seg_fault *fault);

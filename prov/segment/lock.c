@@ -39,7 +39,7 @@ int seg_lock_shared(int fd, enum seg_lock lock)
 	return set_lock(fd, F_RDLCK, lock, 1);
 }
 
-bool seg_lock_is_shared(int fd, enum seg_lock lock)
+bool seg_lock_is_shared(int fd, off_t lock)
 {
 	struct flock query = { .l_type = F_WRLCK, .l_start = lock, .l_len = 1 };
 
@@ -93,7 +93,7 @@ int seg_link(int fd, const char *path)
 		       0;
 }
 
-int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_mapping *pin)
+int seg_lock_hold(int fd, off_t first, off_t last, struct os_mapping *pin)
 {
 	/* A description of its own, since children may inherit the one that maps the data. */
 	const int own = seg_open_path(seg_path_of_fd(fd).chars, O_RDONLY);
@@ -102,11 +102,16 @@ int seg_lock_hold(int fd, enum seg_lock first, enum seg_lock last, struct os_map
 
 	if (own < 0)
 		return own;
-	err = set_lock(own, F_RDLCK, first, (off_t)last - first + 1);
+	err = set_lock(own, F_RDLCK, first, last - first + 1);
 	if (!err)
 		err = fstat(own, &file) ? -errno : pin_description(own, &file, pin);
 	close(own);
 	return err;
+}
+
+int seg_place_hold(int fd, off_t place, struct os_mapping *pin)
+{
+	return seg_lock_hold(fd, place, place, pin);
 }
 
 static int lock_election(int fd, struct seg_election *election)

@@ -596,8 +596,8 @@ int seg_open_fd(const struct seg_params *params, int fd, struct seg *seg, struct
 	return map_and_reserve(&attempt, &file, !params->read_only);
 }
 
-static int attach_file(const struct seg_file *file, size_t size, size_t head, bool any_owner,
-		       struct seg *seg, struct seg_fault *fault)
+static int attach_file(const struct seg_file *file, size_t head, bool any_owner, struct seg *seg,
+		       struct seg_fault *fault)
 {
 	int err;
 
@@ -607,7 +607,7 @@ static int attach_file(const struct seg_file *file, size_t size, size_t head, bo
 		seg_file_remove(file, SEG_IF_STALE);
 		return seg_fail(fault, -ESTALE, "its process has died");
 	}
-	if (file->size != size || !file->allocated)
+	if (file->size < head || !file->allocated)
 		return seg_fail(fault, -EPROTO,
 				"its file has another layout: run one release in every process");
 	seg->path = strdup(file->path);
@@ -615,7 +615,7 @@ static int attach_file(const struct seg_file *file, size_t size, size_t head, bo
 	return err ? seg_fail_call(fault, err, "map it") : 0;
 }
 
-int seg_attach(const char *path, size_t size, size_t head, bool any_owner, struct seg *seg,
+int seg_attach(const char *path, size_t head, bool any_owner, struct seg *seg,
 	       struct seg_fault *fault)
 {
 	struct seg_file file;
@@ -624,7 +624,7 @@ int seg_attach(const char *path, size_t size, size_t head, bool any_owner, struc
 	*seg = (struct seg){ 0 };
 	if (err)
 		return seg_fail_call(fault, err, "open it");
-	err = attach_file(&file, size, head, any_owner, seg, fault);
+	err = attach_file(&file, head, any_owner, seg, fault);
 	close(file.fd);
 	if (err)
 		seg_close(seg);

@@ -93,6 +93,9 @@ struct seg_fault {
 	char text[512];
 };
 
+/* A file that grows past this raises SIGXFSZ. */
+size_t seg_size_limit(void);
+
 int seg_open(const struct seg_params *params, struct seg *seg, struct seg_fault *fault);
 
 /* The same for a file that is open. The path is its name, if it still has one. */
@@ -105,8 +108,9 @@ int seg_seal(const struct seg *seg, int fd, struct seg_fault *fault);
 /* Names a hidden segment, and lets those who wait have it. Does nothing to any other. */
 int seg_publish(struct seg *seg, struct seg_fault *fault);
 
-/* Maps a segment with a liveness word without becoming its user. -ESTALE: its creator had died. */
-int seg_attach(const char *path, size_t size, size_t head, bool any_owner, struct seg *seg,
+/* Maps the head of a segment with a liveness word, without becoming its user. -ESTALE: its creator
+ * had died. */
+int seg_attach(const char *path, size_t head, bool any_owner, struct seg *seg,
 	       struct seg_fault *fault);
 
 /* Stops being a user, and removes the name if that ends its life. The memory stays mapped. */
@@ -116,7 +120,17 @@ void seg_close(struct seg *seg);
 /* Opens the segment's file again by name. -ESTALE: the name is gone, or is another file's. */
 int seg_reopen(const struct seg *seg, int flags);
 
+/* A place is a byte far beyond a file's end, which a process locks as it does the first few. */
+#define SEG_PLACE(random) ((off_t)((random) >> 3 | UINT64_C(1) << 61))
+
+/* Holds a place for as long as the pin is mapped. */
+int seg_place_hold(int fd, off_t place, struct os_mapping *pin);
+
 enum seg_state { SEG_ALIVE, SEG_STALE, SEG_ABSENT, SEG_UNKNOWN };
+
+/* SEG_ALIVE if a place is held, and else SEG_STALE. SEG_UNKNOWN: the descriptor is not of that
+ * file. */
+enum seg_state seg_place_probe(int fd, const struct seg_id *id, off_t place);
 
 /* What a name stands for. A segment found stale is removed. Given an id, no other file counts. */
 enum seg_state seg_probe(const char *path, const struct seg_id *id);

@@ -44,6 +44,15 @@ enum seg_state seg_probe(const char *path, const struct seg_id *id)
 	return state;
 }
 
+enum seg_state seg_place_probe(int fd, const struct seg_id *id, off_t place)
+{
+	struct seg_file file = { NULL, fd };
+
+	if (seg_file_describe(&file) || memcmp(id, &file.id, sizeof(*id)) != 0)
+		return SEG_UNKNOWN;
+	return seg_lock_is_shared(fd, place) ? SEG_ALIVE : SEG_STALE;
+}
+
 int seg_unlink(const char *path, struct seg_fault *fault)
 {
 	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);

@@ -19,6 +19,7 @@ enum wire_magic {
 	WIRE_PORT_MAGIC = 0x74726f70, /* "port" */
 	WIRE_MR_MAGIC = 0x73676572, /* "regs" */
 	WIRE_AV_MAGIC = 0x72646461, /* "addr" */
+	WIRE_ROSTER_MAGIC = 0x74736f72, /* "rost" */
 };
 
 struct wire_header {
@@ -48,6 +49,8 @@ static inline const char *wire_file_kind(enum wire_magic magic)
 {
 	if (magic == WIRE_PORT_MAGIC)
 		return "ep";
+	if (magic == WIRE_ROSTER_MAGIC)
+		return "up";
 	return magic == WIRE_MR_MAGIC ? "mr" : "av";
 }
 

@@ -6,18 +6,23 @@
  *
  * To touch a region, a peer puts the slot's id in its lane's mr_refs and then checks the slot's
  * generation. To close it, the owner changes the generation and then waits for that id to go.
- * Both sides are sequentially consistent, so at least one sees the other.
+ * Both sides are sequentially consistent, so at least one sees the other. Before any access, a peer
+ * signs the slot as a visitor, so that the owner knows in which lanes to look.
  */
 #ifndef WIRE_MR_H
 #define WIRE_MR_H
 
 #include "base/hash.h"
 #include "os/backing.h"
-#include "wire/record.h"
+#include "wire/port.h"
 
 #define WIRE_MR_LEVELS 5
 /* A key lives in one of this many slots of a level, from its hash on. */
 #define WIRE_MR_PROBES 16
+/* A visitor is a port's number times WIRE_LANE_COUNT, plus a lane. This one stands for all. */
+#define WIRE_CROWD UINT32_MAX
+#define WIRE_PORT_NUMBERS (WIRE_CROWD / WIRE_LANE_COUNT)
+#define WIRE_VISITORS 2
 
 enum wire_mr_flag {
 	WIRE_MAY_READ = 1 << 0,
@@ -32,7 +37,8 @@ enum wire_mr_flag {
 	WIRE_SCATTERED = 1 << 6,
 };
 
-/* The owner's to write. What a peer has read of it holds only if the generation still does. */
+/* The owner's to write, but for the visitors. What a peer has read of it holds only if the
+ * generation still does. */
 struct wire_mr {
 	/* Odd while the region is open. */
 	alignas(CACHE_LINE) _Atomic uint32_t generation;
@@ -43,6 +49,7 @@ struct wire_mr {
 	_Atomic uint64_t base;
 	_Atomic uint64_t address;
 	_Atomic uint64_t len;
+	_Atomic uint32_t visitors[WIRE_VISITORS];
 	union {
 		struct os_backing backing;
 		struct wire_device_handle handle;
@@ -50,6 +57,18 @@ struct wire_mr {
 	};
 };
 static_assert(sizeof(struct wire_mr) == 256, "the first level takes 128 KiB");
+
+static inline void wire_mr_sign(struct wire_mr *slot, uint32_t visitor)
+{
+	for (size_t i = 0; i < WIRE_VISITORS; i++) {
+		uint32_t there = load_acquire(&slot->visitors[i]);
+
+		if (there == visitor || there == WIRE_CROWD ||
+		    (!there && atomic_compare_exchange_strong(&slot->visitors[i], &there, visitor)))
+			return;
+	}
+	atomic_store(&slot->visitors[0], WIRE_CROWD);
+}
 
 struct wire_mr_table {
 	struct wire_header header;

@@ -55,7 +55,7 @@ int wire_lane_claim(struct wire_part *lane, uint64_t writer_id, const struct wir
 {
 	struct wire_port *port = lane->port;
 
-	for (lane->index = 0; lane->index < WIRE_LANE_COUNT; lane->index++) {
+	for (lane->index = 0; lane->index < wire_banks(port) * WIRE_LANES_PER_BANK; lane->index++) {
 		_Atomic uint64_t *claim = &wire_claims(port)[lane->index];
 		uint64_t none = 0;
 		int err =
@@ -105,7 +105,6 @@ void wire_lane_free(const struct wire_part *lane)
 			wire_extent_free(&extent);
 	}
 	os_release(lane->start, WIRE_LANE_SIZE);
-	os_unmap_part(lane->start, WIRE_LANE_SIZE);
 	/* Pairs with the exchange in wire_lane_claim(): the next writer finds zeros. */
 	store_release(&wire_claims(lane->port)[lane->index], 0);
 }
@@ -125,7 +124,7 @@ static bool is_within_budget(const struct wire_part *extent, uint32_t lane)
 
 int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large)
 {
-	const uint32_t end = large ? WIRE_EXTENT_COUNT : WIRE_SMALL_EXTENTS;
+	const uint32_t end = large ? WIRE_EXTENT_COUNT : wire_banks(extent->port);
 
 	for (extent->index = large ? WIRE_SMALL_EXTENTS : 0; extent->index < end; extent->index++) {
 		_Atomic uint32_t *user = &extent->port->extent_users[extent->index];

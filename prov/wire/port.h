@@ -5,8 +5,10 @@
  *
  * 0          struct wire_port  the owner, its wake word, the doorbell, statistics
  * 8 KiB      claims            for each lane, the id of the port that sends through it
- * 256 KiB    lanes             16,384 of 8 KiB, each with one writer and one reader
- * + 128 MiB  extents           128 rings of 512 KiB and 4 of 2 MiB, which busy lanes borrow
+ * 256 KiB    large extents     4 rings of 2 MiB, which busy lanes borrow
+ * + 8 MiB    128 banks         each with 128 lanes of 8 KiB, and a small extent of 512 KiB
+ *
+ * Under a ulimit -f, the file ends after fewer banks.
  *
  * No step here takes a lock, or leaves something half done that another process must wait for.
  */
@@ -18,10 +20,12 @@
 #include "wire/record.h"
 #include "wire/ticket.h"
 
-#define WIRE_LANE_COUNT 16384
+#define WIRE_BANKS 128
+#define WIRE_LANES_PER_BANK 128
+#define WIRE_LANE_COUNT (WIRE_BANKS * WIRE_LANES_PER_BANK)
 #define WIRE_LANE_SIZE (8 * KIB)
 /* A small extent holds a window of 64 of the largest injects. */
-#define WIRE_SMALL_EXTENTS 128
+#define WIRE_SMALL_EXTENTS WIRE_BANKS
 #define WIRE_SMALL_EXTENT_SIZE (512 * KIB)
 /*
  * A large one outgrows a core's own cache. By the next lap its lines have left the reader's, and
@@ -33,10 +37,11 @@
 
 #define WIRE_CLAIMS_OFFSET (8 * KIB)
 #define WIRE_HEAD_SIZE (WIRE_CLAIMS_OFFSET + WIRE_LANE_COUNT * sizeof(uint64_t))
-#define WIRE_LANES_OFFSET (256 * KIB)
-#define WIRE_EXTENTS_OFFSET (WIRE_LANES_OFFSET + WIRE_LANE_COUNT * WIRE_LANE_SIZE)
-#define WIRE_LARGE_OFFSET (WIRE_EXTENTS_OFFSET + WIRE_SMALL_EXTENTS * WIRE_SMALL_EXTENT_SIZE)
-#define WIRE_PORT_SIZE (WIRE_LARGE_OFFSET + WIRE_LARGE_EXTENTS * WIRE_LARGE_EXTENT_SIZE)
+#define WIRE_LARGE_OFFSET (256 * KIB)
+#define WIRE_BANKS_OFFSET (WIRE_LARGE_OFFSET + WIRE_LARGE_EXTENTS * WIRE_LARGE_EXTENT_SIZE)
+#define WIRE_BANK_SIZE (WIRE_LANES_PER_BANK * WIRE_LANE_SIZE + WIRE_SMALL_EXTENT_SIZE)
+#define WIRE_LEAST_PORT_SIZE (WIRE_BANKS_OFFSET + WIRE_BANK_SIZE)
+#define WIRE_PORT_SIZE (WIRE_BANKS_OFFSET + WIRE_BANKS * WIRE_BANK_SIZE)
 
 #define WIRE_DOORBELL_WORDS (WIRE_LANE_COUNT / 64)
 #define WIRE_WORDS_PER_SUMMARY_BIT (WIRE_DOORBELL_WORDS / 64)
@@ -66,6 +71,12 @@ enum wire_sleep {
 	WIRE_ON_FIFO = 1 << 1,
 };
 
+/* Where a process shows that it lives: a place in a roster (core/roster.h), or zeros. */
+struct wire_life {
+	uint64_t roster;
+	uint64_t place;
+};
+
 /* Who an endpoint is. Written once, before anybody else can see it. */
 struct wire_identity {
 	/* Tells this endpoint from earlier ones of the same name. */
@@ -75,6 +86,7 @@ struct wire_identity {
 	/* A random number that the contexts of a scalable endpoint share, or 0. */
 	uint64_t family;
 	struct os_process process;
+	struct wire_life life;
 	char name[WIRE_NAME_MAX];
 };
 
@@ -98,6 +110,8 @@ struct wire_port {
 	/* The owner writes these rarely, and senders read them with every record. */
 	struct wire_header header;
 	_Atomic uint32_t features;
+	/* What visitors call it in the table of its domain's regions (mr.h). */
+	uint32_t number;
 	uint64_t mr_table_id;
 	/* How many bytes of extents its lanes may have in all. */
 	uint64_t extent_budget;
@@ -207,15 +221,22 @@ static inline _Atomic uint64_t *wire_claims(struct wire_port *port)
 	return (_Atomic uint64_t *)(void *)((char *)port + WIRE_CLAIMS_OFFSET);
 }
 
+static inline uint32_t wire_banks(const struct wire_port *port)
+{
+	return (uint32_t)min_u64((port->header.size - WIRE_BANKS_OFFSET) / WIRE_BANK_SIZE,
+				 WIRE_BANKS);
+}
+
 static inline size_t wire_lane_offset(uint32_t index)
 {
-	return WIRE_LANES_OFFSET + index * WIRE_LANE_SIZE;
+	return WIRE_BANKS_OFFSET + index / WIRE_LANES_PER_BANK * WIRE_BANK_SIZE +
+	       index % WIRE_LANES_PER_BANK * WIRE_LANE_SIZE;
 }
 
 static inline size_t wire_extent_offset(uint32_t index)
 {
 	if (index < WIRE_SMALL_EXTENTS)
-		return WIRE_EXTENTS_OFFSET + index * WIRE_SMALL_EXTENT_SIZE;
+		return WIRE_BANKS_OFFSET + (index + 1) * WIRE_BANK_SIZE - WIRE_SMALL_EXTENT_SIZE;
 	return WIRE_LARGE_OFFSET + (index - WIRE_SMALL_EXTENTS) * WIRE_LARGE_EXTENT_SIZE;
 }
 
@@ -272,7 +293,8 @@ int wire_extent_map(struct wire_part *extent);
 /* The id that has claimed a lane, or 0. */
 uint64_t wire_lane_claimant(struct wire_port *port, uint32_t index);
 
-/* The owner's: unmaps and frees a lane whose writer is gone, with its extents; or one extent. */
+/* The owner's: frees a lane whose writer is gone, with its extents; or unmaps and frees an extent.
+ */
 void wire_lane_free(const struct wire_part *lane);
 void wire_extent_free(const struct wire_part *extent);
 
@@ -281,12 +303,6 @@ void wire_ring_doorbells(struct wire_port *port, uint32_t word, uint64_t lanes);
 static inline void wire_ring_doorbell(struct wire_port *port, uint32_t lane)
 {
 	wire_ring_doorbells(port, lane / 64, UINT64_C(1) << lane % 64);
-}
-
-/* Returns how the owner slept, if this caller is the one to wake it. Follows a full fence. */
-static inline uint32_t wire_take_sleeper(struct wire_port *port)
-{
-	return atomic_load(&port->asleep) ? atomic_exchange(&port->asleep, 0) : 0;
 }
 
 #endif

@@ -21,6 +21,7 @@ static int domain_close(struct fid *fid)
 		shm_thread_stop(domain->thread);
 	shm_mr_table_destroy(&domain->mr_table);
 	hmem_domain_destroy(&domain->hmem);
+	util_table_clear(&domain->by_number);
 	pthread_mutex_destroy(&domain->mutex);
 	domain->util.fabric->users--;
 	free(domain);
@@ -122,6 +123,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 						.mr_mode = attr->mr_mode };
 	pthread_mutex_init(&domain->mutex, NULL);
 	list_init(&domain->endpoints);
+	util_table_init(&domain->by_number);
 	list_init(&domain->waits);
 	fabric->util.users++;
 

@@ -13,6 +13,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* A killed process keeps its locks, and so its names, until a peer's copy with it has ended. */
+#define AFTERLIFE (100 * MILLISECOND)
+
 static const uint64_t not_live;
 
 static void take_attributes(struct shm_ep *ep, const struct fi_info *info)
@@ -39,6 +42,8 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	*ep = (struct shm_ep){ .handle = { .ep = ep, .has_hmem = domain->has_hmem },
 			       .iface = { .live = &not_live,
 					  .domain = domain,
+					  .number = 1 +
+						    domain->ports_made++ % (WIRE_PORT_NUMBERS - 1),
 					  .identity.process = domain->fabric->self } };
 	err = util_lock_group_init(&ep->handle.group, &domain->util.fabric->locks);
 	if (err) {
@@ -48,6 +53,7 @@ int shm_ep_create(struct shm_domain *domain, const struct fi_info *info, struct 
 	if (info)
 		take_attributes(ep, info);
 	list_init(&ep->link);
+	list_init(&ep->by_number.link);
 	list_init(&ep->iface.pending.peers);
 	list_init(&ep->iface.active.peers);
 	shm_peers_init(&ep->iface);
@@ -112,6 +118,7 @@ static int init_port(void *mem, size_t size, void *arg)
 	wire_header_init(&port->header, WIRE_PORT_MAGIC, size);
 	store_relaxed(&port->features, ep->iface.domain->fabric->features |
 					       (ep->iface.cm.listener_info ? WIRE_LISTENS : 0));
+	port->number = ep->iface.number;
 	port->mr_table_id = ep->iface.domain->mr_table.id;
 	port->extent_budget = shm_env.extent_budget;
 	port->owner = ep->iface.identity;
@@ -121,7 +128,7 @@ static int init_port(void *mem, size_t size, void *arg)
 int shm_ep_publish(struct shm_ep *ep)
 {
 	const struct seg_params params = {
-		.size = WIRE_PORT_SIZE,
+		.size = clamp_u64(seg_size_limit(), WIRE_LEAST_PORT_SIZE, WIRE_PORT_SIZE),
 		.reserve = sizeof(struct wire_port),
 		.head = WIRE_HEAD_SIZE,
 		.intent = SEG_CREATE_ONLY,
@@ -136,9 +143,17 @@ int shm_ep_publish(struct shm_ep *ep)
 		return 0;
 	if (os_random(&ep->iface.identity.incarnation))
 		return util_err(FI_EIO, FI_LOG_EP_CTRL, "no random numbers: allow getrandom(2)");
-	do
+	ep->iface.identity.life = shm_roster_enter(0);
+	for (const uint64_t end = os_now() + AFTERLIFE;;) {
 		err = shm_file_open(&ep->file, WIRE_PORT_MAGIC, ep->iface.id, params, &fault);
-	while (err == -EEXIST && ep->may_change_service && !ep->scalable && !pick_service(ep));
+		if (err != -EEXIST)
+			break;
+		if (ep->may_change_service && !ep->scalable && !pick_service(ep))
+			continue;
+		if (os_now() > end)
+			break;
+		os_nap(MILLISECOND);
+	}
 	if (err == -EEXIST)
 		return util_err(FI_EADDRINUSE, FI_LOG_EP_CTRL,
 				"a living endpoint is called \"%s\": choose another name",
@@ -178,6 +193,7 @@ int shm_ep_enable(struct shm_ep *ep)
 		err = shm_ep_add_domain_wait(ep, container_of(at, struct util_wait, in_domain));
 	if (!err) {
 		list_append(&domain->endpoints, &ep->link);
+		util_table_insert(&domain->by_number, &ep->by_number, ep->iface.number);
 		lock = util_lock(&ep->handle.group);
 		ep->iface.live = domain->util.fabric->locks.fork_guard;
 		if (ep->srx)
@@ -230,6 +246,8 @@ static int try_to_stop(struct shm_ep *ep)
 	err = exclude_peers(ep);
 	if (!err) {
 		shm_ep_unbind(ep);
+		if (list_linked(&ep->link))
+			util_table_remove(&ep->iface.domain->by_number, &ep->by_number);
 		list_remove(&ep->link);
 		drop_work(ep);
 		util_unlock(lock);

@@ -42,6 +42,7 @@ static int fabric_close(struct fid *fid)
 	shm_unregister(&fabric->registration);
 	shm_connreqs_drop(fabric);
 	shm_seg_cache_destroy(&fabric->seg_cache);
+	shm_rosters_release();
 	util_locks_destroy(&fabric->util.locks);
 	os_process_destroy(&fabric->self);
 	free(fabric);
@@ -103,6 +104,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 		fabric->features |= WIRE_CMA;
 		admit_peers();
 	}
+	shm_rosters_retain();
 	shm_seg_cache_init(&fabric->seg_cache);
 	*fid = &fabric->util.fid;
 	shm_register(&fabric->registration, &(*fid)->fid, *fid);
@@ -123,7 +125,7 @@ static struct fi_provider *serve(const void *core)
 	util_provider.fabric = fabric_open;
 	util_provider.cleanup = shm_files_withdraw;
 	shm_env_init(NULL, NULL);
-	if (!reason && !(shm_files_init() && shm_registry_init()))
+	if (!reason && !(shm_files_init() && shm_rosters_init() && shm_registry_init()))
 		reason = "there is no memory";
 	if (!reason)
 		return &util_provider;

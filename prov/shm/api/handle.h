@@ -49,6 +49,7 @@ struct shm_ep {
 	struct shm_file file;
 	/* Among the domain's endpoints, once it is enabled. */
 	struct list link;
+	struct util_node by_number;
 	/* Aliases, and the endpoints bound to a shared context. */
 	_Atomic size_t users;
 	struct shm_bindings bindings;

@@ -12,34 +12,56 @@ static struct shm_mr *mr_of(struct fid *fid)
 	return container_of(fid, struct shm_mr, fid.fid);
 }
 
-/* Whether a step says so of any endpoint of the region's domain. */
-static bool ask_endpoints(struct shm_mr *mr,
-			  bool (*step)(struct shm_iface *iface, const struct shm_mr *mr))
+/* Takes a visitor of the endpoint, or WIRE_CROWD. */
+typedef bool closing_step(struct shm_iface *iface, const struct shm_mr *mr, uint32_t visitor);
+
+static bool ask(struct shm_ep *ep, const struct shm_mr *mr, uint32_t visitor, closing_step *step)
 {
+	struct util_biased_lock *lock = util_lock(&ep->handle.group);
+	const bool answer = step(&ep->iface, mr, visitor);
+
+	util_unlock(lock);
+	return answer;
+}
+
+/* Whether a step says so of any endpoint through which peers have come for the region. */
+static bool ask_endpoints(struct shm_mr *mr, closing_step *step)
+{
+	struct shm_domain *domain = mr->domain;
+	uint32_t visitors[1 + WIRE_VISITORS] = { mr->server };
+	bool crowded = visitors[0] == WIRE_CROWD;
 	bool any = false;
 
-	pthread_mutex_lock(&mr->domain->mutex);
-	list_for_each (at, &mr->domain->endpoints) {
-		struct shm_ep *ep = container_of(at, struct shm_ep, link);
-		struct util_biased_lock *lock = util_lock(&ep->handle.group);
-
-		any |= step(&ep->iface, mr);
-		util_unlock(lock);
+	for (size_t i = 1; i <= WIRE_VISITORS; i++) {
+		visitors[i] = mr->slot ? mr->slot->visitors[i - 1] : WIRE_CROWD;
+		crowded |= visitors[i] == WIRE_CROWD;
 	}
-	pthread_mutex_unlock(&mr->domain->mutex);
+	pthread_mutex_lock(&domain->mutex);
+	for (struct list *at = domain->endpoints.next; crowded && at != &domain->endpoints;
+	     at = at->next)
+		any |= ask(container_of(at, struct shm_ep, link), mr, WIRE_CROWD, step);
+	for (size_t i = 0; !crowded && i <= WIRE_VISITORS; i++)
+		util_table_for_hash (node, &domain->by_number, visitors[i] / WIRE_LANE_COUNT)
+			any |= ask(container_of(node, struct shm_ep, by_number), mr, visitors[i],
+				   step);
+	pthread_mutex_unlock(&domain->mutex);
 	return any;
 }
 
-static bool drain(struct shm_iface *iface, const struct shm_mr *mr)
+static bool drain(struct shm_iface *iface, const struct shm_mr *mr, uint32_t visitor)
 {
 	shm_progress_drain(iface, NEVER);
 	return false;
 }
 
-static bool is_in_use(struct shm_iface *iface, const struct shm_mr *mr)
+static bool is_in_use(struct shm_iface *iface, const struct shm_mr *mr, uint32_t visitor)
 {
 	shm_mr_forget_recent(iface);
-	return mr->slot && shm_mr_is_in_use(iface, mr->slot_id);
+	if (!mr->slot)
+		return false;
+	return visitor == WIRE_CROWD ?
+		       shm_mr_is_in_use(iface, mr->slot_id) :
+		       shm_lane_holds_mr(iface, visitor % WIRE_LANE_COUNT, mr->slot_id);
 }
 
 /* After 0, nobody will touch the memory again. */

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define PORTS_PER_CHECK 64
+
 static struct shm_av_entry *entry_at(const struct shm_av *av, size_t index)
 {
 	return index < av->capacity ? av->entries[index] : NULL;
@@ -34,8 +36,44 @@ static int put_entry(struct shm_av *av, size_t index, const char *name)
 	return 0;
 }
 
+static void take_port(struct shm_av *av, struct shm_av_entry *entry)
+{
+	struct seg_fault fault;
+
+	if (shm_mappings_left(SHM_OPTIONAL) > 0 &&
+	    !shm_seg_map_open(&av->domain->fabric->seg_cache, WIRE_PORT_MAGIC, entry->node.hash,
+			      &entry->port, &fault))
+		list_append(&av->with_port, &entry->with_port);
+}
+
+static void drop_port(struct shm_av *av, struct shm_av_entry *entry)
+{
+	if (!entry->port)
+		return;
+	shm_seg_map_close(&av->domain->fabric->seg_cache, entry->port);
+	list_cut(&entry->with_port);
+	entry->port = NULL;
+}
+
+void shm_av_drop_dead_ports(struct shm_av *av, uint64_t deadline)
+{
+	if (pthread_mutex_trylock(&av->mutex))
+		return;
+	for (size_t left = min_u64(av->count, PORTS_PER_CHECK);
+	     left && !list_empty(&av->with_port) && os_now() < deadline; left--) {
+		struct shm_av_entry *entry =
+			list_first(&av->with_port, struct shm_av_entry, with_port);
+
+		list_move(&av->with_port, &entry->with_port);
+		if (!shm_seg_map_is_alive(entry->port, SECOND))
+			drop_port(av, entry);
+	}
+	pthread_mutex_unlock(&av->mutex);
+}
+
 static void drop_entry(struct shm_av *av, size_t index)
 {
+	drop_port(av, av->entries[index]);
 	util_table_remove(&av->by_id, &av->entries[index]->node);
 	free(av->entries[index]);
 	av->entries[index] = NULL;
@@ -49,7 +87,8 @@ void shm_av_destroy(struct shm_av *av)
 	if (av->shared)
 		shm_file_close(&av->file);
 	for (size_t i = 0; i < av->capacity; i++)
-		free(av->entries[i]);
+		if (av->entries[i])
+			drop_entry(av, i);
 	free(av->entries);
 	util_table_clear(&av->by_id);
 	pthread_mutex_destroy(&av->mutex);
@@ -209,6 +248,8 @@ int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_add
 	if (!err) {
 		av->entries[index]->was_alive = was_alive;
 		av->entries[index]->reported = reported ? *reported : index;
+		if (was_alive)
+			take_port(av, av->entries[index]);
 		av->lowest_free = index + 1;
 		*addr = index;
 	}

@@ -15,6 +15,9 @@ struct shm_av_entry {
 	fi_addr_t reported;
 	/* Whether anybody had this address when it was inserted. */
 	bool was_alive;
+	/* Their port while they live, through which they are reached if its file is deleted. */
+	struct shm_seg_map *port;
+	struct list with_port;
 	char name[];
 };
 
@@ -29,13 +32,14 @@ struct shm_av {
 	/* How many entries there are, for those who do not hold the mutex. */
 	_Atomic size_t count;
 
-	/* Nothing else is locked under this. */
+	/* Only the fabric's segment cache is locked under this. */
 	pthread_mutex_t mutex;
 	struct shm_av_entry **entries;
 	size_t capacity;
 	/* No index below this one is free. */
 	size_t lowest_free;
 	struct util_table by_id;
+	struct list with_port;
 
 	/* A named AV's entries follow those in a segment, which other processes change too. */
 	struct shm_file file;
@@ -65,6 +69,9 @@ bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported);
 /* Takes the first free index. Completions report that, unless they are given something else. */
 int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_addr_t *reported,
 	       fi_addr_t *addr);
+
+/* Lets go of some ports whose owners have gone, and with them of their memory. */
+void shm_av_drop_dead_ports(struct shm_av *av, uint64_t deadline);
 
 /* With the mutex held. */
 void shm_av_remove(struct shm_av *av, size_t index);

@@ -5,7 +5,7 @@
 
 #include "base/list.h"
 #include "hmem/hmem.h"
-#include "shm/core/files.h"
+#include "shm/core/maps.h"
 #include "util/container.h"
 #include "util/domain.h"
 #include "wire/mr.h"
@@ -65,6 +65,9 @@ struct shm_domain {
 
 	pthread_mutex_t mutex;
 	struct list endpoints;
+	/* The same by the numbers of their ports, which need not differ. */
+	struct util_table by_number;
+	_Atomic uint32_t ports_made;
 	/* Those that drive every endpoint: regions' counters, and an automatic thread. */
 	struct list waits;
 	struct shm_thread *thread;

@@ -5,7 +5,6 @@
 #include "os/clock.h"
 #include "os/wake.h"
 #include "util/core.h"
-#include "wire/mr.h"
 #include "wire/port.h"
 
 #include <dirent.h>
@@ -23,11 +22,22 @@
 #define TIME_BETWEEN_SWEEPS (250 * MILLISECOND)
 /* Enough for the lanes of 180 processes, all to all. */
 #define AMPLE_ROOM (256 * MIB)
+/* Of vm.max_map_count: one in this many may be optional, and one in that many is never taken. */
+#define OPTIONAL_SHARE 4
+#define PROGRAMS_SHARE 16
+#define USUAL_MAP_COUNT 65530
+/* A head, the page through which the rest is reached, and the pin of its lock. */
+#define MAPPINGS_PER_FILE 3
+/* Its port, the first two of the peer's, a lane each way, and one to spare. */
+#define MAPPINGS_PER_CONNECTION 8
+
+static long most_mappings;
 
 /* A child starts with zeros: it holds none of its parent's files. */
 static struct own_files {
 	pthread_mutex_t mutex;
 	struct list files;
+	_Atomic long mappings;
 	_Atomic uint64_t last_sweep;
 	/* A sweep that goes on within polls. */
 	struct {
@@ -54,6 +64,10 @@ struct shm_path shm_path_of(enum wire_magic magic, uint64_t id, const char *suff
 
 bool shm_files_init(void)
 {
+	char text[32];
+
+	os_read_small_file("/proc/sys/vm/max_map_count", text, sizeof(text));
+	most_mappings = *text ? strtol(text, NULL, 10) : USUAL_MAP_COUNT;
 	if (!own)
 		own = os_unforked_memory(sizeof(*own));
 	return own;
@@ -143,14 +157,20 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 	params.any_owner = params.set_group = shm_env.has_group;
 	params.group = shm_env.group;
 	params.mode = shm_env.has_group ? 0660 : 0600;
-	params.timeout_ms = params.intent == SEG_OPEN_ONLY ? 0 : CREATE_TIMEOUT_MS;
+	if (!params.timeout_ms && params.intent != SEG_OPEN_ONLY)
+		params.timeout_ms = CREATE_TIMEOUT_MS;
+	err = shm_mappings_take(MAPPINGS_PER_FILE, fault);
+	if (err)
+		return err;
 	err = seg_open(&params, &file->seg, fault);
 	if (err == -ENOSPC) {
 		sweep();
 		err = seg_open(&params, &file->seg, fault);
 	}
-	if (err)
+	if (err) {
+		shm_mappings_count(-MAPPINGS_PER_FILE);
 		return err;
+	}
 	lock_files(&signals);
 	list_append(&own->files, &file->link);
 	unlock_files(&signals);
@@ -159,9 +179,13 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 
 COLD int shm_file_failed(int err, const struct seg_fault *fault)
 {
-	util_alert("in %s: %s; or set FI_SHM_DIR to a writable tmpfs directory with room",
-		   text_printable(shm_env.dir).chars, fault->text);
-	return err;
+	const bool is_own_limit =
+		err == -EDQUOT || err == -ENOMEM || err == -EMFILE || err == -EFBIG;
+
+	util_alert("in %s: %s%s", text_printable(shm_env.dir).chars, fault->text,
+		   is_own_limit ? "" :
+				  "; or set FI_SHM_DIR to a writable tmpfs directory with room");
+	return err == -EDQUOT ? -FI_ENOMEM : err;
 }
 
 static void withdraw(struct shm_file *file)
@@ -187,6 +211,7 @@ void shm_file_close(struct shm_file *file)
 	withdraw(file);
 	unlock_files(&signals);
 	seg_close(&file->seg);
+	shm_mappings_count(-MAPPINGS_PER_FILE);
 }
 
 void shm_files_withdraw(void)
@@ -270,123 +295,31 @@ bool shm_files_have_room(void)
 	return room.free > min_u64(AMPLE_ROOM, room.total - room.total / 4);
 }
 
-void shm_seg_cache_init(struct shm_seg_cache *seg_cache)
+long shm_mappings_left(enum shm_need need)
 {
-	pthread_mutex_init(&seg_cache->mutex, NULL);
-	util_table_init(&seg_cache->table);
+	return (need == SHM_OPTIONAL ? most_mappings / OPTIONAL_SHARE :
+				       most_mappings - most_mappings / PROGRAMS_SHARE) -
+	       load_relaxed(&own->mappings);
 }
 
-void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache)
+void shm_mappings_count(long taken)
 {
-	util_table_clear(&seg_cache->table);
-	pthread_mutex_destroy(&seg_cache->mutex);
+	own->mappings += taken;
 }
 
-static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t id,
-				struct seg_fault *fault)
+int shm_mappings_take(long count, struct seg_fault *fault)
 {
-	const bool is_port = magic == WIRE_PORT_MAGIC;
-	const size_t size = is_port ? WIRE_PORT_SIZE : WIRE_MR_FILE_SIZE;
-	int err = seg_attach(shm_path_of(magic, id, "").chars, size,
-			     is_port ? WIRE_HEAD_SIZE : sizeof(struct wire_mr_table),
-			     shm_env.has_group, &map->seg, fault);
-
-	if (err)
-		return err;
-	err = os_reserve(map->seg.mem, sizeof(struct wire_port));
-	if (err) {
-		strcpy(fault->text, "there is no memory to map it");
-	} else if (!wire_header_fits(map->seg.mem, magic, size)) {
-		strcpy(fault->text, "its file is damaged or has another layout version: run one "
-				    "release in every process");
-		err = -EPROTO;
-	} else if (!atomic_load(&((struct wire_header *)map->seg.mem)->alive)) {
-		strcpy(fault->text, "it has closed");
-		err = -ESTALE;
+	if (shm_mappings_left(SHM_ESSENTIAL) < count) {
+		strcpy(fault->text,
+		       "this process has too many endpoints and peers for its mappings: "
+		       "close some, or raise vm.max_map_count");
+		return -EDQUOT;
 	}
-	if (err)
-		seg_close(&map->seg);
-	return err;
-}
-
-/* A mapping whose name has gone, or is another file's, is of use only to those who have it. */
-static struct shm_seg_map *find_map(struct shm_seg_cache *seg_cache, uint64_t id)
-{
-	struct util_node *node = util_table_find(&seg_cache->table, id, NULL);
-	struct shm_seg_map *map;
-
-	if (!node)
-		return NULL;
-	map = container_of(node, struct shm_seg_map, node);
-	if (seg_probe(map->seg.path, &map->seg.id) == SEG_ALIVE)
-		return map;
-	util_table_remove(&seg_cache->table, node);
-	return NULL;
-}
-
-static int add_map(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
-		   struct shm_seg_map **result, struct seg_fault *fault)
-{
-	struct shm_seg_map *map = calloc(1, sizeof(*map));
-	const int err = map ? map_segment(map, magic, id, fault) : -ENOMEM;
-
-	if (!map)
-		strcpy(fault->text, "out of memory");
-	if (err) {
-		free(map);
-		return err;
-	}
-	util_table_insert(&seg_cache->table, &map->node, id);
-	*result = map;
+	shm_mappings_count(count);
 	return 0;
 }
 
-int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
-		     struct shm_seg_map **map, struct seg_fault *fault)
+size_t shm_most_endpoints(void)
 {
-	OS_UNCANCELLED;
-	int err = 0;
-
-	pthread_mutex_lock(&seg_cache->mutex);
-	*map = find_map(seg_cache, id);
-	if (!*map)
-		err = add_map(seg_cache, magic, id, map, fault);
-	if (*map)
-		(*map)->users++;
-	pthread_mutex_unlock(&seg_cache->mutex);
-	return err;
-}
-
-void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map)
-{
-	OS_UNCANCELLED;
-
-	pthread_mutex_lock(&seg_cache->mutex);
-	if (!--map->users) {
-		if (list_linked(&map->node.link))
-			util_table_remove(&seg_cache->table, &map->node);
-		seg_close(&map->seg);
-		free(map);
-	}
-	pthread_mutex_unlock(&seg_cache->mutex);
-}
-
-bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
-			  const struct os_process *owner, uint64_t max_age)
-{
-	struct wire_port *port = map->seg.mem;
-	const uint64_t now = os_coarse_now();
-
-	if (!load_acquire(&port->header.alive) ||
-	    now - load_relaxed(&port->seen_alive_at) < max_age)
-		return load_acquire(&port->header.alive);
-	OS_UNCANCELLED;
-	const enum seg_state state = seg_probe(map->seg.path, &map->seg.id);
-
-	/* Of a deleted file, or without a descriptor, the lock cannot be seen. */
-	if (state == SEG_STALE || (state != SEG_ALIVE && os_process_fate(self, owner) == OS_ENDED))
-		store_release(&port->header.alive, 0);
-	else
-		store_relaxed(&port->seen_alive_at, now);
-	return load_acquire(&port->header.alive);
+	return (size_t)most_mappings / MAPPINGS_PER_CONNECTION;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The provider's segments, both this process's and its peers', and their directory. */
+/* This process's segments, their directory, and the mappings that the provider may take. */
 #ifndef SHM_CORE_FILES_H
 #define SHM_CORE_FILES_H
 
@@ -7,7 +7,6 @@
 #include "os/process.h"
 #include "segment/segment.h"
 #include "shm/core/env.h"
-#include "util/container.h"
 #include "wire/header.h"
 
 struct shm_path {
@@ -42,7 +41,7 @@ int shm_file_open(struct shm_file *file, enum wire_magic magic, uint64_t id,
 		  struct seg_params params, struct seg_fault *fault);
 void shm_file_close(struct shm_file *file);
 
-/* Logs a failure of the directory, with the remedy, and returns the code. */
+/* Logs why a file could not be opened, with the remedy, and returns libfabric's code. */
 int shm_file_failed(int err, const struct seg_fault *fault);
 
 /* At exit: removes the files that are still open. Threads may go on using their memory. */
@@ -60,28 +59,19 @@ bool shm_files_sweep_some(uint64_t now);
 /* Whether there is room to spare, beyond what every pair of processes needs to talk at all. */
 bool shm_files_have_room(void);
 
-/* A peer's segment, which is mapped once for all endpoints of a fabric. */
-struct shm_seg_map {
-	struct util_node node;
-	struct seg seg;
-	size_t users;
-};
+/* The kernel allows a process only so many mappings, and the last are left to the program. */
+enum shm_need { SHM_ESSENTIAL, SHM_OPTIONAL };
 
-struct shm_seg_cache {
-	pthread_mutex_t mutex;
-	struct util_table table;
-};
+/* How many more the provider may take. Negative: it should give so many back. */
+long shm_mappings_left(enum shm_need need);
 
-void shm_seg_cache_init(struct shm_seg_cache *seg_cache);
-void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache);
+/* Counts those that have been taken, or with a negative number given back. */
+void shm_mappings_count(long taken);
 
-/* -ENOENT: there is no such file. -ESTALE: its process has died. */
-int shm_seg_map_open(struct shm_seg_cache *seg_cache, enum wire_magic magic, uint64_t id,
-		     struct shm_seg_map **map, struct seg_fault *fault);
-void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map);
+/* Takes essential ones, or gives -EDQUOT. */
+int shm_mappings_take(long count, struct seg_fault *fault);
 
-/* Whether a port's owner lives. The answer may be as old as max_age. */
-bool shm_seg_map_is_alive(struct shm_seg_map *map, const struct os_process *self,
-			  const struct os_process *owner, uint64_t max_age);
+/* How many endpoints that allows, even if each is connected. */
+size_t shm_most_endpoints(void);
 
 #endif

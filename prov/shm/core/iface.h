@@ -84,6 +84,8 @@ struct shm_iface {
 	struct {
 		struct util_source source;
 		int fifo;
+		/* Somebody has deleted it, so peers cannot ring. */
+		bool fifo_is_lost;
 	} waits; /* progress/timer */
 	struct {
 		struct util_match_queues *queues;
@@ -109,6 +111,8 @@ struct shm_iface {
 		struct shm_lane_entry {
 			struct wire_lane *mapped;
 			struct shm_peer *reader;
+			/* The mapping of the run of lanes that starts here. */
+			struct wire_lane *run;
 		} * entries;
 		size_t count;
 	} lanes; /* transport/lane_io */
@@ -148,6 +152,7 @@ struct shm_iface {
 	enum fi_ep_type type; /* api/ep */
 	/* The id of its port. */
 	uint64_t id; /* api */
+	uint32_t number; /* api/ep */
 	struct wire_identity identity; /* api */
 };
 

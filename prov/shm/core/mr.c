@@ -42,7 +42,8 @@ void shm_mr_table_destroy(struct shm_mr_table *regions)
 static COLD struct wire_mr *add_level(struct shm_mr_table *regions, uint32_t level)
 {
 	const struct seg_params params = {
-		.size = WIRE_MR_FILE_SIZE,
+		.size = clamp_u64(seg_size_limit(), sizeof(struct wire_mr_table),
+				  WIRE_MR_FILE_SIZE),
 		.reserve = offsetof(struct wire_mr_table, first_level),
 		.head = sizeof(struct wire_mr_table),
 		.intent = SEG_CREATE_ONLY,
@@ -74,6 +75,8 @@ static void claim_slot(struct shm_mr_table *regions, struct shm_mr *mr)
 			if (!load_relaxed(&slots[index].flags)) {
 				mr->slot = &slots[index];
 				mr->slot_id = wire_mr_id(level, index);
+				for (size_t i = 0; i < WIRE_VISITORS; i++)
+					store_relaxed(&mr->slot->visitors[i], 0);
 				return;
 			}
 		}
@@ -222,12 +225,16 @@ void shm_mr_forget_recent(struct shm_iface *iface)
 	memset(iface->recent_mrs, 0, sizeof(iface->recent_mrs));
 }
 
-static NOINLINE struct shm_mr *find_and_examine(struct shm_mr_table *regions, uint64_t key)
+static NOINLINE struct shm_mr *find_and_examine(const struct shm_iface *iface, uint64_t key)
 {
+	struct shm_mr_table *regions = &iface->domain->mr_table;
+	const uint32_t server = iface->number * WIRE_LANE_COUNT;
 	struct shm_mr *mr;
 
 	pthread_mutex_lock(&regions->mutex);
 	mr = find_listed(regions, key);
+	if (mr && mr->server != server)
+		mr->server = mr->server ? WIRE_CROWD : server;
 	if (mr && mr->unexamined)
 		examine(mr);
 	pthread_mutex_unlock(&regions->mutex);
@@ -240,7 +247,7 @@ static struct shm_mr *find_region(struct shm_iface *iface, uint64_t key)
 	struct shm_mr **recent = &iface->recent_mrs[key % SHM_RECENT_MRS];
 
 	if (!*recent || (*recent)->fid.key != key || load_relaxed(&(*recent)->unexamined))
-		*recent = find_and_examine(&iface->domain->mr_table, key);
+		*recent = find_and_examine(iface, key);
 	return *recent;
 }
 

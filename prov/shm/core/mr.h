@@ -22,6 +22,8 @@ struct shm_mr {
 	/* NULL if there was no room to publish it. */
 	struct wire_mr *slot;
 	uint32_t slot_id;
+	/* The endpoint that has served accesses to it, as a visitor that no peer can erase. */
+	_Atomic uint32_t server;
 	/* Whether its file, if it lies in one, has yet to be looked for. */
 	_Atomic bool unexamined;
 	/* Its memory is off limits. The structure lasts while anybody holds it. */
@@ -54,7 +56,7 @@ void shm_mr_withdraw(struct shm_mr *mr);
 void shm_mr_unlist(struct shm_mr *mr);
 void shm_mr_release(struct shm_mr *mr);
 
-/* Follows shm_mr_unlist(), for each endpoint. */
+/* Follows shm_mr_unlist(), for each endpoint that has served it. */
 void shm_mr_forget_recent(struct shm_iface *iface);
 
 /*

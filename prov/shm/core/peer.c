@@ -4,19 +4,35 @@
 #include "base/text.h"
 #include "shm/core/av.h"
 
-static NOINLINE void ring_fifo(uint64_t id)
+/* Whoever clears a way of sleeping has to wake it. So without the FIFO, we leave that to others. */
+static void wake(struct wire_port *port, int fifo)
 {
-	os_fifo_ring(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
+	const uint32_t asleep = atomic_fetch_and(&port->asleep, fifo < 0 ? WIRE_ON_FIFO : 0);
+
+	if (asleep & WIRE_ON_FUTEX)
+		os_ring(&port->wake_word);
+	if ((asleep & WIRE_ON_FIFO) && fifo >= 0)
+		os_fifo_ring(fifo);
+}
+
+static NOINLINE void wake_with_fifo(struct wire_port *port, uint64_t id)
+{
+	OS_UNCANCELLED;
+	const int fifo = os_fifo_open(shm_path_of(WIRE_PORT_MAGIC, id, SEG_FIFO_SUFFIX).chars);
+
+	wake(port, fifo);
+	if (fifo >= 0)
+		close(fifo);
 }
 
 void shm_wake_port(struct wire_port *port, uint64_t id)
 {
-	const uint32_t asleep = wire_take_sleeper(port);
+	const uint32_t asleep = atomic_load(&port->asleep);
 
-	if (asleep & WIRE_ON_FUTEX)
-		os_ring(&port->wake_word);
 	if (asleep & WIRE_ON_FIFO)
-		ring_fifo(id);
+		wake_with_fifo(port, id);
+	else if (asleep)
+		wake(port, -1);
 }
 
 static const _Atomic uint32_t zero_word;
@@ -51,7 +67,7 @@ void shm_iface_wake(struct shm_iface *iface)
 	if (likely(!load_relaxed(&iface->port->asleep)))
 		return;
 	util_source_unpark(&iface->waits.source);
-	shm_wake_port(iface->port, iface->id);
+	wake(iface->port, iface->waits.fifo);
 }
 
 void shm_peer_schedule(struct shm_peer *peer)

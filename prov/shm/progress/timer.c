@@ -14,6 +14,7 @@
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The timer's period, unless a scan is under way. */
@@ -124,6 +125,8 @@ static void scan_peer(struct shm_peer *peer)
 /* Lanes that nobody reads: refused ones, and those whose writers died before they rang. */
 static void scan_lane(struct shm_iface *iface, uint32_t index)
 {
+	const bool seen_before = shm_lane_at(iface, index);
+
 	if (shm_lane_reader(iface, index) || !load_relaxed(&wire_claims(iface->port)[index]) ||
 	    shm_rx_lane_map(iface, index))
 		return;
@@ -132,7 +135,8 @@ static void scan_lane(struct shm_iface *iface, uint32_t index)
 
 	if (lane->state != WIRE_LANE_BLANK && !(lane->signals & WIRE_REFUSED))
 		wire_ring_doorbell(iface->port, index);
-	else if (!shm_lane_writer_lives(iface, index))
+	/* The writer of a blank lane is known only by a name, which it may have lost. */
+	else if (seen_before && !shm_lane_writer_lives(iface, index))
 		shm_rx_lane_free(iface, index);
 }
 
@@ -146,6 +150,12 @@ static void publish_depths(struct shm_iface *iface)
 
 static void end_scan(struct shm_iface *iface)
 {
+	struct stat fifo;
+
+	iface->waits.fifo_is_lost =
+		iface->waits.fifo >= 0 && !fstat(iface->waits.fifo, &fifo) && !fifo.st_nlink;
+	if (iface->av)
+		shm_av_drop_dead_ports(iface->av, os_now() + SCAN_TIME_PER_POLL);
 	shm_cm_check(iface);
 	if (iface->cm.state == SHM_DISCONNECTED && shm_cm_is_over(iface))
 		shm_recvs_cancel(iface);
@@ -224,7 +234,7 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 
 static bool needs_ticks(const struct shm_iface *iface)
 {
-	return !list_empty(&iface->ops.timed) || iface->timer.sweeps;
+	return !list_empty(&iface->ops.timed) || iface->timer.sweeps || iface->waits.fifo_is_lost;
 }
 
 /* Asks each peer that we wait for to wake us, and returns when to look again regardless. */

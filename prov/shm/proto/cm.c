@@ -43,6 +43,8 @@ static int send_to(struct shm_iface *iface, const char *name, uint64_t incarnati
 	if (err == -FI_EAGAIN)
 		return util_err(FI_ENOSPC, FI_LOG_EP_CTRL,
 				"no room or descriptor: check FI_SHM_DIR and ulimit -n");
+	if (err == -FI_ENOMEM || err == -FI_ENOSPC)
+		return err;
 	if (err || (incarnation && peer->session.incarnation != incarnation) ||
 	    (cm_msg == WIRE_CONNREQ && !shm_peer_has(peer, WIRE_LISTENS)) ||
 	    shm_lane_write(peer, &fields, data))

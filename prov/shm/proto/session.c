@@ -9,17 +9,9 @@
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"
 
-#include <stdio.h>
-
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
 #define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
 #define RETRY_PERIOD MILLISECOND
-
-static int open_port(const struct shm_iface *iface, uint64_t id, struct shm_seg_map **map,
-		     struct seg_fault *fault)
-{
-	return shm_seg_map_open(&iface->domain->fabric->seg_cache, WIRE_PORT_MAGIC, id, map, fault);
-}
 
 static const struct wire_port *port_of(const struct shm_seg_map *map)
 {
@@ -36,31 +28,13 @@ bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t index)
 	const struct wire_lane *lane = shm_lane_at(iface, index);
 	const unsigned int state = load_acquire(&lane->state);
 	const struct shm_peer *reader = shm_lane_reader(iface, index);
-	struct shm_fabric *fabric = iface->domain->fabric;
-	struct seg_fault fault;
-	struct shm_seg_map *map;
-	enum os_fate fate;
-	int err;
+	const struct wire_life life =
+		state == WIRE_LANE_BLANK ? (struct wire_life){ 0 } : lane->writer.life;
 
 	if (state >= WIRE_LANE_CLOSED)
 		return false;
-	if (reader && reader->session.map)
-		return shm_seg_map_is_alive(reader->session.map, &fabric->self,
-					    &reader->session.process, 0);
-	err = open_port(iface, wire_claims(iface->port)[index], &map, &fault);
-	if (!err) {
-		const bool same = state == WIRE_LANE_BLANK ||
-				  port_of(map)->owner.incarnation == lane->writer.incarnation;
-
-		shm_seg_map_close(&fabric->seg_cache, map);
-		if (same)
-			return true;
-	}
-	if (err == -ESTALE || state == WIRE_LANE_BLANK)
-		return !is_absence(err);
-	/* Its file is gone or cannot be opened, so the pid must do. */
-	fate = os_process_fate(&fabric->self, &lane->writer.process);
-	return !err || err == -ENOENT ? fate == OS_RUNNING : fate != OS_ENDED;
+	return reader && reader->session.map ? shm_seg_map_is_alive(reader->session.map, 0) :
+					       shm_lives(&life, wire_claims(iface->port)[index]);
 }
 
 static bool refers_to(const struct wire_lane *lane, uint32_t slot_id)
@@ -74,25 +48,35 @@ static bool refers_to(const struct wire_lane *lane, uint32_t slot_id)
 	return false;
 }
 
+bool shm_lane_holds_mr(struct shm_iface *iface, uint32_t lane, uint32_t slot_id)
+{
+	if (lane >= wire_lanes_used(iface->port) ||
+	    !(atomic_load(&wire_claims(iface->port)[lane]) || shm_lane_at(iface, lane)))
+		return false;
+
+	const int err = shm_rx_lane_map(iface, lane);
+
+	return err ? err != -ENOENT :
+		     refers_to(shm_lane_at(iface, lane), slot_id) &&
+			       shm_lane_writer_lives(iface, lane);
+}
+
 bool shm_mr_is_in_use(struct shm_iface *iface, uint32_t slot_id)
 {
-	for (uint32_t i = 0, used = wire_lanes_used(iface->port); i < used; i++) {
-		const int err = atomic_load(&wire_claims(iface->port)[i]) || shm_lane_at(iface, i) ?
-					shm_rx_lane_map(iface, i) :
-					-ENOENT;
-
-		if (err ? err != -ENOENT :
-			  refers_to(shm_lane_at(iface, i), slot_id) &&
-				    shm_lane_writer_lives(iface, i))
+	for (uint32_t lane = 0, used = wire_lanes_used(iface->port); lane < used; lane++)
+		if (shm_lane_holds_mr(iface, lane, slot_id))
 			return true;
-	}
 	return false;
+}
+
+static bool is_past_limit(int err)
+{
+	return err == -EUSERS || err == -EDQUOT;
 }
 
 static bool is_shortage(int err)
 {
-	return err == -ENOSPC || err == -ENOMEM || err == -EMFILE || err == -ENFILE ||
-	       err == -EUSERS;
+	return err == -ENOSPC || err == -ENOMEM || err == -EMFILE || err == -ENFILE;
 }
 
 void shm_session_forget(struct shm_peer *peer)
@@ -152,7 +136,8 @@ static int admit(struct shm_peer *peer, const struct wire_port *port)
 static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 {
 	struct shm_seg_map *map;
-	int err = open_port(peer->iface, peer->node.hash, &map, fault);
+	int err = shm_seg_map_open(&peer->iface->domain->fabric->seg_cache, WIRE_PORT_MAGIC,
+				   peer->node.hash, &map, fault);
 
 	if (err == -ENOENT)
 		strcpy(fault->text, "it has closed or died, or its file was deleted or is in "
@@ -166,6 +151,7 @@ static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 		return err;
 	}
 	open_session(peer, &port_of(map)->owner);
+	shm_roster_enter(map->life.roster);
 	peer->session.map = map;
 	peer->session.process = port_of(map)->owner.process;
 	shm_lane_choose_fence(peer);
@@ -194,8 +180,7 @@ static bool is_alive(struct shm_peer *peer, uint64_t max_age)
 		return !shm_rx_lane(peer) ||
 		       shm_lane_writer_lives(peer->iface, peer->rx.cursor.index) ||
 		       shm_rx_lane_is_released(peer);
-	return shm_seg_map_is_alive(peer->session.map, &peer->iface->domain->fabric->self,
-				    &peer->session.process, max_age);
+	return shm_seg_map_is_alive(peer->session.map, max_age);
 }
 
 /* Maps the peer's port if that has not been done, or gives a negative errno. */
@@ -210,7 +195,7 @@ static int attach(struct shm_peer *peer, struct seg_fault *fault)
 		give_up_on_name(&peer->session);
 	/* One whose file somebody has deleted can still send to us. */
 	if (!err || peer->session.state != SHM_SESSION_OPEN ||
-	    (shm_rx_lane(peer) ? is_alive(peer, 0) : is_shortage(err)))
+	    (shm_rx_lane(peer) ? is_alive(peer, 0) : is_shortage(err) || is_past_limit(err)))
 		return err;
 	shm_session_close(peer, -FI_ECONNRESET);
 	return -EBUSY;
@@ -228,6 +213,7 @@ void shm_session_accept(struct shm_peer *peer, uint32_t lane, const struct wire_
 	const bool banned =
 		peer->session.rx_err == -EPROTO && peer->session.incarnation == writer->incarnation;
 
+	shm_roster_enter(writer->life.roster);
 	shm_rx_lane_open(peer, lane);
 	shm_modes_init(&peer->modes);
 	open_session(peer, writer);
@@ -235,17 +221,6 @@ void shm_session_accept(struct shm_peer *peer, uint32_t lane, const struct wire_
 		shm_session_close(peer, -EPROTO);
 	/* Now, while it has a name: the pair then goes on even if the file is deleted. */
 	shm_session_watch(peer);
-}
-
-static int claim_lane(struct shm_peer *peer, struct seg_fault *fault)
-{
-	const int err = shm_tx_lane_open(peer);
-
-	if (err)
-		snprintf(fault->text, sizeof(fault->text), "%s",
-			 err == -EUSERS ? "it has 16384 senders already" :
-					  "there is no room for a lane to a peer");
-	return err;
 }
 
 static uint64_t timeout_for(const struct shm_session *session, int err)
@@ -259,7 +234,9 @@ static int code_for(const struct shm_session *session, int err)
 {
 	if (is_absence(err))
 		return session->incarnation ? -FI_ECONNRESET : -FI_EHOSTUNREACH;
-	return err == -EUSERS ? -FI_ENOSPC : err;
+	if (is_past_limit(err))
+		return err == -EUSERS ? -FI_ENOSPC : -FI_ENOMEM;
+	return err;
 }
 
 int shm_session_connect(struct shm_peer *peer)
@@ -270,7 +247,7 @@ int shm_session_connect(struct shm_peer *peer)
 	int err = attach(peer, &fault);
 
 	if (!err)
-		err = claim_lane(peer, &fault);
+		err = shm_tx_lane_open(peer, &fault);
 	if (!err) {
 		session->tx_err = 0;
 		session->tx_failing_since = 0;

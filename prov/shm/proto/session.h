@@ -64,6 +64,7 @@ bool shm_lane_writer_lives(struct shm_iface *iface, uint32_t lane);
 
 /* Whether a living peer is touching a slot's region through this endpoint, or with 0 any region. */
 bool shm_mr_is_in_use(struct shm_iface *iface, uint32_t slot_id);
+bool shm_lane_holds_mr(struct shm_iface *iface, uint32_t lane, uint32_t slot_id);
 
 /* Fails all that needs a lane to the peer, and tells it so. We go on reading its lane. */
 void shm_session_fail_tx(struct shm_peer *peer, int err);

@@ -11,9 +11,6 @@
 #include <stdlib.h>
 
 #define MAPPED_BETWEEN_PRUNINGS 16
-/* Windows may take one in this many of the mappings that the process is allowed. */
-#define BUDGET_SHARE 4
-#define USUAL_MAP_COUNT 65530
 /* With the budget used up, each pruning makes this much room for other regions. */
 #define EVICTED_PER_PRUNING 16
 #define ATOMIC_BATCH 256
@@ -28,24 +25,6 @@ struct window {
 	struct os_pages *pages;
 };
 
-/* How many more windows this process may map. */
-static _Atomic long budget;
-
-/* A forked child has none of its parent's windows. */
-static void renew_budget(void)
-{
-	char text[32];
-
-	os_read_small_file("/proc/sys/vm/max_map_count", text, sizeof(text));
-	budget = (*text ? strtol(text, NULL, 10) : USUAL_MAP_COUNT) / BUDGET_SHARE;
-}
-
-__attribute__((constructor)) static void init_budget(void)
-{
-	renew_budget();
-	pthread_atfork(NULL, NULL, renew_budget);
-}
-
 static void unmap(struct shm_peer *peer, struct window *window)
 {
 	if (window->start)
@@ -54,12 +33,13 @@ static void unmap(struct shm_peer *peer, struct window *window)
 	util_table_remove(&peer->windows.by_slot, &window->node);
 	free(window->pages);
 	free(window);
-	budget++;
+	shm_mappings_count(-1);
 }
 
 void shm_windows_prune(struct shm_peer *peer)
 {
-	size_t to_evict = budget > 0 ? 0 : EVICTED_PER_PRUNING;
+	const long left = shm_mappings_left(SHM_OPTIONAL);
+	long to_evict = left > 0 ? 0 : EVICTED_PER_PRUNING - left;
 
 	peer->windows.newly_mapped = 0;
 	list_for_each (at, &peer->windows.list) {
@@ -81,11 +61,12 @@ static void reset(struct shm_peer *peer)
 static COLD struct window *map(struct shm_peer *peer, const struct shm_remote_range *region)
 {
 	struct os_backing backing = region->slot->backing;
-	struct window *window = budget > 0 ? calloc(1, sizeof(*window)) : NULL;
+	struct window *window =
+		shm_mappings_left(SHM_OPTIONAL) > 0 ? calloc(1, sizeof(*window)) : NULL;
 
 	if (!window)
 		return NULL;
-	budget--;
+	shm_mappings_count(1);
 	backing.path[sizeof(backing.path) - 1] = '\0';
 	window->region = *region;
 	window->pages = os_pages_new(region->region_len);

@@ -220,13 +220,31 @@ int shm_lane_read_data(struct shm_peer *peer, struct shm_payload *payload,
 	return 0;
 }
 
-int shm_tx_lane_open(struct shm_peer *peer)
+static const char *why_no_lane(const struct wire_port *port, int err)
+{
+	if (err == -EUSERS)
+		return wire_banks(port) < WIRE_BANKS ?
+			       "it has all the senders that its ulimit -f allows: raise that" :
+			       "it has 16384 senders already: spread them over more endpoints";
+	return err == -ENOMEM ? "a lane cannot be mapped: raise vm.max_map_count or ulimit -v" :
+				"there is no room for a lane to a peer";
+}
+
+int shm_tx_lane_open(struct shm_peer *peer, struct seg_fault *fault)
 {
 	struct wire_part lane = { shm_peer_port(peer), &peer->session.map->seg.ref };
-	const int err = wire_lane_claim(&lane, peer->iface->id, &peer->iface->identity);
+	struct wire_identity writer = peer->iface->identity;
+	int err = shm_mappings_take(1, fault);
 
 	if (err)
 		return err;
+	writer.life = shm_roster_enter(peer->session.map->life.roster);
+	err = wire_lane_claim(&lane, peer->iface->id, &writer);
+	if (err) {
+		shm_mappings_count(-1);
+		strcpy(fault->text, why_no_lane(lane.port, err));
+		return err;
+	}
 	lane_writer_init(&peer->tx.writer, &lane);
 	peer->tx.position_at_reply = peer->tx.position_at_scan = LANE_FIRST_POSITION;
 	peer->tx.messages_end = peer->tx.accesses_end = peer->tx.answered_until =
@@ -246,6 +264,7 @@ void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state)
 		store_release(&shm_tx_lane(peer)->state, state);
 		lane_cursor_destroy(&peer->tx.writer.at);
 		os_unmap_part(shm_tx_lane(peer), WIRE_LANE_SIZE);
+		shm_mappings_count(-1);
 	}
 	peer->tx = (struct shm_tx_state){ 0 };
 }
@@ -255,13 +274,20 @@ static struct wire_part part_of(const struct shm_iface *iface, uint32_t index)
 	return (struct wire_part){ iface->port, iface->port_ref, index, shm_lane_at(iface, index) };
 }
 
+/* Lanes are claimed from the lowest. So runs that double up to a bank need few mappings. */
+static uint32_t lanes_in_run(uint32_t index)
+{
+	return (uint32_t)min_u64(1U << (31 - __builtin_clz(index | 1)), WIRE_LANES_PER_BANK);
+}
+
 int shm_rx_lane_map(struct shm_iface *iface, uint32_t index)
 {
-	struct wire_part lane = part_of(iface, index);
+	const uint32_t place = index % lanes_in_run(index);
 	struct shm_lane_entry *entries;
+	struct wire_lane **run;
 	int err;
 
-	if (lane.start)
+	if (shm_lane_at(iface, index))
 		return 0;
 	if (!wire_lane_claimant(iface->port, index))
 		return -ENOENT;
@@ -270,8 +296,16 @@ int shm_rx_lane_map(struct shm_iface *iface, uint32_t index)
 	if (!entries)
 		return -ENOMEM;
 	iface->lanes.entries = entries;
-	err = wire_lane_map(&lane);
-	entries[index].mapped = err ? NULL : lane.start;
+	run = &entries[index - place].run;
+	if (!*run) {
+		*run = os_map_part(iface->port_ref, wire_lane_offset(index - place),
+				   lanes_in_run(index) * WIRE_LANE_SIZE);
+		if (!*run)
+			return -ENOMEM;
+		shm_mappings_count(1);
+	}
+	err = os_reserve(*run + place, WIRE_LANE_SIZE);
+	entries[index].mapped = err ? NULL : *run + place;
 	/* Without its pages, it has no writer yet. */
 	return err == -ENOSPC ? -ENOENT : err;
 }
@@ -286,9 +320,12 @@ void shm_rx_lane_free(struct shm_iface *iface, uint32_t index)
 
 void shm_lanes_destroy(struct shm_iface *iface)
 {
-	for (uint32_t i = 0; i < iface->lanes.count; i++)
-		if (shm_lane_at(iface, i))
-			os_unmap_part(shm_lane_at(iface, i), WIRE_LANE_SIZE);
+	for (uint32_t i = 0; i < iface->lanes.count; i++) {
+		if (!iface->lanes.entries[i].run)
+			continue;
+		os_unmap_part(iface->lanes.entries[i].run, lanes_in_run(i) * WIRE_LANE_SIZE);
+		shm_mappings_count(-1);
+	}
 	free(iface->lanes.entries);
 }
 

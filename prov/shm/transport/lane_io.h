@@ -47,7 +47,7 @@ static inline void shm_lane_choose_fence(struct shm_peer *peer)
 }
 
 /* Claims a lane in the peer's port, or gives a negative errno. */
-int shm_tx_lane_open(struct shm_peer *peer);
+int shm_tx_lane_open(struct shm_peer *peer, struct seg_fault *fault);
 void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state);
 
 /* Once a scan: gives an idle extent back, and publishes what `fi_shm stat` shows of the lane. */

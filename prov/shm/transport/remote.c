@@ -48,6 +48,8 @@ static int look_up(struct shm_peer *peer, struct shm_remote_range *range,
 	if ((!range->slot || !slot_has(range, wanted->key)) && find_slot(peer, range, wanted->key))
 		return -FI_ENOKEY;
 
+	wire_mr_sign(range->slot,
+		     shm_peer_port(peer)->number * WIRE_LANE_COUNT + peer->tx.writer.at.index);
 	range->key = wanted->key;
 	range->base = load_acquire(&range->slot->base);
 	range->flags = load_acquire(&range->slot->flags);

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Each stated limit is reached, and past it the refusal is prompt and names its cause. */
+#include "node.h"
+
+#include "wire/port.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#define SENDERS_PER_PROCESS 2048
+
+static void limit_file_size(size_t size)
+{
+	OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ size, size }));
+}
+
+TEST(endpoints_work_under_a_queues_limit_on_file_size)
+{
+	struct node node;
+	uint64_t word = 0;
+
+	limit_file_size(team_fork(2) ? 100 * MIB : WIRE_LEAST_PORT_SIZE);
+	team_connect(&node, PLAIN);
+	struct fid_mr *mr = node_register(&node, &word, sizeof(word), FI_REMOTE_WRITE, 1);
+
+	for (int turn = 0; turn < 2; turn++)
+		for_each_size (size)
+			(node.rank == turn ? node_send : node_receive)(&node, node.peer, size,
+								       size);
+	OK(fi_write(node.ep, &(uint64_t){ 7 }, sizeof(word), NULL, node.peer, 0, 1, NULL));
+	node_await(&node, 1);
+	team_meet(&node);
+	EQUAL(word, 7);
+	OK(fi_close(&mr->fid));
+	team_end(&node);
+}
+
+/* Each sender waits for an answer, so the receiver needs a lane back to all of them. */
+static void fill_lanes(size_t lanes, const char *cause)
+{
+	const int processes = (int)((lanes + SENDERS_PER_PROCESS - 1) / SENDERS_PER_PROCESS);
+	const struct fi_msg empty = { 0 };
+	struct node node;
+
+	test_capture_log();
+	const int rank = team_start(&node, 1 + processes, PLAIN);
+
+	for (size_t i = 0; rank && i < lanes / (size_t)processes; i++)
+		OK(fi_sendmsg(node_add_endpoint(&node, PLAIN, (char[NAME_SIZE]){ 0 }), &empty,
+			      FI_DELIVERY_COMPLETE));
+	team_meet(NULL);
+	if (rank)
+		node_await(&node, lanes / (size_t)processes);
+	team_meet(rank ? NULL : &node);
+	if (rank) {
+		EQUAL(fi_inject(node.ep, NULL, 0, 0), -FI_ENOSPC);
+		CHECK(test_logged(cause));
+		team_meet(NULL);
+		exit(0);
+	}
+	CHECK(mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+	team_meet(NULL);
+	for (int other = 1; other <= processes; other++)
+		test_join(team_pid(other));
+	node_close(&node);
+}
+
+TEST(an_endpoint_has_as_many_senders_as_stated)
+{
+	if (TEST_SANITIZED)
+		test_skip("the sanitizer needs the mappings");
+	fill_lanes(WIRE_LANE_COUNT, "16384 senders");
+}
+
+TEST(a_limit_on_file_size_limits_the_senders)
+{
+	limit_file_size(WIRE_LEAST_PORT_SIZE);
+	fill_lanes(WIRE_LANES_PER_BANK, "ulimit -f");
+}
+
+TEST(endpoints_end_before_the_programs_mappings_do)
+{
+	size_t opened = 0;
+	struct node node;
+	int err = 0;
+
+	test_capture_log();
+	node_prepare(&node, PLAIN);
+	if (TEST_SANITIZED || node.info->domain_attr->ep_cnt > 65536 / 8)
+		test_skip("it would take long to use up vm.max_map_count");
+	for (; !err; opened++) {
+		struct fid_ep *ep;
+
+		OK(fi_endpoint(node.domain, node.info, &ep, NULL));
+		OK(fi_ep_bind(ep, &node.av->fid, 0));
+		OK(fi_ep_bind(ep, &node.cq->fid, FI_RECV));
+		err = fi_enable(ep);
+	}
+	EQUAL(err, -FI_ENOMEM);
+	CHECK(opened > node.info->domain_attr->ep_cnt);
+	CHECK(test_logged("vm.max_map_count"));
+	CHECK(!test_logged("FI_SHM_DIR"));
+	for (int i = 0; i < 1000; i++)
+		CHECK(mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+}

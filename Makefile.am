@@ -37,8 +37,8 @@ prov_libbase_la_SOURCES = \
 	prov/wire/ticket.h \
 	prov/wire/chunks.h \
 	prov/wire/av.h \
-	prov/wire/mr.h \
 	prov/wire/port.c prov/wire/port.h \
+	prov/wire/mr.h \
 	prov/wire/lane.c prov/wire/lane.h
 
 prov_libutil_la_CFLAGS = $(HIDDEN_CFLAGS)
@@ -205,7 +205,7 @@ fabtests_libcommon_la_SOURCES = \
 
 check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
 	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake \
-	fabtests/bin/old_kernel fabtests/bin/hmem
+	fabtests/bin/old_kernel fabtests/bin/hmem fabtests/bin/limits
 fabtests_bin_old_kernel_SOURCES = fabtests/common/old_kernel.c
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
@@ -255,8 +255,9 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/death.c \
 	fabtests/fault/footprint.c \
 	fabtests/fault/forger.c fabtests/fault/forger.h \
-	fabtests/fault/garbage.c fabtests/fault/guest.c \
+	fabtests/fault/garbage.c \
 	fabtests/fault/group.c \
+	fabtests/fault/guest.c \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
@@ -265,7 +266,8 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/plan.c \
 	fabtests/fault/random.c \
 	fabtests/fault/refusal.c \
-	fabtests/fault/restart.c fabtests/fault/roster.c fabtests/fault/limits.c \
+	fabtests/fault/restart.c \
+	fabtests/fault/roster.c \
 	fabtests/fault/shortage.c \
 	fabtests/fault/windows.c \
 	fabtests/fault/worker.c fabtests/fault/worker.h \
@@ -274,6 +276,9 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/worker_endpoint.c \
 	fabtests/fault/worker_messages.c \
 	fabtests/fault/worker_regions.c
+fabtests_bin_limits_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_limits_LDADD = $(TEST_LIBS)
+fabtests_bin_limits_SOURCES = $(RUNNER) fabtests/limits/limits.c
 check_LTLIBRARIES += fabtests/hmem/libcuda.la
 fabtests_hmem_libcuda_la_SOURCES = fabtests/hmem/stand_in.c
 fabtests_hmem_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere

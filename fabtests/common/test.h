@@ -103,6 +103,7 @@ size_t test_count_files(const char *dir);
 size_t test_allocated(const char *dir);
 size_t test_count_mappings(void);
 size_t test_heap_in_use(void);
+#define HEAP_SLACK (512 * KIB)
 uint64_t test_cpu_time(void);
 
 /* Puts a tmpfs with these options on the test's directory, in a new mount namespace, or skips. */

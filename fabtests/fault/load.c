@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#define HEAP_SLACK (512 * KIB)
-
 TEST(a_flood_does_not_drown_a_quiet_peer)
 {
 	_Atomic bool *heard = test_shared(sizeof(*heard));
@@ -24,48 +22,6 @@ TEST(a_flood_does_not_drown_a_quiet_peer)
 		*heard = true;
 	}
 	team_end(&node);
-}
-
-TEST(ten_thousand_clients_leave_no_trace)
-{
-	const size_t clients = TEST_SANITIZED ? 200 : 10000;
-	char name[NAME_SIZE];
-	struct node node;
-
-	node_open(&node, PLAIN);
-	const size_t descriptors = test_count_files("/proc/self/fd");
-	const size_t mappings = test_count_mappings();
-	const size_t heap = test_heap_in_use();
-
-	for (size_t i = 0; i < clients; i++) {
-		const pid_t child = test_fork();
-		struct node client;
-
-		if (!child) {
-			node_open(&client, PLAIN);
-			OK(fi_inject(client.ep, client.name, NAME_SIZE,
-				     node_insert(&client, node.name)));
-			node_receive(&client, 0, 8, 1);
-			if (i % 2)
-				raise(SIGKILL);
-			node_close(&client);
-			_exit(0);
-		}
-		OK(fi_recv(node.ep, name, NAME_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
-		node_await(&node, 1);
-		fi_addr_t addr = node_insert(&node, name);
-
-		node_send(&node, addr, 8, 1);
-		EQUAL(waitpid(child, NULL, 0), child);
-		OK(fi_av_remove(node.av, &addr, 1, 0));
-	}
-	node_progress(&node, 2500);
-	EQUAL(test_count_files("/proc/self/fd"), descriptors);
-	EQUAL(test_count_files(test_dir), FILES_OF_A_NODE);
-	EQUAL(test_count_mappings(), mappings);
-	CHECK(test_allocated(test_dir) <= 64 * KIB);
-	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);
-	node_close(&node);
 }
 
 TEST(a_thousand_endpoints_fit_their_budget)

@@ -459,3 +459,55 @@ TEST(control_calls_from_a_second_thread_harm_no_receive_beside_the_domains_threa
 {
 	control_from_a_second_thread(true);
 }
+
+/* A close that went through every endpoint and lane would take the message that waits in one. */
+TEST(closing_a_region_leaves_alone_the_endpoints_that_nobody_reached_it_by)
+{
+	const struct fi_msg empty = { .addr = TARGET };
+	struct region region;
+	struct node node;
+
+	ALLOW_THREAD(false);
+	region_start(&node, 2, PLAIN, &region, PRIVATE_MEMORY);
+	if (node.rank != TARGET)
+		OK(fi_sendmsg(node.ep, &empty, FI_DELIVERY_COMPLETE));
+	team_meet(NULL);
+	region_close(&region);
+	team_meet(NULL);
+	if (node.rank != TARGET)
+		node_expect_nothing(&node);
+	team_meet(NULL);
+	region_finish(&node, &region);
+}
+
+static void close_behind_injects(int initiators)
+{
+	static uint64_t words[TEAM_MAX];
+	struct fid_mr *mr = NULL;
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	ALLOW_THREAD(false);
+	if (!team_start(&node, 1 + initiators, PLAIN))
+		mr = node_register(&node, words, sizeof(words), FI_REMOTE_WRITE, KEY);
+	team_meet(NULL);
+	if (node.rank)
+		OK(fi_inject_write(node.ep, &(uint64_t){ 1 }, sizeof(*words), 0,
+				   (uint64_t)node.rank * sizeof(*words), KEY));
+	team_meet(NULL);
+	if (mr)
+		OK(fi_close(&mr->fid));
+	for (int rank = 1; mr && rank <= initiators; rank++)
+		EQUAL(words[rank], 1);
+	team_end(&node);
+}
+
+TEST(a_close_finds_the_injects_of_two_visitors)
+{
+	close_behind_injects(2);
+}
+
+TEST(a_close_finds_the_injects_of_a_crowd)
+{
+	close_behind_injects(5);
+}

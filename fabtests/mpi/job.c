@@ -5,6 +5,7 @@
  *	job		messages, collectives and windows
  *	job messages	no windows
  *	job passive	one-sided operations on a rank that computes
+ *	job logout	collectives, after FI_SHM_DIR has been emptied
  *	job die		the last rank kills itself while the others wait for it
  */
 #include <mpi.h>
@@ -142,6 +143,13 @@ static void passive_target(void)
 	MPI_Win_free(&window);
 }
 
+static void log_out(void)
+{
+	CHECK(rank || !system("rm \"${FI_SHM_DIR:?}\"/*")); /* NOLINT(cert-env33-c) */
+	MPI_Barrier(MPI_COMM_WORLD);
+	collectives();
+}
+
 static void run(void (*part)(void))
 {
 	const uint64_t before = traffic();
@@ -160,7 +168,10 @@ int main(int argc, char **argv)
 	run(messages);
 	if (argc > 1 && !strcmp(argv[1], "die") && rank == ranks - 1)
 		raise(SIGKILL);
-	run(collectives);
+	if (argc > 1 && !strcmp(argv[1], "logout"))
+		log_out();
+	else
+		run(collectives);
 	if (argc == 1)
 		run(windows);
 	if (argc > 1 && !strcmp(argv[1], "passive"))

@@ -94,6 +94,17 @@ test_a_killed_rank_ends_the_job_and_leaves_nothing() {
 	rmdir "$FI_SHM_DIR"
 }
 
+# As systemd's RemoveIPC does at logout. Most pairs have not talked by then.
+test_a_job_outlasts_the_emptying_of_its_directory() {
+	FI_SHM_DIR=$(mktemp -d /dev/shm/fi_shm_test.XXXXXX)
+	export FI_SHM_DIR
+	for prefix in '' "${OMPI5:-}" "${MPICH5:-}"; do (
+		use_mpi "$prefix"
+		agree 6 ./app logout
+	); done
+	rmdir "$FI_SHM_DIR"
+}
+
 test_jobs_that_do_not_choose_us_run_as_before() {
 	use_mpi ''
 	status=0

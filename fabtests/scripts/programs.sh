@@ -124,9 +124,9 @@ see_both_places() {
 	kill -9 $!
 	wait $! || true
 	export FI_SHM_DIR=/dev/shm/own
-	fi_shm ls --json | json 'len(j) == 1'
+	fi_shm ls --json | json 'sorted(e["kind"] for e in j) == ["endpoint", "roster"]'
 	fi_shm ls --json --dir "$FI_SHM_DIR" | json 'len(j) == 0'
-	fi_shm clean | grep 'removed 1'
+	fi_shm clean | grep 'removed 2'
 	touch /dev/shm/a /dev/shm/b
 	fails 1 fi_shm rm a missing /dev/shm/b
 	[ "$(ls -A /dev/shm)" = own ]
@@ -176,9 +176,9 @@ test_ls_stat_and_clean() {
 	kill -9 $!
 	wait $! || true
 	find "$FI_SHM_DIR" -type f \( -empty -o -name '.*' \) -delete
-	fi_shm clean --dir "$FI_SHM_DIR" --dry-run | grep 'would remove 1'
-	fi_shm LS --dir "$FI_SHM_DIR" --json | json 'j[0]["state"] == "stale" and j[0]["name"] == "fi_ns://a\"\x1b[31m:1"'
-	fi_shm clean --dir "$FI_SHM_DIR" --json | json 'len(j) == 1'
+	fi_shm clean --dir "$FI_SHM_DIR" --dry-run | grep 'would remove 2'
+	fi_shm LS --dir "$FI_SHM_DIR" --json | json 'any(e["state"] == "stale" and e["name"] == "fi_ns://a\"\x1b[31m:1" for e in j)'
+	fi_shm clean --dir "$FI_SHM_DIR" --json | json 'len(j) == 2'
 	[ -z "$(ls -A "$FI_SHM_DIR")" ]
 }
 
@@ -203,6 +203,7 @@ test_rm_takes_what_ls_prints() {
 	kill -9 $!
 	wait $! || true
 	fi_shm rm "$name"
+	fi_shm rm "$(fi_shm ls --dir "$FI_SHM_DIR" | awk '$1 == "roster" { print $NF }')"
 	touch "$FI_SHM_DIR/foreign"
 	(cd "$FI_SHM_DIR" && fi_shm rm --dir . foreign)
 	[ -z "$(ls -A "$FI_SHM_DIR")" ]
@@ -247,7 +248,8 @@ test_root_cleans_for_every_user() {
 	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.*)
 	echo "another user's" >"$port.wake"
 	ln "$port" "$FI_SHM_DIR/link"
-	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 0'
+	fi_shm clean --dir "$FI_SHM_DIR" | grep ^roster
+	[ -e "$port" ]
 	rm "$FI_SHM_DIR/link"
 	fi_shm clean --dir "$FI_SHM_DIR" | grep 'removed 1'
 	[ "$(ls -A "$FI_SHM_DIR")" = "${port##*/}.wake" ]

@@ -4,7 +4,7 @@
 #	runfabtests.sh [-t SUITE,...] [TEST]...
 #
 # The suites are wire, internal, unit, functional, fault, hmem and programs, which all run by default,
-# and mpi, mpi-long and package.
+# and limits, mpi, mpi-long and package.
 # TEST_SEED=N picks other random numbers, and TEST_LONG=1 makes soaks long.
 set -uo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
@@ -20,7 +20,7 @@ run_suite() {
 	local suite=$1
 	shift
 	case $suite in
-	wire | internal | unit | functional | fault | hmem)
+	wire | internal | unit | functional | fault | hmem | limits)
 		"$BUILDDIR/fabtests/bin/$suite" "$@" 2>&1
 		[ $? -le 1 ] || echo "FAIL $suite: the program did not run"
 		;;

@@ -401,7 +401,7 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	util_table_init(&av->by_id);
-	list_init(&av->with_port);
+	list_init(&av->ports);
 	err = attr->name ? shm_av_open_shared(av, attr) : 0;
 	if (err) {
 		free(av);

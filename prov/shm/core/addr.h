@@ -22,6 +22,8 @@ union shm_sockaddr {
 /* Writes NODE:SERVICE. -FI_EINVAL: it is no internet address of at most len bytes. */
 int shm_inet_print(char *body, size_t room, const void *address, size_t len);
 
+/* Each way. Transmit contexts follow the receive contexts. */
+#define SHM_CONTEXTS_MAX 256
 /* In place of a context: the port that lives as long as the scalable endpoint itself. */
 #define SHM_SCALABLE_PORT SIZE_MAX
 

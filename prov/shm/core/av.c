@@ -11,6 +11,12 @@
 
 #define PORTS_PER_CHECK 64
 
+struct held_port {
+	struct list in_entry;
+	struct list in_av;
+	struct shm_seg_map *map;
+};
+
 static struct shm_av_entry *entry_at(const struct shm_av *av, size_t index)
 {
 	return index < av->capacity ? av->entries[index] : NULL;
@@ -28,6 +34,7 @@ static int put_entry(struct shm_av *av, size_t index, const char *name)
 	if (!entry)
 		return -FI_ENOMEM;
 	*entry = (struct shm_av_entry){ .reported = index };
+	list_init(&entry->ports);
 	memcpy(entry->name, name, name_size);
 	util_table_insert(&av->by_id, &entry->node, shm_name_id(name));
 	entries[index] = entry;
@@ -36,44 +43,65 @@ static int put_entry(struct shm_av *av, size_t index, const char *name)
 	return 0;
 }
 
-static void take_port(struct shm_av *av, struct shm_av_entry *entry)
+static const struct wire_port *hold_port(struct shm_av *av, struct shm_av_entry *entry,
+					 size_t context)
 {
+	struct held_port *held = shm_mappings_left(SHM_OPTIONAL) > 0 ? malloc(sizeof(*held)) : NULL;
 	struct seg_fault fault;
 
-	if (shm_mappings_left(SHM_OPTIONAL) > 0 &&
-	    !shm_seg_map_open(&av->domain->fabric->seg_cache, WIRE_PORT_MAGIC, entry->node.hash,
-			      &entry->port, &fault))
-		list_append(&av->with_port, &entry->with_port);
+	if (!held ||
+	    shm_seg_map_open(&av->domain->fabric->seg_cache, WIRE_PORT_MAGIC,
+			     shm_context_id(entry->node.hash, context), &held->map, &fault)) {
+		free(held);
+		return NULL;
+	}
+	list_append(&entry->ports, &held->in_entry);
+	list_append(&av->ports, &held->in_av);
+	return held->map->seg.mem;
 }
 
-static void drop_port(struct shm_av *av, struct shm_av_entry *entry)
+/* A scalable endpoint has one of its own, and one for each receive and each transmit context. */
+static void hold_ports(struct shm_av *av, struct shm_av_entry *entry)
 {
-	if (!entry->port)
+	const struct wire_port *first = hold_port(av, entry, 0);
+
+	if (!first || !first->owner.family)
 		return;
-	shm_seg_map_close(&av->domain->fabric->seg_cache, entry->port);
-	list_cut(&entry->with_port);
-	entry->port = NULL;
+	hold_port(av, entry, SHM_SCALABLE_PORT);
+	for (size_t rx = 1; rx < SHM_CONTEXTS_MAX && hold_port(av, entry, rx); rx++)
+		continue;
+	for (size_t tx = 0; tx < SHM_CONTEXTS_MAX && hold_port(av, entry, SHM_CONTEXTS_MAX + tx);
+	     tx++)
+		continue;
+}
+
+static void drop_port(struct shm_av *av, struct held_port *held)
+{
+	shm_seg_map_close(&av->domain->fabric->seg_cache, held->map);
+	list_cut(&held->in_entry);
+	list_cut(&held->in_av);
+	free(held);
 }
 
 void shm_av_drop_dead_ports(struct shm_av *av, uint64_t deadline)
 {
 	if (pthread_mutex_trylock(&av->mutex))
 		return;
-	for (size_t left = min_u64(av->count, PORTS_PER_CHECK);
-	     left && !list_empty(&av->with_port) && os_now() < deadline; left--) {
-		struct shm_av_entry *entry =
-			list_first(&av->with_port, struct shm_av_entry, with_port);
+	for (size_t left = PORTS_PER_CHECK; left && !list_empty(&av->ports) && os_now() < deadline;
+	     left--) {
+		struct held_port *held = list_first(&av->ports, struct held_port, in_av);
 
-		list_move(&av->with_port, &entry->with_port);
-		if (!shm_seg_map_is_alive(entry->port, SECOND))
-			drop_port(av, entry);
+		list_move(&av->ports, &held->in_av);
+		if (!shm_seg_map_is_alive(held->map, SECOND))
+			drop_port(av, held);
 	}
 	pthread_mutex_unlock(&av->mutex);
 }
 
 static void drop_entry(struct shm_av *av, size_t index)
 {
-	drop_port(av, av->entries[index]);
+	list_for_each (at, &av->entries[index]->ports)
+		drop_port(av, container_of(at, struct held_port, in_entry));
 	util_table_remove(&av->by_id, &av->entries[index]->node);
 	free(av->entries[index]);
 	av->entries[index] = NULL;
@@ -249,7 +277,7 @@ int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_add
 		av->entries[index]->was_alive = was_alive;
 		av->entries[index]->reported = reported ? *reported : index;
 		if (was_alive)
-			take_port(av, av->entries[index]);
+			hold_ports(av, av->entries[index]);
 		av->lowest_free = index + 1;
 		*addr = index;
 	}

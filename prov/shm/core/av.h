@@ -15,9 +15,8 @@ struct shm_av_entry {
 	fi_addr_t reported;
 	/* Whether anybody had this address when it was inserted. */
 	bool was_alive;
-	/* Their port while they live, through which they are reached if its file is deleted. */
-	struct shm_seg_map *port;
-	struct list with_port;
+	/* Their ports while they live, through which they are reached if the files are deleted. */
+	struct list ports;
 	char name[];
 };
 
@@ -39,7 +38,7 @@ struct shm_av {
 	/* No index below this one is free. */
 	size_t lowest_free;
 	struct util_table by_id;
-	struct list with_port;
+	struct list ports;
 
 	/* A named AV's entries follow those in a segment, which other processes change too. */
 	struct shm_file file;

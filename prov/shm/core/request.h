@@ -8,7 +8,6 @@
 #include "wire/mr.h"
 
 #define SHM_INJECT_SIZE WIRE_EAGER_MAX
-#define SHM_CONTEXTS_MAX 256
 
 #define SHM_TX_OP_FLAGS                                                          \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \

@@ -175,3 +175,27 @@ TEST(cancelling_a_send_that_has_failed_unseen_reports_it_as_cancelled)
 	node_expect_error(&node, FI_ECANCELED, &contexts[1]);
 	team_end(&node);
 }
+
+/* So many that a search of the CQ for each would outlast the time limit. */
+TEST(cancelling_one_of_many_failures_changes_the_oldest_of_its_context)
+{
+	enum { CONTEXTS = 200000 };
+	char *contexts = test_buffer(CONTEXTS);
+	struct node node;
+
+	if (team_start(&node, 2, PLAIN))
+		team_wait_to_die(NULL);
+	team_kill(1);
+	for (size_t i = 0; i < 2 * (size_t)CONTEXTS; i++)
+		POST(&node, fi_send(node.ep, "", 1, NULL, 1, &contexts[i % CONTEXTS]));
+	node_expect_error(&node, FI_EHOSTUNREACH, &contexts[0]);
+	for (size_t i = 0; i < CONTEXTS; i++) {
+		OK(fi_cancel(&node.ep->fid, &node));
+		OK(fi_cancel(&node.ep->fid, &contexts[i]));
+	}
+	for (size_t i = 1; i <= CONTEXTS; i++)
+		node_expect_error(&node, FI_ECANCELED, &contexts[i % CONTEXTS]);
+	/* The rest are left for the close. */
+	node_expect_error(&node, FI_EHOSTUNREACH, &contexts[1]);
+	team_end(&node);
+}

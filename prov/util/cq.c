@@ -16,6 +16,12 @@
 #define POLLS_PER_SPIN 8
 #define PROMPT_READS 8
 
+/* Where in the ring an error lies that fi_cancel() may still change. */
+struct failure {
+	struct util_node node;
+	uint32_t position;
+};
+
 static struct util_cq *cq_of(struct fid_cq *fid)
 {
 	return container_of(fid, struct util_cq, fid);
@@ -80,6 +86,44 @@ static void write_to_owner(struct abi_peer_cq *owner, const struct util_completi
 			  util_core.strerror((int)-err));
 }
 
+/* Without memory for this, the error stays what it is. */
+static void note_failure(struct util_cq *cq, const void *context, uint32_t position)
+{
+	struct failure *failure = malloc(sizeof(*failure));
+
+	if (!failure)
+		return;
+	failure->position = position;
+	util_table_insert(&cq->failures, &failure->node, util_hash_of_pointer(context));
+}
+
+static struct failure *oldest_failure(const struct util_cq *cq, const void *context)
+{
+	struct util_node *node =
+		util_table_find(&cq->failures, util_hash_of_pointer(context), NULL);
+
+	return node ? container_of(node, struct failure, node) : NULL;
+}
+
+static void forget_failure(struct util_cq *cq, struct failure *failure)
+{
+	util_table_remove(&cq->failures, &failure->node);
+	free(failure);
+}
+
+/* Takes the first entry, which may be an error. */
+static const struct util_completion *pop(struct util_cq *cq)
+{
+	const struct util_completion *completion = entry_at(cq, cq->head);
+	struct failure *failure = oldest_failure(cq, completion->entry.op_context);
+
+	if (failure && failure->position == cq->head)
+		forget_failure(cq, failure);
+	cq->errors -= !!completion->err;
+	cq->head++;
+	return completion;
+}
+
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 {
 	if (cq->owner) {
@@ -98,6 +142,8 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 		}
 		os_nap(MILLISECOND);
 	}
+	if (completion->err == FI_ECONNRESET || completion->err == FI_EHOSTUNREACH)
+		note_failure(cq, completion->entry.op_context, cq->tail);
 	*entry_at(cq, cq->tail++) = *completion;
 	cq->errors += !!completion->err;
 	cq->direct_room = 0;
@@ -106,16 +152,13 @@ void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 
 bool util_cq_cancel_failed(struct util_cq *cq, const void *context)
 {
-	for (uint32_t at = cq->head; cq->errors && at != cq->tail; at++) {
-		struct util_completion *completion = entry_at(cq, at);
+	struct failure *failure = oldest_failure(cq, context);
 
-		if (completion->entry.op_context == context &&
-		    (completion->err == FI_ECONNRESET || completion->err == FI_EHOSTUNREACH)) {
-			completion->err = FI_ECANCELED;
-			return true;
-		}
-	}
-	return false;
+	if (!failure)
+		return false;
+	entry_at(cq, failure->position)->err = FI_ECANCELED;
+	forget_failure(cq, failure);
+	return true;
 }
 
 /* Each format is a leading part of the tagged one. Words are read as they were just written. */
@@ -272,8 +315,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *buf, uint6
 		return util_err(FI_EINVAL, FI_LOG_CQ, "the buffer for the error is NULL");
 	lock = util_lock(&cq->wait.group);
 	if (cq->head != cq->tail && entry_at(cq, cq->head)->err) {
-		error = error_of(entry_at(cq, cq->head++));
-		cq->errors--;
+		error = error_of(pop(cq));
 	} else if (cq->head == cq->tail && cq->overrun) {
 		error.err = FI_EOVERRUN;
 		cq->overrun = false;
@@ -364,8 +406,9 @@ static int cq_close(struct fid *fid)
 		return 0;
 	if (util_check_unused(&cq->users, FI_LOG_CQ, "CQ"))
 		return -FI_EBUSY;
-	for (; cq->head != cq->tail; cq->head++)
-		free(unknown_src_of(entry_at(cq, cq->head)));
+	while (cq->head != cq->tail)
+		free(unknown_src_of(pop(cq)));
+	util_table_clear(&cq->failures);
 	util_wait_destroy(&cq->wait);
 	cq->domain->users--;
 	free(cq->err_data);
@@ -430,6 +473,7 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 		.domain = domain,
 		.by_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD,
 	};
+	util_table_init(&cq->failures);
 	if (attr->flags & FI_PEER)
 		cq->owner = ((const struct abi_peer_context *)context)->object;
 	else if (resize(cq, FIRST_CAPACITY))

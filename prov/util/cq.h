@@ -39,6 +39,8 @@ struct util_cq {
 	bool overrun;
 	/* How many of the entries are errors. */
 	size_t errors;
+	/* Those that util_cq_cancel_failed() may change, by their context. */
+	struct util_table failures;
 	/* Calls of fi_cq_signal(), and how many of them a reader has answered. */
 	_Atomic uint64_t signals;
 	uint64_t signals_answered;

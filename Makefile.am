@@ -269,6 +269,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/restart.c \
 	fabtests/fault/roster.c \
 	fabtests/fault/shortage.c \
+	fabtests/fault/waiters.c \
 	fabtests/fault/windows.c \
 	fabtests/fault/worker.c fabtests/fault/worker.h \
 	fabtests/fault/worker_accesses.c \

@@ -294,8 +294,13 @@ TEST(children_neither_harm_nor_hide_their_parent)
 	const size_t descriptors = test_count_files("/proc/self/fd");
 
 	team_connect(&node, PLAIN);
-	for (fi_addr_t other = 1; other <= (rank ? 1 : 2); other++)
-		(rank ? node_receive : node_send)(&node, rank ? 0 : other, MIB, 1);
+	if (rank)
+		OK(fi_recv(node.ep, test_buffer(MIB), MIB, NULL, 0, NULL));
+	for (fi_addr_t other = 1; !rank && other <= 2; other++)
+		POST(&node, fi_send(node.ep, test_buffer(MIB), MIB, NULL, other, NULL));
+	/* It polls, since a blocking read that stays idle would take descriptors. */
+	for (int left = rank ? 1 : 2; left; left--)
+		EVENTUALLY(fi_cq_read(node.cq, &(struct fi_cq_tagged_entry){ 0 }, 1) == 1);
 	/* That of the roster. */
 	EQUAL(test_count_files("/proc/self/fd"), descriptors + 1);
 	for (int signal = 1; signal < SIGSYS; signal++) {

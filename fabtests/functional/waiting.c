@@ -255,13 +255,13 @@ static void handle_signal(int signal)
 {
 }
 
-static void signal_after_50_ms(void)
+static void signal_after(unsigned int ms)
 {
 	const pid_t waiter = getpid();
 
 	if (test_fork())
 		return;
-	test_sleep(50);
+	test_sleep(ms);
 	_exit(kill(waiter, SIGUSR1));
 }
 
@@ -274,13 +274,13 @@ TEST(a_handled_signal_ends_a_blocking_read_but_not_a_counters_wait)
 	OK(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = handle_signal }, NULL));
 	node_open(&node, SETUP(.counted = FI_RECV));
 	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
-	signal_after_50_ms();
+	signal_after(50);
 	EQUAL(fi_eq_sread(eq, NULL, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
-	signal_after_50_ms();
+	signal_after(50);
 	EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, -1), -FI_EAGAIN);
 	const uint64_t start = os_now();
 
-	signal_after_50_ms();
+	signal_after(50);
 	EQUAL(fi_cntr_wait(node.cntr, 1, 200), -FI_ETIMEDOUT);
 	CHECK(os_now() - start >= 200 * MILLISECOND);
 	OK(fi_close(&eq->fid));
@@ -299,7 +299,8 @@ TEST(a_handled_signal_ends_a_blocking_read_that_is_kept_awake)
 		while (!*ended)
 			fi_inject(node.ep, NULL, 0, 0);
 	} else {
-		signal_after_50_ms();
+		/* A signal that comes during the first few polls counts as having come before. */
+		signal_after(TEST_SANITIZED ? 500 : 50);
 		EQUAL(fi_cq_sread(node.cq, &entry, 1, NULL, -1), -FI_EAGAIN);
 		*ended = true;
 	}

@@ -112,6 +112,8 @@ TEST(ten_thousand_clients_leave_no_trace)
 	struct node node;
 
 	node_open(&node, PLAIN);
+	/* A read that stays idle leaves descriptors and a FIFO, once. */
+	EQUAL(fi_cq_sread(node.cq, name, 1, NULL, 300), -FI_EAGAIN);
 	const size_t descriptors = test_count_files("/proc/self/fd");
 	const size_t mappings = test_count_mappings();
 	const size_t heap = test_heap_in_use();
@@ -140,7 +142,7 @@ TEST(ten_thousand_clients_leave_no_trace)
 	}
 	node_progress(&node, 2500);
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
-	EQUAL(test_count_files(test_dir), FILES_OF_A_NODE);
+	EQUAL(test_count_files(test_dir), FILES_OF_A_NODE + 1);
 	EQUAL(test_count_mappings(), mappings);
 	CHECK(test_allocated(test_dir) <= 64 * KIB);
 	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);

@@ -10,6 +10,7 @@
 #include <linux/futex.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -27,18 +28,16 @@ struct waitv_entry {
 	uint32_t reserved;
 };
 
-static int sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
+static void sleep_on_one(const struct os_alarm *alarm, uint64_t deadline)
 {
 	const struct timespec end = os_timespec(deadline);
 
-	return syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
-		       FUTEX_BITSET_MATCH_ANY) &&
-			       errno == EINTR ?
-		       -EINTR :
-		       0;
+	syscall(SYS_futex, alarm->word, FUTEX_WAIT_BITSET, alarm->value, &end, NULL,
+		FUTEX_BITSET_MATCH_ANY);
 }
 
-static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+/* False if the kernel does not offer it. */
+static bool sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 {
 	const struct timespec end = os_timespec(deadline);
 	struct waitv_entry entries[OS_ALARM_MAX];
@@ -46,27 +45,16 @@ static int sleep_on_many(const struct os_alarm *alarms, size_t count, uint64_t d
 	for (size_t i = 0; i < count; i++)
 		entries[i] = (struct waitv_entry){ alarms[i].value, (uintptr_t)alarms[i].word,
 						   WAITV_32_BITS, 0 };
-	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) < 0 ? errno : 0;
+	return syscall(WAITV_SYSCALL, entries, count, 0, &end, CLOCK_MONOTONIC) >= 0 ||
+	       (errno != ENOSYS && errno != EPERM);
 }
 
-int os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
+void os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline)
 {
-	int err;
-
 	if (count == 1)
-		return sleep_on_one(alarms, deadline);
-	err = sleep_on_many(alarms, count, deadline);
-	if (err == ENOSYS || err == EPERM)
-		return sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
-	return err == EINTR ? -EINTR : 0;
-}
-
-int os_sleep_on_descriptors(const int fds[2], uint64_t deadline)
-{
-	struct pollfd polled[] = { { fds[0], POLLIN }, { fds[1], POLLIN } };
-	const struct timespec span = os_timespec(deadline - min_u64(deadline, os_now()));
-
-	return ppoll(polled, ARRAY_SIZE(polled), &span, NULL) < 0 && errno == EINTR ? -EINTR : 0;
+		sleep_on_one(alarms, deadline);
+	else if (!sleep_on_many(alarms, count, deadline))
+		sleep_on_one(alarms, min_u64(deadline, os_now() + MILLISECOND));
 }
 
 void os_ring(_Atomic uint32_t *word)
@@ -143,6 +131,13 @@ void os_call(const char *name)
 	use_socket(name, false);
 }
 
+bool os_can_spare(int fd)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd <= limit.rlim_cur / 2;
+}
+
 void os_signals_hold(struct os_signals *signals)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
@@ -169,4 +164,14 @@ bool os_signals_came(const struct os_signals *signals)
 
 	return signals->held && ppoll(NULL, 0, &(struct timespec){ 0 }, &signals->before) < 0 &&
 	       errno == EINTR;
+}
+
+bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline, const struct os_signals *signals)
+{
+	struct pollfd polled[] = { { fds[0], POLLIN }, { fds[1], POLLIN } };
+	const struct timespec span = os_timespec(deadline - min_u64(deadline, os_now()));
+
+	if (ppoll(polled, ARRAY_SIZE(polled), &span, signals->held ? &signals->before : NULL) >= 0)
+		return false;
+	return signals->held && errno == EINTR;
 }

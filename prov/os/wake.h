@@ -16,11 +16,8 @@ struct os_alarm {
 	uint32_t value;
 };
 
-/* Returns when an alarm rings, at the deadline, or earlier. -EINTR: a signal handler has run. */
-int os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
-
-/* The same until one of two descriptors is readable. */
-int os_sleep_on_descriptors(const int fds[2], uint64_t deadline);
+/* Returns when an alarm rings, at the deadline, or earlier. */
+void os_sleep(const struct os_alarm *alarms, size_t count, uint64_t deadline);
 
 /* Changes a word, and wakes those who sleep on it. */
 void os_ring(_Atomic uint32_t *word);
@@ -35,12 +32,18 @@ void os_fifo_ring(int fd);
 /* Empties a FIFO or an eventfd. */
 void os_drain(int fd);
 
+/* Whether a new descriptor leaves half of the process's limit to the program. */
+bool os_can_spare(int fd);
+
 /* A socket without a file, at which a launcher hears from its job. A call only says "here". */
 int os_listen_for_calls(const char *name);
 void os_call(const char *name);
 
-/* A thread learns that a signal handler has run only in a system call, so while it is awake it
- * holds signals back, and lets them in when it asks or sleeps. */
+/*
+ * A thread learns that a signal handler has run only from a system call that lets signals in for
+ * just its own duration. A futex has no such call: once woken, it gives 0 even if a handler then
+ * runs. So a thread that has to know holds signals back, but for the last two functions here.
+ */
 struct os_signals {
 	bool held;
 	sigset_t before;
@@ -52,5 +55,8 @@ void os_signals_release(struct os_signals *signals);
 
 /* Lets in the signals that have been held back, and says whether a handler ran. */
 bool os_signals_came(const struct os_signals *signals);
+
+/* The same, as it sleeps until the deadline or until a descriptor is readable. Either may be -1. */
+bool os_sleep_on_descriptors(const int fds[2], uint64_t deadline, const struct os_signals *signals);
 
 #endif

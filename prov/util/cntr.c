@@ -35,6 +35,15 @@ void util_cntr_add_trigger(struct util_cntr *cntr, struct util_trigger *trigger)
 	fire_triggers(cntr);
 }
 
+/* An error ends the waits that began before it, which need not include the leader's. */
+static void tell_waiters(struct util_cntr *cntr, const _Atomic uint64_t *count)
+{
+	if (count == &cntr->errors)
+		util_wait_wake(&cntr->wait);
+	else
+		util_wait_notify(&cntr->wait);
+}
+
 void util_cntr_count(struct util_cntr *cntr, bool failed)
 {
 	_Atomic uint64_t *count = failed ? &cntr->errors : &cntr->value;
@@ -43,7 +52,7 @@ void util_cntr_count(struct util_cntr *cntr, bool failed)
 		(failed ? cntr->owner->ops->incerr : cntr->owner->ops->inc)(cntr->owner);
 	store_relaxed(count, load_relaxed(count) + 1);
 	fire_triggers(cntr);
-	util_wait_notify(&cntr->wait);
+	tell_waiters(cntr, count);
 }
 
 static uint64_t read_count(struct util_cntr *cntr, const _Atomic uint64_t *count)
@@ -88,8 +97,7 @@ static int change(struct util_cntr *cntr, _Atomic uint64_t *count, bool add, uin
 	cntr->sum_told[UTIL_POLLER] = cntr->value + cntr->errors;
 	if (fire_triggers(cntr))
 		util_sources_poll(&cntr->wait.sources);
-	if (cntr->wait.watchers)
-		util_wait_wake(&cntr->wait);
+	tell_waiters(cntr, count);
 	util_unlock(lock);
 	return 0;
 }
@@ -144,7 +152,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	if (util_inherited(goal.cntr->domain->fabric))
 		return util_err(FI_EOPBADSTATE, FI_LOG_CNTR,
 				"a forked child must open a counter of its own");
-	return (int)util_wait_for(&goal.cntr->wait, check_goal, &goal, timeout,
+	return (int)util_wait_for(&goal.cntr->wait, check_goal, &goal, threshold, timeout,
 				  UTIL_OUTLASTS_SIGNALS);
 }
 

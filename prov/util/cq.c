@@ -371,7 +371,8 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		if (result != -FI_EAGAIN)
 			return result;
 	}
-	result = util_wait_for(&cq->wait, try_read, &read, timeout, UTIL_ENDS_AT_SIGNAL);
+	result = util_wait_for(&cq->wait, try_read, &read, read.threshold, timeout,
+			       UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? cq_readfrom(fid, buf, count, sources) : result;
 }
 

@@ -68,7 +68,7 @@ static ALWAYS_INLINE struct fi_cq_tagged_entry *util_cq_place(struct util_cq *cq
 		cq->direct_room--;
 		return cq->direct++;
 	}
-	if (unlikely(cq->tail - cq->head == cq->capacity || load_relaxed(&cq->wait.watchers)))
+	if (unlikely(cq->tail - cq->head == cq->capacity || load_relaxed(&cq->wait.watched)))
 		return NULL;
 	completion = &cq->ring[cq->tail++ & (cq->capacity - 1)];
 	completion->source = source;

@@ -83,7 +83,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buf, size_t le
 	if (util_inherited(read.eq->fabric))
 		return util_err(FI_EOPBADSTATE, FI_LOG_EQ,
 				"a forked child must open an EQ of its own");
-	result = util_wait_for(&read.eq->wait, take, &read, timeout, UTIL_ENDS_AT_SIGNAL);
+	result = util_wait_for(&read.eq->wait, take, &read, 0, timeout, UTIL_ENDS_AT_SIGNAL);
 	return result == -FI_ETIMEDOUT ? -FI_EAGAIN : result;
 }
 

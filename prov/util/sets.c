@@ -168,7 +168,7 @@ static int wait_set_wait(struct fid_wait *fid, int timeout)
 	if (util_inherited(set->fabric))
 		return util_err(FI_EOPBADSTATE, FI_LOG_CORE,
 				"a forked child must open a wait set of its own");
-	return (int)util_wait_for(&set->wait, check_members, &set->wait, timeout,
+	return (int)util_wait_for(&set->wait, check_members, &set->wait, 0, timeout,
 				  UTIL_OUTLASTS_SIGNALS);
 }
 

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* While some sources are active, a look at the parked costs as much as many polls. */
@@ -65,12 +65,29 @@ static int watch_descriptor(struct util_watch *watch)
 /* A source without a descriptor is never parked, which costs only time. */
 static void watch_if_affordable(struct util_watch *watch)
 {
-	struct rlimit limit;
-
 	if (watch->fd < 0 && !watch->set->short_of_descriptors)
-		watch->set->short_of_descriptors = watch_descriptor(watch) ||
-						   getrlimit(RLIMIT_NOFILE, &limit) ||
-						   (rlim_t)watch->fd > limit.rlim_cur / 2;
+		watch->set->short_of_descriptors =
+			watch_descriptor(watch) || !os_can_spare(watch->fd);
+}
+
+/* Nobody can open a FIFO that a cleaner has removed. */
+static bool can_be_rung(const struct util_watch *watch)
+{
+	struct stat file;
+
+	return watch->fd >= 0 && !fstat(watch->fd, &file) && file.st_nlink;
+}
+
+bool util_sources_watch_all(struct util_sources *set)
+{
+	bool all = true;
+
+	set->short_of_descriptors = false;
+	list_for_each (at, &set->active) {
+		watch_if_affordable(watch_of(at));
+		all = all && can_be_rung(watch_of(at));
+	}
+	return all;
 }
 
 static struct util_watch *find_watch(const struct util_sources *set, struct util_source *source)
@@ -102,13 +119,10 @@ int util_sources_add(struct util_sources *set, struct util_source *source, bool 
 	}
 	list_append(&set->active, &watch->link);
 	list_append(&source->watches, &watch->member);
-	if (++set->count == UTIL_FEW_SOURCES + 1) {
-		set->short_of_descriptors = false;
-		list_for_each (at, &set->active)
-			watch_if_affordable(watch_of(at));
-	} else if (set->count > UTIL_FEW_SOURCES) {
+	if (++set->count == UTIL_FEW_SOURCES + 1)
+		util_sources_watch_all(set);
+	else if (set->count > UTIL_FEW_SOURCES)
 		watch_if_affordable(watch);
-	}
 	set->next_tick = 0;
 	/* Those who wait have not armed it. */
 	set->notify(set);

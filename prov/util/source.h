@@ -66,7 +66,7 @@ struct util_sources {
 	int epoll_fd;
 	/* Half of the process's descriptors are in use, so the rest are left to the program. */
 	bool short_of_descriptors;
-	/* Wakes those who wait for the set. */
+	/* Wakes whoever sleeps on the set. */
 	void (*notify)(struct util_sources *set);
 };
 
@@ -75,6 +75,9 @@ void util_sources_destroy(const struct util_sources *set);
 
 /* Opens epoll_fd if that has not been done, or gives a negative errno. */
 int util_sources_open_descriptor(struct util_sources *set);
+
+/* Has epoll_fd watch the sources while none is parked, and says whether each can wake it. */
+bool util_sources_watch_all(struct util_sources *set);
 
 /* Adding a source again changes nothing, and nor does removing one that is not there. */
 int util_sources_add(struct util_sources *set, struct util_source *source, bool needs_descriptor);

@@ -1,4 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Threads that wait for one object stand in line. Only the first, the leader, drives the sources
+ * and hears of news. It asks for the least, so no other can be done before it is. The others sleep
+ * until they lead, and an event thus costs the same however many there are.
+ */
 #include "util/wait.h"
 
 #include "os/process.h"
@@ -20,13 +25,60 @@
 /* A yield that takes longer has let another thread run. */
 #define SLOW_YIELD (2 * MICROSECOND)
 #define NAP_WITHOUT_DESCRIPTORS (2 * MILLISECOND)
+/*
+ * A futex is the quickest to wake, but a wait that ends at a signal has to hold signals back on it.
+ * So it only dozes there, and then sleeps on descriptors. If it gets none, it stays, in long naps.
+ */
+#define DOZE_TIME (10 * MILLISECOND)
+#define LONGEST_HOLD (50 * MILLISECOND)
 
-struct sleeper {
+/* One blocking call. */
+struct waiter {
 	struct util_wait *wait;
+	util_wait_check *check;
+	void *arg;
+	uint64_t threshold;
+	int timeout_ms;
+	bool ends_at_signal;
+
+	bool spinning;
+	bool relaxed;
+	bool in_line;
+	/* These are set when it first reads the clock. */
+	uint64_t start;
+	uint64_t deadline;
+	uint64_t last_work;
+
+	/* The rest are set when it lines up. */
+	uint64_t next_look_for_signals;
+	struct os_signals signals;
+	/* Others use these, under the wait's mutex. */
 	struct list link;
-	/* NULL if it sleeps on descriptors. */
+	_Atomic bool leads;
+	bool asleep;
+	/* What wakes it: an eventfd that it has for one sleep, or with -1 a word. */
+	int bell;
 	_Atomic uint32_t *word;
+	_Atomic uint32_t own_word;
 };
+
+static struct waiter *waiter_of(struct list *link)
+{
+	return container_of(link, struct waiter, link);
+}
+
+static int open_eventfd(void)
+{
+	return os_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+static void close_if_open(int fd)
+{
+	OS_UNCANCELLED;
+
+	if (fd >= 0)
+		close(fd);
+}
 
 static int watch_descriptor(const struct util_wait *wait, int fd)
 {
@@ -38,7 +90,7 @@ static int watch_descriptor(const struct util_wait *wait, int fd)
 static int open_descriptors(struct util_wait *wait)
 {
 	wait->epoll_fd = os_above_stdio(epoll_create1(EPOLL_CLOEXEC));
-	wait->event_fd = os_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	wait->event_fd = open_eventfd();
 	wait->timer_fd =
 		os_above_stdio(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (wait->epoll_fd < 0 || wait->event_fd < 0 || wait->timer_fd < 0 ||
@@ -53,7 +105,7 @@ static int open_descriptors(struct util_wait *wait)
 	}
 	/* The first event wakes even a program that polls without fi_trywait(). */
 	wait->descriptor_armed = true;
-	wait->watchers = 1;
+	wait->watched = true;
 	return 0;
 }
 
@@ -69,7 +121,7 @@ static void join(struct util_wait *wait, struct util_wait *set)
 	util_lock_group_join(&wait->group, &set->group);
 	lock = util_lock(&set->group);
 	wait->set = set;
-	wait->watchers = 1;
+	wait->watched = true;
 	list_append(&set->members, &wait->members);
 	util_unlock(lock);
 }
@@ -95,11 +147,11 @@ int util_wait_init(struct util_wait *wait, struct util_fabric *fabric, enum fi_w
 				(int)kind);
 	*wait = (struct util_wait){
 		.watch_mutex = PTHREAD_MUTEX_INITIALIZER,
-		.wake_fd = -1,
+		.spare_bell = -1,
 		.has_news = has_news,
 		.kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_YIELD : kind,
 	};
-	list_init(&wait->sleepers);
+	list_init(&wait->waiters);
 	list_init(&wait->members);
 	list_init(&wait->polled);
 	list_init(&wait->in_domain);
@@ -142,46 +194,71 @@ static void leave_sets(struct util_wait *wait)
 
 void util_wait_destroy(struct util_wait *wait)
 {
-	OS_UNCANCELLED;
-	const int fds[] = { wait->epoll_fd, wait->event_fd, wait->timer_fd };
-
-	for (size_t i = 0; wait->kind == FI_WAIT_FD && i < ARRAY_SIZE(fds); i++)
-		if (fds[i] >= 0)
-			close(fds[i]);
+	if (wait->kind == FI_WAIT_FD) {
+		close_if_open(wait->epoll_fd);
+		close_if_open(wait->event_fd);
+		close_if_open(wait->timer_fd);
+	}
 	leave_sets(wait);
 	util_lock_group_destroy(&wait->group);
 	pthread_mutex_destroy(&wait->watch_mutex);
-	if (wait->wake_fd >= 0)
-		close(wait->wake_fd);
+	close_if_open(wait->spare_bell);
 	util_sources_destroy(&wait->sources);
 }
 
-static void wake_own(struct util_wait *wait)
+static struct waiter *leader_of(const struct util_wait *wait)
+{
+	return list_empty(&wait->waiters) ? NULL : waiter_of(wait->waiters.next);
+}
+
+static void unlock_waiters(struct util_wait *wait)
+{
+	const struct waiter *leader = leader_of(wait);
+
+	store_relaxed(&wait->watched,
+		      (leader && leader->asleep) || wait->descriptor_armed || wait->set);
+	pthread_mutex_unlock(&wait->watch_mutex);
+}
+
+static void rouse(struct waiter *waiter)
 {
 	OS_UNCANCELLED;
 
-	pthread_mutex_lock(&wait->watch_mutex);
-	list_for_each (at, &wait->sleepers) {
-		_Atomic uint32_t *word = container_of(at, struct sleeper, link)->word;
+	if (!waiter->asleep)
+		return;
+	waiter->asleep = false;
+	if (waiter->bell >= 0)
+		eventfd_write(waiter->bell, 1);
+	else
+		os_ring(waiter->word);
+}
 
-		if (word)
-			os_ring(word);
-		else
-			wait->wake_fd_rung = !eventfd_write(wait->wake_fd, 1);
-		list_remove(at);
+static void wake(struct util_wait *wait, bool all)
+{
+	OS_UNCANCELLED;
+
+	for (; wait; wait = wait->set) {
+		pthread_mutex_lock(&wait->watch_mutex);
+		list_for_each (at, &wait->waiters) {
+			rouse(waiter_of(at));
+			if (!all)
+				break;
+		}
+		if (wait->descriptor_armed)
+			eventfd_write(wait->event_fd, 1);
+		wait->descriptor_armed = false;
+		unlock_waiters(wait);
 	}
-	if (wait->descriptor_armed)
-		eventfd_write(wait->event_fd, 1);
-	wait->descriptor_armed = false;
-	store_relaxed(&wait->watchers, !!wait->set);
-	pthread_mutex_unlock(&wait->watch_mutex);
 }
 
 void util_wait_wake(struct util_wait *wait)
 {
-	wake_own(wait);
-	if (wait->set)
-		wake_own(wait->set);
+	wake(wait, true);
+}
+
+void util_wait_wake_leader(struct util_wait *wait)
+{
+	wake(wait, false);
 }
 
 void util_wait_yield(struct util_wait *wait)
@@ -192,136 +269,245 @@ void util_wait_yield(struct util_wait *wait)
 	store_relaxed(&wait->crowded, os_now() - before > SLOW_YIELD);
 }
 
-static void set_asleep(struct util_wait *wait, struct sleeper *sleeper, bool asleep)
+/* A leader sleeps on other things than the rest do, so it has to lie down anew. */
+static void set_leads(struct waiter *waiter, bool leads)
 {
-	pthread_mutex_lock(&wait->watch_mutex);
-	if (asleep && !wait->on_descriptors && wait->wake_fd_rung) {
-		os_drain(wait->wake_fd);
-		wait->wake_fd_rung = false;
-	}
-	if (!sleeper->word)
-		wait->on_descriptors += asleep ? 1 : -1U;
-	if (asleep) {
-		list_append(&wait->sleepers, &sleeper->link);
-		wait->watchers++;
-	} else if (list_linked(&sleeper->link)) {
-		list_remove(&sleeper->link);
-		wait->watchers--;
-	}
-	pthread_mutex_unlock(&wait->watch_mutex);
+	if (!waiter)
+		return;
+	waiter->leads = leads;
+	rouse(waiter);
 }
 
-/* One blocking call. */
-struct waiter {
-	util_wait_check *check;
-	void *arg;
-	uint64_t deadline;
-	bool ends_at_signal;
-	uint64_t next_look_for_signals;
-	struct os_signals signals;
-};
+/* A newcomer passes all its equals but the leader, so threads that are not needed stay asleep. */
+static struct list *place_in_line(struct list *waiters, uint64_t threshold)
+{
+	struct list *at = waiters->next;
+
+	if (list_empty(waiters) || threshold > waiter_of(waiters->prev)->threshold)
+		return waiters;
+	if (threshold == waiter_of(at)->threshold)
+		return at->next;
+	while (threshold > waiter_of(at)->threshold)
+		at = at->next;
+	return at;
+}
+
+static void line_up(struct waiter *waiter, uint64_t now)
+{
+	struct util_wait *wait = waiter->wait;
+	struct list *place;
+
+	waiter->signals.held = false;
+	if (waiter->ends_at_signal)
+		os_signals_hold(&waiter->signals);
+	waiter->next_look_for_signals = now + MILLISECOND;
+	waiter->in_line = true;
+	waiter->asleep = false;
+	waiter->bell = -1;
+	atomic_init(&waiter->own_word, 0);
+	pthread_mutex_lock(&wait->watch_mutex);
+	place = place_in_line(&wait->waiters, waiter->threshold);
+	atomic_init(&waiter->leads, place == wait->waiters.next);
+	if (waiter->leads)
+		set_leads(leader_of(wait), false);
+	list_append(place, &waiter->link);
+	unlock_waiters(wait);
+}
+
+static int take_bell(struct util_wait *wait)
+{
+	const int bell = atomic_exchange(&wait->spare_bell, -1);
+
+	if (bell < 0)
+		return open_eventfd();
+	os_drain(bell);
+	return bell;
+}
+
+/* One is kept, since closing it would delay the answer by microseconds. */
+static void return_bell(struct waiter *waiter)
+{
+	if (waiter->bell >= 0)
+		close_if_open(atomic_exchange(&waiter->wait->spare_bell, waiter->bell));
+	waiter->bell = -1;
+}
+
+static void leave_line(void *arg)
+{
+	struct waiter *waiter = arg;
+	struct util_wait *wait = waiter->wait;
+
+	if (!waiter->in_line)
+		return;
+	pthread_mutex_lock(&wait->watch_mutex);
+	list_cut(&waiter->link);
+	if (waiter->leads)
+		set_leads(leader_of(wait), true);
+	unlock_waiters(wait);
+	return_bell(waiter);
+	os_signals_release(&waiter->signals);
+}
+
+static void set_asleep(struct waiter *waiter, bool asleep)
+{
+	pthread_mutex_lock(&waiter->wait->watch_mutex);
+	waiter->asleep = asleep;
+	unlock_waiters(waiter->wait);
+}
 
 static bool is_interrupted(struct waiter *waiter, uint64_t now)
 {
-	if (!waiter->ends_at_signal)
+	if (now < waiter->next_look_for_signals)
 		return false;
-	if (!waiter->signals.held) {
-		os_signals_hold(&waiter->signals);
-	} else if (now < waiter->next_look_for_signals) {
-		return false;
-	} else if (os_signals_came(&waiter->signals)) {
-		return true;
-	}
 	waiter->next_look_for_signals = now + MILLISECOND;
+	return os_signals_came(&waiter->signals);
+}
+
+/* One sleep: on the waiter's bell and this descriptor if it has a bell, and else on the alarms. */
+struct sleep {
+	uint64_t until;
+	int sources_fd;
+	size_t alarm_count;
+	struct os_alarm alarms[OS_ALARM_MAX];
+};
+
+/* A sleep that takes descriptors only for the sake of signals can do without. */
+static int take_bell_if_affordable(struct util_wait *wait, bool leads)
+{
+	const int bell = take_bell(wait);
+
+	if (bell >= 0 && os_can_spare(bell) && (!leads || util_sources_watch_all(&wait->sources)))
+		return bell;
+	close_if_open(bell);
+	return -1;
+}
+
+static void prepare_sleep(struct waiter *waiter, bool leads, uint64_t now, struct sleep *sleep)
+{
+	struct util_sources *sources = &waiter->wait->sources;
+	const uint64_t end_of_doze = waiter->last_work + DOZE_TIME;
+	const bool too_many_for_futexes = leads && sources->count > UTIL_FEW_SOURCES;
+	uint64_t due = NEVER;
+
+	if (too_many_for_futexes)
+		waiter->bell = take_bell(waiter->wait);
+	else if (waiter->ends_at_signal && now >= end_of_doze)
+		waiter->bell = take_bell_if_affordable(waiter->wait, leads);
+
+	sleep->sources_fd = -1;
+	sleep->alarm_count = 1;
+	sleep->alarms[0] = (struct os_alarm){ &waiter->own_word, waiter->own_word };
+	if (too_many_for_futexes || (leads && waiter->bell >= 0)) {
+		due = util_sources_arm(sources, NULL);
+		sleep->sources_fd = sources->epoll_fd;
+	} else if (leads && sources->count) {
+		due = util_sources_arm(sources, sleep->alarms);
+		sleep->alarm_count = sources->count;
+	}
+	waiter->word = sleep->alarms[0].word;
+
+	if (waiter->bell < 0 && too_many_for_futexes)
+		due = min_u64(due, now + NAP_WITHOUT_DESCRIPTORS);
+	else if (waiter->bell < 0 && waiter->ends_at_signal)
+		due = min_u64(due, now < end_of_doze ? end_of_doze : now + LONGEST_HOLD);
+	sleep->until = min_u64(due, waiter->deadline);
+}
+
+/* True if a signal handler has ended the wait. */
+static bool sleep_cancellably(const struct waiter *waiter, const struct sleep *sleep)
+{
+	const int fds[] = { waiter->bell, sleep->sources_fd };
+	int type;
+
+	if (waiter->bell >= 0)
+		return os_sleep_on_descriptors(fds, sleep->until, &waiter->signals);
+	/* NOLINTNEXTLINE(cert-pos47-c): libc has no futex call that can be cancelled. */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	os_sleep(sleep->alarms, sleep->alarm_count, sleep->until);
+	pthread_setcanceltype(type, NULL);
 	return false;
 }
 
-static void get_up(void *arg)
-{
-	struct sleeper *sleeper = arg;
-
-	set_asleep(sleeper->wait, sleeper, false);
-}
-
-/* Without alarms, it sleeps on descriptors. */
-static NOINLINE int sleep_cancellably(const struct util_wait *wait, const struct os_alarm *alarms,
-				      size_t count, uint64_t until)
-{
-	const int fds[] = { wait->sources.epoll_fd, wait->wake_fd };
-	int type;
-	int err;
-
-	if (!count)
-		return os_sleep_on_descriptors(fds, until);
-	/* NOLINTNEXTLINE(cert-pos47-c): libc has no futex call that can be cancelled. */
-	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-	err = os_sleep(alarms, count, until);
-	pthread_setcanceltype(type, NULL);
-	return err;
-}
-
-/* -EINTR: a signal handler has ended the wait. */
-static int sleep_until(struct sleeper *sleeper, struct waiter *waiter,
-		       const struct os_alarm *alarms, size_t count, uint64_t until)
-{
-	int err;
-
-	if (os_signals_came(&waiter->signals))
-		return -EINTR;
-	os_signals_release(&waiter->signals);
-	pthread_cleanup_push(get_up, sleeper);
-	err = sleep_cancellably(sleeper->wait, alarms, count, until);
-	pthread_cleanup_pop(false);
-	if (err)
-		return waiter->ends_at_signal ? -EINTR : 0;
-	return is_interrupted(waiter, 0) ? -EINTR : 0;
-}
-
 /* Sleeps once, unless the sources or the check object. */
-static NOINLINE ssize_t block(struct util_wait *wait, struct waiter *waiter)
+static NOINLINE ssize_t block(struct waiter *waiter, uint64_t now)
 {
-	struct util_biased_lock *lock = util_lock(&wait->group);
-	const bool many = wait->sources.count > UTIL_FEW_SOURCES;
-	size_t count = max_u64(wait->sources.count, 1);
-	struct os_alarm alarms[OS_ALARM_MAX];
-	struct sleeper sleeper = { wait };
-	uint64_t until;
+	struct util_biased_lock *lock = util_lock(&waiter->wait->group);
+	const bool leads = waiter->leads;
+	struct sleep sleep;
 	ssize_t result;
 
-	alarms[0] = (struct os_alarm){ &wait->own_word, wait->own_word };
-	until = util_sources_arm(&wait->sources, many ? NULL : alarms);
-	if (many && wait->wake_fd < 0)
-		wait->wake_fd = os_above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	if (many)
-		count = wait->wake_fd < 0;
-	if (many && count)
-		until = min_u64(until, os_now() + NAP_WITHOUT_DESCRIPTORS);
-	sleeper.word = count ? alarms[0].word : NULL;
-	set_asleep(wait, &sleeper, true);
+	prepare_sleep(waiter, leads, now, &sleep);
+	/* What happens from here on rouses it. What has happened before, it looks at next. */
+	set_asleep(waiter, true);
 	result = waiter->check(waiter->arg);
 	util_unlock(lock);
-
-	if (result == -FI_EAGAIN && until &&
-	    sleep_until(&sleeper, waiter, alarms, count, min_u64(until, waiter->deadline)))
+	if (result == -FI_EAGAIN && sleep.until && leads == waiter->leads &&
+	    sleep_cancellably(waiter, &sleep))
 		result = -FI_ETIMEDOUT;
-	get_up(&sleeper);
+	set_asleep(waiter, false);
+	return_bell(waiter);
+	/* What has ended the last leader's wait is likely to go on. */
+	if (!leads && waiter->leads)
+		waiter->last_work = os_now();
 	return result;
 }
 
-static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int timeout_ms)
+/* Reads the clock, and spins on, yields or sleeps by it. Gives -FI_EAGAIN to go on waiting. */
+static NOINLINE ssize_t pass_time(struct waiter *waiter, bool worked)
 {
-	uint64_t start = 0;
-	uint64_t last_work = 0;
-	bool worked = true;
-	bool relaxed = false;
-	bool spinning = timeout_ms && !load_relaxed(&wait->crowded);
+	const uint64_t now = os_now();
 
-	for (unsigned int polls = 0;; polls++) {
+	pthread_testcancel();
+	if (!waiter->start) {
+		waiter->start = waiter->last_work = now;
+		waiter->deadline = waiter->timeout_ms < 0 ?
+					   NEVER :
+					   now + (uint64_t)waiter->timeout_ms * MILLISECOND;
+	}
+	if (now >= waiter->deadline)
+		return -FI_ETIMEDOUT;
+	if (worked)
+		waiter->last_work = now;
+
+	const uint64_t idle_time = now - waiter->last_work;
+
+	waiter->relaxed = idle_time > PROMPT_TIME;
+	waiter->spinning = idle_time < SPIN_TIME && !load_relaxed(&waiter->wait->crowded);
+	if (waiter->spinning && now - waiter->start < SPIN_TIME)
+		return -FI_EAGAIN;
+	if (!waiter->in_line)
+		line_up(waiter, now);
+	if (is_interrupted(waiter, now))
+		return -FI_ETIMEDOUT;
+	if (!waiter->leads || idle_time >= AWAKE_TIME)
+		return block(waiter, now);
+	if (!waiter->spinning && !worked)
+		util_wait_yield(waiter->wait);
+	return -FI_EAGAIN;
+}
+
+static NOINLINE ssize_t pass_time_cancellably(struct waiter *waiter, bool worked)
+{
+	ssize_t result;
+
+	pthread_cleanup_push(leave_line, waiter);
+	result = pass_time(waiter, worked);
+	pthread_cleanup_pop(false);
+	return result;
+}
+
+static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter)
+{
+	bool worked = false;
+
+	for (unsigned int polls = 1;; polls++) {
 		struct util_biased_lock *lock = util_lock(&wait->group);
+		/* Polls that find work may be long, and a signal must not wait for many. */
+		const bool reads_clock = !waiter->spinning || polls % POLLS_PER_CLOCK_READ == 0 ||
+					 (worked && waiter->ends_at_signal);
 		ssize_t result;
-		uint64_t now;
 
-		if (!spinning || polls % POLLS_PER_CLOCK_READ == POLLS_PER_CLOCK_READ - 1)
+		if (reads_clock)
 			util_wait_tick(wait);
 		worked |= util_sources_poll(&wait->sources);
 		result = waiter->check(waiter->arg);
@@ -331,47 +517,36 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter, int t
 		if (result != -FI_EAGAIN)
 			return result;
 		/* An answer that is not prompt can wait while the core's other thread runs. */
-		if (relaxed && !worked)
+		if (waiter->relaxed && !worked)
 			cpu_relax();
-		if (spinning && (polls + 1) % POLLS_PER_CLOCK_READ)
+		if (!reads_clock)
 			continue;
-
-		pthread_testcancel();
-		now = os_now();
-		if (!start) {
-			start = now;
-			waiter->deadline =
-				timeout_ms < 0 ? NEVER : now + (uint64_t)timeout_ms * MILLISECOND;
-		}
-		if (worked)
-			last_work = now;
-		relaxed = now - last_work > PROMPT_TIME;
-		spinning = now - last_work < SPIN_TIME && !load_relaxed(&wait->crowded);
-		if (now >= waiter->deadline ||
-		    ((!spinning || now - start >= SPIN_TIME) && is_interrupted(waiter, now)))
-			return -FI_ETIMEDOUT;
-		if (now - last_work >= AWAKE_TIME)
-			result = block(wait, waiter);
-		else if (!spinning && !worked)
-			util_wait_yield(wait);
+		result = pass_time_cancellably(waiter, worked);
 		if (result != -FI_EAGAIN)
 			return result;
 		worked = false;
 	}
 }
 
-ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
-		      enum util_signals on_signal)
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t threshold,
+		      int timeout_ms, enum util_signals on_signal)
 {
 	struct waiter waiter;
 	ssize_t result;
 
+	/* To clear all of it would take as long as a prompt call does. */
+	waiter.wait = wait;
 	waiter.check = check;
 	waiter.arg = arg;
+	waiter.threshold = threshold;
+	waiter.timeout_ms = timeout_ms;
 	waiter.ends_at_signal = on_signal == UTIL_ENDS_AT_SIGNAL;
-	waiter.signals.held = false;
-	result = keep_waiting(wait, &waiter, timeout_ms);
-	os_signals_release(&waiter.signals);
+	waiter.spinning = timeout_ms && !load_relaxed(&wait->crowded);
+	waiter.relaxed = false;
+	waiter.in_line = false;
+	waiter.start = 0;
+	result = keep_waiting(wait, &waiter);
+	leave_line(&waiter);
 	return result;
 }
 
@@ -389,8 +564,8 @@ int util_wait_try(struct util_wait *wait)
 	until = util_sources_arm(&wait->sources, NULL);
 	pthread_mutex_lock(&wait->watch_mutex);
 	os_drain(wait->event_fd);
-	wait->watchers += !wait->descriptor_armed;
 	wait->descriptor_armed = true;
+	wait->watched = true;
 	pthread_mutex_unlock(&wait->watch_mutex);
 	if (wait->has_news(wait, UTIL_WAITER))
 		until = 0;

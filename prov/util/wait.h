@@ -33,23 +33,22 @@ struct util_polled {
 struct util_wait {
 	struct util_lock_group group;
 	struct util_sources sources;
-	/* Sleeping threads, and one each for an armed descriptor and for a wait set. */
-	_Atomic unsigned int watchers;
+	/* Whether news has to be told: to a sleeping leader, an armed descriptor or a wait set. */
+	_Atomic bool watched;
 	unsigned int idle_polls;
 	uint64_t clock_read_at;
 	unsigned int unclocked_calls;
 	/* Whether our last yield found another thread wanting this core. */
 	_Atomic bool crowded;
+	/* An eventfd for the next thread that sleeps on descriptors, or -1. */
+	_Atomic int spare_bell;
 
 	/* Under this mutex alone, so that any thread can wake the others. */
 	pthread_mutex_t watch_mutex;
-	struct list sleepers;
+	/* Blocking calls that got no prompt answer, by rising threshold. The first is the leader.
+	 */
+	struct list waiters;
 	bool descriptor_armed;
-	_Atomic uint32_t own_word;
-	/* With many sources, threads sleep on their descriptor and on this one, which may be -1. */
-	int wake_fd;
-	unsigned int on_descriptors;
-	bool wake_fd_rung;
 
 	util_news_check *has_news;
 	/* The wait set that it belongs to, whose members are a list under the lock. */
@@ -141,23 +140,27 @@ static ALWAYS_INLINE bool util_wait_is_spun_on(const struct util_wait *wait)
 
 void util_wait_yield(struct util_wait *wait);
 
-/* Wakes all who wait. It may be called without the lock. */
+/* For what ends a wait whatever its threshold. It may be called without the lock. */
 void util_wait_wake(struct util_wait *wait);
 
+void util_wait_wake_leader(struct util_wait *wait);
+
+/* For news that ends no wait unless it ends that with the lowest threshold. */
 static ALWAYS_INLINE void util_wait_notify(struct util_wait *wait)
 {
-	if (unlikely(load_relaxed(&wait->watchers)))
-		util_wait_wake(wait);
+	if (unlikely(load_relaxed(&wait->watched)))
+		util_wait_wake_leader(wait);
 }
 
 enum util_signals { UTIL_OUTLASTS_SIGNALS, UTIL_ENDS_AT_SIGNAL };
 
 /*
  * These are called without the lock. This one gives what check gave, or -FI_ETIMEDOUT if the time
- * or a signal handler has ended the wait. The thread may be cancelled in it.
+ * or a signal handler has ended the wait. The thread may be cancelled in it. The threshold is how
+ * much the check asks for, if the object's waiters can differ in that.
  */
-ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, int timeout_ms,
-		      enum util_signals on_signal);
+ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t threshold,
+		      int timeout_ms, enum util_signals on_signal);
 
 /* fi_trywait(): 0 if the caller may sleep on the descriptor. */
 int util_wait_try(struct util_wait *wait);

@@ -103,7 +103,7 @@ static void *run(void *arg)
 
 	pthread_setname_np(pthread_self(), "fi_shm progress");
 	if (is_automatic(thread->domain))
-		util_wait_for(&thread->wait, told_to_stop, thread, -1, UTIL_OUTLASTS_SIGNALS);
+		util_wait_for(&thread->wait, told_to_stop, thread, 0, -1, UTIL_OUTLASTS_SIGNALS);
 	else
 		stand_by(thread);
 	return NULL;

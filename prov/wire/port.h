@@ -120,6 +120,8 @@ struct wire_port {
 	/* The owner sets how it sleeps. Whoever clears that has to wake it. */
 	alignas(LINE_PAIR) _Atomic uint32_t asleep;
 	_Atomic uint32_t wake_word;
+	/* Set by a sender that could not open its FIFO. The owner then naps instead. */
+	_Atomic uint32_t fifo_has_failed;
 	/* An initiator that finds it idle calls it, and rings the word in the domain's table. */
 	_Atomic uint32_t thread;
 

@@ -84,8 +84,8 @@ struct shm_iface {
 	struct {
 		struct util_source source;
 		int fifo;
-		/* Somebody has deleted it, so peers cannot ring. */
-		bool fifo_is_lost;
+		/* It is deleted, or a peer has lately had no descriptor to ring it with. */
+		bool fifo_fails;
 	} waits; /* progress/timer */
 	struct {
 		struct util_match_queues *queues;

@@ -23,6 +23,8 @@ static NOINLINE void wake_with_fifo(struct wire_port *port, uint64_t id)
 	wake(port, fifo);
 	if (fifo >= 0)
 		close(fifo);
+	else
+		store_relaxed(&port->fifo_has_failed, 1);
 }
 
 void shm_wake_port(struct wire_port *port, uint64_t id)

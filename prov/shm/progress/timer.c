@@ -148,12 +148,18 @@ static void publish_depths(struct shm_iface *iface)
 		      kind[0].unexpected.count + kind[1].unexpected.count);
 }
 
-static void end_scan(struct shm_iface *iface)
+static void check_fifo(struct shm_iface *iface)
 {
 	struct stat fifo;
 
-	iface->waits.fifo_is_lost =
-		iface->waits.fifo >= 0 && !fstat(iface->waits.fifo, &fifo) && !fifo.st_nlink;
+	iface->waits.fifo_fails =
+		iface->waits.fifo >= 0 && (atomic_exchange(&iface->port->fifo_has_failed, 0) ||
+					   (!fstat(iface->waits.fifo, &fifo) && !fifo.st_nlink));
+}
+
+static void end_scan(struct shm_iface *iface)
+{
+	check_fifo(iface);
 	if (iface->av)
 		shm_av_drop_dead_ports(iface->av, os_now() + SCAN_TIME_PER_POLL);
 	shm_cm_check(iface);
@@ -234,7 +240,7 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 
 static bool needs_ticks(const struct shm_iface *iface)
 {
-	return !list_empty(&iface->ops.timed) || iface->timer.sweeps || iface->waits.fifo_is_lost;
+	return !list_empty(&iface->ops.timed) || iface->timer.sweeps;
 }
 
 /* Asks each peer that we wait for to wake us, and returns when to look again regardless. */
@@ -269,6 +275,8 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 		return 0;
 	publish_depths(iface);
 	until = ask_for_room(iface);
+	if (!alarm && iface->waits.fifo_fails)
+		until = min_u64(until, os_now() + TICK);
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
 	if (shm_deactivate(iface, true, iface->pending.count))
 		return os_now() + NAP_FOR_ASSIST;
@@ -285,8 +293,8 @@ static bool is_idle(const struct util_source *source)
 
 	return shm_iface_is_live(iface) && (load_relaxed(&iface->port->asleep) & WIRE_ON_FIFO) &&
 	       list_empty(&iface->active.peers) && !iface->pending.count && !needs_ticks(iface) &&
-	       list_empty(&iface->triggers.fired) && !is_scanning(iface) &&
-	       !load_relaxed(&iface->port->summary);
+	       !iface->waits.fifo_fails && list_empty(&iface->triggers.fired) &&
+	       !is_scanning(iface) && !load_relaxed(&iface->port->summary);
 }
 
 static int descriptor(struct util_source *source)

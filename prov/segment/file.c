@@ -237,19 +237,25 @@ bool seg_file_is_stale(const struct seg_file *file)
 	       !seg_lock_is_shared(file->fd, lock_of_life(file->life));
 }
 
-static int clear_liveness(const struct seg_file *file)
+int seg_fifo_remove(const char *path, uid_t owner)
 {
-	const uint32_t dead = 0;
 	struct stat status;
 	char *fifo;
 
-	(void)!pwrite(file->fd, &dead, sizeof(dead), 0);
-	if (asprintf(&fifo, "%s" SEG_FIFO_SUFFIX, file->path) < 0)
+	if (asprintf(&fifo, "%s" SEG_FIFO_SUFFIX, path) < 0)
 		return -ENOMEM;
-	if (!lstat(fifo, &status) && S_ISFIFO(status.st_mode) && status.st_uid == file->owner)
+	if (!lstat(fifo, &status) && S_ISFIFO(status.st_mode) && status.st_uid == owner)
 		unlink(fifo);
 	free(fifo);
 	return 0;
+}
+
+static int clear_liveness(const struct seg_file *file)
+{
+	const uint32_t dead = 0;
+
+	(void)!pwrite(file->fd, &dead, sizeof(dead), 0);
+	return seg_fifo_remove(file->path, file->owner);
 }
 
 int seg_file_remove(const struct seg_file *file, enum seg_removal removal)

@@ -98,6 +98,9 @@ enum seg_removal { SEG_IF_STALE, SEG_REGARDLESS };
 /* Removes the name, if it still is this file's. -EAGAIN: the file is held, or being removed. */
 int seg_file_remove(const struct seg_file *file, enum seg_removal removal);
 
+/* Removes the FIFO beside a segment's path, if it is this user's. */
+int seg_fifo_remove(const char *path, uid_t owner);
+
 /* Gives a new file the name, whatever has it now. The caller has won the name's election. */
 int seg_file_replace(const struct seg_file *file, const struct seg_election *election);
 

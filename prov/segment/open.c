@@ -639,8 +639,11 @@ void seg_release(struct seg *seg)
 	seg_marker_restore(seg);
 	os_unmap(&seg->pin);
 	seg->pin.start = NULL;
-	if (seg_probe(seg->path, &seg->id) == SEG_ABSENT)
-		seg_marker_remove(seg->path, &seg->id, seg->life);
+	if (seg_probe(seg->path, &seg->id) != SEG_ABSENT)
+		return;
+	seg_marker_remove(seg->path, &seg->id, seg->life);
+	if (seg->life == SEG_WITH_LIVENESS && access(seg->path, F_OK))
+		seg_fifo_remove(seg->path, geteuid());
 }
 
 void seg_close(struct seg *seg)

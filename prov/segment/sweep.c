@@ -241,6 +241,20 @@ static int visit_name(const struct walk *walk, const char *dir, const char *name
 	return 0;
 }
 
+/* That of a port which somebody else has deleted. */
+static void remove_orphaned_fifo(const char *dir, const char *name)
+{
+	const char *suffix = strrchr(name, '.');
+	char *path;
+
+	if (!suffix || strcmp(suffix, SEG_FIFO_SUFFIX) != 0 ||
+	    asprintf(&path, "%s/%.*s", dir, (int)(suffix - name), name) < 0)
+		return;
+	if (seg_life_by_name(seg_name_of(path)) == SEG_WITH_LIVENESS && access(path, F_OK))
+		seg_fifo_remove(path, geteuid());
+	free(path);
+}
+
 static int walk_dir(const char *dir, const struct walk *walk)
 {
 	struct survey survey;
@@ -255,6 +269,8 @@ static int walk_dir(const char *dir, const struct walk *walk)
 
 		if (seg_life_by_name(name) != SEG_FOREIGN)
 			err = visit_name(walk, dir, name, NULL);
+		else if (walk->sweeps)
+			remove_orphaned_fifo(dir, name);
 		if (!seg_marker_parse(name, &marker))
 			continue;
 		marked = name_marked(&survey, &marker);

@@ -112,6 +112,68 @@ TEST(processes_of_two_rosters_watch_each_other)
 	node_close(&node);
 }
 
+static void expect_a_life_and_then_a_death(struct node *node, pid_t victim)
+{
+	OK(fi_recv(node->ep, NULL, 0, NULL, node->peer, node));
+	node_progress(node, 600);
+	node_expect_nothing(node);
+	test_kill(victim);
+	node_expect_error(node, FI_ECONNRESET, node);
+	node_close(node);
+}
+
+TEST(a_newcomer_watches_a_process_of_a_deleted_roster)
+{
+	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);
+	struct node node;
+
+	delete_files("fi_shm.up.*");
+	node_open(&node, PLAIN);
+	node.peer = node_insert(&node, "victim");
+	delete_files("*");
+	expect_a_life_and_then_a_death(&node, victim);
+}
+
+TEST(an_idle_address_outlasts_a_second_logout)
+{
+	struct node node;
+
+	node_open(&node, PLAIN);
+	delete_files("*");
+	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);
+
+	node.peer = node_insert(&node, "victim");
+	delete_files("*");
+	node_progress(&node, 600);
+	expect_a_life_and_then_a_death(&node, victim);
+}
+
+static void insert_victim_and_lose_the_roster(struct node *node)
+{
+	node_insert(node, "victim");
+	for (int fd = STDERR_FILENO + 1; fd < 64; fd++) {
+		char link[32];
+		char path[TEST_DIR_SIZE + 64] = "";
+
+		snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+		if (readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, "fi_shm.up."))
+			OK(close(fd));
+	}
+	delete_files("*");
+	node_progress(node, 600);
+}
+
+TEST(a_process_that_cannot_tell_has_nobody_else_take_a_peer_for_dead)
+{
+	const pid_t victim = node_spawn(SETUP(.name = "victim"), NULL);
+	struct node node;
+
+	node_open(&node, PLAIN);
+	node.peer = node_insert(&node, "victim");
+	test_kill(node_spawn(PLAIN, insert_victim_and_lose_the_roster));
+	expect_a_life_and_then_a_death(&node, victim);
+}
+
 TEST(a_program_that_takes_over_our_descriptor_kills_nobody_and_keeps_it)
 {
 	const int first = dup(STDIN_FILENO);

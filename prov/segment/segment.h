@@ -132,6 +132,9 @@ enum seg_state { SEG_ALIVE, SEG_STALE, SEG_ABSENT, SEG_UNKNOWN };
  * file. */
 enum seg_state seg_place_probe(int fd, const struct seg_id *id, off_t place);
 
+/* The same for the segment's creator. */
+enum seg_state seg_creator_probe(int fd, const struct seg_id *id);
+
 /* What a name stands for. A segment found stale is removed. Given an id, no other file counts. */
 enum seg_state seg_probe(const char *path, const struct seg_id *id);
 

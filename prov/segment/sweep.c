@@ -53,6 +53,11 @@ enum seg_state seg_place_probe(int fd, const struct seg_id *id, off_t place)
 	return seg_lock_is_shared(fd, place) ? SEG_ALIVE : SEG_STALE;
 }
 
+enum seg_state seg_creator_probe(int fd, const struct seg_id *id)
+{
+	return seg_place_probe(fd, id, SEG_LOCK_CREATOR);
+}
+
 int seg_unlink(const char *path, struct seg_fault *fault)
 {
 	const uint64_t deadline = os_deadline(UNLINK_TIMEOUT_MS);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/core/maps.h"
 
+#include "os/wake.h"
 #include "wire/mr.h"
 
 #include <errno.h>
@@ -20,6 +21,26 @@ void shm_seg_cache_destroy(struct shm_seg_cache *seg_cache)
 {
 	util_table_clear(&seg_cache->table);
 	pthread_mutex_destroy(&seg_cache->mutex);
+}
+
+/* Takes hold of something that will show whether a port's owner lives, whatever becomes of names.
+ */
+static void watch_owner(struct shm_seg_map *map)
+{
+	map->life = ((const struct wire_port *)map->seg.mem)->owner.life;
+	if (map->life.roster && shm_roster_enter(map->life.roster).roster == map->life.roster)
+		return;
+	map->fd = seg_reopen(&map->seg, O_RDONLY);
+	if (map->fd >= 0 && !os_can_spare(map->fd)) {
+		close(map->fd);
+		map->fd = -1;
+	}
+}
+
+/* SEG_UNKNOWN without a descriptor, or if the program has closed it. */
+static enum seg_state probe_file(const struct shm_seg_map *map)
+{
+	return map->fd < 0 ? SEG_UNKNOWN : seg_creator_probe(map->fd, &map->seg.id);
 }
 
 static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, uint64_t id,
@@ -43,10 +64,11 @@ static NOINLINE int map_segment(struct shm_seg_map *map, enum wire_magic magic, 
 		strcpy(fault->text, "it has closed");
 		err = -ESTALE;
 	}
+	map->fd = -1;
 	if (err)
 		seg_close(&map->seg);
 	else if (is_port)
-		map->life = ((const struct wire_port *)map->seg.mem)->owner.life;
+		watch_owner(map);
 	return err;
 }
 
@@ -105,6 +127,8 @@ void shm_seg_map_close(struct shm_seg_cache *seg_cache, struct shm_seg_map *map)
 	if (!--map->users) {
 		if (list_linked(&map->node.link))
 			util_table_remove(&seg_cache->table, &map->node);
+		if (probe_file(map) != SEG_UNKNOWN)
+			close(map->fd);
 		seg_close(&map->seg);
 		shm_mappings_count(-MAPPINGS_PER_MAP);
 		free(map);
@@ -120,7 +144,17 @@ bool shm_seg_map_is_alive(struct shm_seg_map *map, uint64_t max_age)
 	if (!load_acquire(&port->header.alive) ||
 	    now - load_relaxed(&port->seen_alive_at) < max_age)
 		return load_acquire(&port->header.alive);
-	if (shm_lives(&map->life, map->node.hash)) {
+
+	enum seg_state state = shm_roster_probe(&map->life);
+
+	if (state == SEG_UNKNOWN)
+		state = probe_file(map);
+	if (state == SEG_UNKNOWN)
+		state = shm_port_probe(map->node.hash);
+	/* A missing name is no proof, so others are not told. */
+	if (state == SEG_ABSENT)
+		return false;
+	if (state != SEG_STALE) {
 		store_relaxed(&port->seen_alive_at, now);
 		return true;
 	}

@@ -12,6 +12,8 @@ struct shm_seg_map {
 	size_t users;
 	/* That of a port's owner. */
 	struct wire_life life;
+	/* The port's file, if its owner shares no roster with us, and else -1. */
+	int fd;
 };
 
 struct shm_seg_cache {

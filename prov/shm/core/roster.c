@@ -97,15 +97,22 @@ struct wire_life shm_roster_enter(uint64_t wanted)
 	return life;
 }
 
-bool shm_lives(const struct wire_life *life, uint64_t port_id)
+enum seg_state shm_roster_probe(const struct wire_life *life)
 {
 	pthread_mutex_lock(&own->mutex);
 	const struct roster *roster = find(life->roster);
-	enum seg_state state =
+	const enum seg_state state =
 		roster ? seg_place_probe(roster->fd, &roster->file.seg.id, SEG_PLACE(life->place)) :
 			 SEG_UNKNOWN;
 
 	pthread_mutex_unlock(&own->mutex);
+	return state;
+}
+
+bool shm_lives(const struct wire_life *life, uint64_t port_id)
+{
+	enum seg_state state = shm_roster_probe(life);
+
 	if (state == SEG_UNKNOWN)
 		state = shm_port_probe(port_id);
 	return state == SEG_ALIVE || state == SEG_UNKNOWN;

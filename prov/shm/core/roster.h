@@ -24,6 +24,9 @@ void shm_rosters_release(void);
  */
 struct wire_life shm_roster_enter(uint64_t wanted);
 
+/* SEG_ALIVE, SEG_STALE, or SEG_UNKNOWN if the roster is out of our reach. */
+enum seg_state shm_roster_probe(const struct wire_life *life);
+
 /* Whether the owner of a port lives. If its roster is out of our reach, the port's name decides. */
 bool shm_lives(const struct wire_life *life, uint64_t port_id);
 

@@ -151,7 +151,6 @@ static int map_port(struct shm_peer *peer, struct seg_fault *fault)
 		return err;
 	}
 	open_session(peer, &port_of(map)->owner);
-	shm_roster_enter(map->life.roster);
 	peer->session.map = map;
 	peer->session.process = port_of(map)->owner.process;
 	shm_lane_choose_fence(peer);

@@ -103,6 +103,41 @@ TEST(a_directed_receive_outlasts_a_close_and_fails_at_the_successors_death)
 	team_end(&node);
 }
 
+/* It leaves before we post the receive, and before we first poll. */
+static void outlast_an_early_end(bool greets, unsigned int idle_ms)
+{
+	struct node node;
+
+	if (team_start(&node, 2, PLAIN)) {
+		team_meet(NULL);
+		if (greets)
+			OK(fi_inject(node.ep, NULL, 0, node.peer));
+		exit(EXIT_SUCCESS);
+	}
+	team_meet(NULL);
+	test_join(team_pid(1));
+	node_progress(&node, idle_ms);
+	POST(&node, fi_trecv(node.ep, NULL, 0, NULL, node.peer, 1, 0, &node));
+	node_progress(&node, 600);
+	node_expect_nothing(&node);
+	node_close(&node);
+}
+
+TEST(a_receive_stays_posted_for_a_peer_that_has_exited_unmet)
+{
+	outlast_an_early_end(false, 0);
+}
+
+TEST(a_receive_stays_posted_for_a_peer_that_exited_unmet_long_ago)
+{
+	outlast_an_early_end(false, 600);
+}
+
+TEST(a_receive_stays_posted_for_a_peer_that_sent_and_exited_between_two_polls)
+{
+	outlast_an_early_end(true, 0);
+}
+
 TEST(the_last_words_of_the_dead_reach_their_directed_receive)
 {
 	struct node node;

@@ -14,6 +14,7 @@
 struct held_port {
 	struct list in_entry;
 	struct list in_av;
+	struct shm_av_entry *entry;
 	struct shm_seg_map *map;
 };
 
@@ -55,6 +56,7 @@ static const struct wire_port *hold_port(struct shm_av *av, struct shm_av_entry 
 		free(held);
 		return NULL;
 	}
+	held->entry = entry;
 	list_append(&entry->ports, &held->in_entry);
 	list_append(&av->ports, &held->in_av);
 	return held->map->seg.mem;
@@ -83,6 +85,33 @@ static void drop_port(struct shm_av *av, struct held_port *held)
 	free(held);
 }
 
+/* A scalable endpoint's end shows in its own port, and not in a context's. */
+static void note_close(const struct held_port *held)
+{
+	const struct wire_port *port = held->map->seg.mem;
+
+	if ((load_acquire(&port->features) & WIRE_CLOSED) &&
+	    (!port->owner.family ||
+	     held->map->node.hash == shm_context_id(held->entry->node.hash, SHM_SCALABLE_PORT)))
+		held->entry->closed = port->owner.incarnation;
+}
+
+bool shm_av_saw_close(struct shm_av *av, uint64_t id, uint64_t incarnation)
+{
+	bool closed = false;
+
+	pthread_mutex_lock(&av->mutex);
+	util_table_for_hash (node, &av->by_id, id) {
+		struct shm_av_entry *entry = container_of(node, struct shm_av_entry, node);
+
+		list_for_each (at, &entry->ports)
+			note_close(container_of(at, struct held_port, in_entry));
+		closed = entry->closed && (!incarnation || incarnation == entry->closed);
+	}
+	pthread_mutex_unlock(&av->mutex);
+	return closed;
+}
+
 void shm_av_drop_dead_ports(struct shm_av *av, uint64_t deadline)
 {
 	if (pthread_mutex_trylock(&av->mutex))
@@ -92,8 +121,10 @@ void shm_av_drop_dead_ports(struct shm_av *av, uint64_t deadline)
 		struct held_port *held = list_first(&av->ports, struct held_port, in_av);
 
 		list_move(&av->ports, &held->in_av);
-		if (!shm_seg_map_is_alive(held->map, SECOND))
-			drop_port(av, held);
+		if (shm_seg_map_is_alive(held->map, SECOND))
+			continue;
+		note_close(held);
+		drop_port(av, held);
 	}
 	pthread_mutex_unlock(&av->mutex);
 }

@@ -17,6 +17,8 @@ struct shm_av_entry {
 	bool was_alive;
 	/* Their ports while they live, through which they are reached if the files are deleted. */
 	struct list ports;
+	/* Their incarnation, once their port has been found closed. */
+	uint64_t closed;
 	char name[];
 };
 
@@ -64,6 +66,10 @@ struct shm_av_entry *shm_av_lock_entry(struct shm_av *av, fi_addr_t addr);
 
 /* Whether an id has an entry, and what completions report for it. */
 bool shm_av_reverse(struct shm_av *av, uint64_t id, fi_addr_t *reported);
+
+/* Whether the endpoint that had an id at its insertion has closed. If given, it is that
+ * incarnation. */
+bool shm_av_saw_close(struct shm_av *av, uint64_t id, uint64_t incarnation);
 
 /* Takes the first free index. Completions report that, unless they are given something else. */
 int shm_av_add(struct shm_av *av, const char *name, bool was_alive, const fi_addr_t *reported,

@@ -2,6 +2,7 @@
 #include "shm/proto/session.h"
 
 #include "shm/core/addr.h"
+#include "shm/core/av.h"
 #include "shm/core/comp.h"
 #include "shm/proto/message.h"
 #include "shm/proto/protocols.h"
@@ -164,6 +165,18 @@ static void give_up_on_name(struct shm_session *session)
 	session->rx_err = -FI_EHOSTUNREACH;
 }
 
+/* A peer may be gone before we first map its port. The AV has had that since the insertion. */
+static bool closed_unmet(const struct shm_peer *peer)
+{
+	return !peer->session.map && peer->iface->av &&
+	       shm_av_saw_close(peer->iface->av, peer->source, peer->session.incarnation);
+}
+
+static uint64_t time_of_close(const struct shm_peer *peer)
+{
+	return max_u64(peer->iface->timer.previous_scan, 1);
+}
+
 int shm_session_check(struct shm_peer *peer)
 {
 	if ((peer->session.map && !load_acquire(&shm_peer_port(peer)->header.alive)) ||
@@ -190,8 +203,10 @@ static int attach(struct shm_peer *peer, struct seg_fault *fault)
 	if (err || peer->session.map)
 		return err;
 	err = map_port(peer, fault);
-	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED)
+	if (is_absence(err) && peer->session.state == SHM_SESSION_EXPECTED) {
 		give_up_on_name(&peer->session);
+		peer->session.closed_at = closed_unmet(peer) ? time_of_close(peer) : 0;
+	}
 	/* One whose file somebody has deleted can still send to us. */
 	if (!err || peer->session.state != SHM_SESSION_OPEN ||
 	    (shm_rx_lane(peer) ? is_alive(peer, 0) : is_shortage(err) || is_past_limit(err)))
@@ -448,7 +463,7 @@ int shm_session_finish(struct shm_peer *peer)
 {
 	const int err = peer->session.rx_err;
 	const bool closed =
-		shm_peer_has(peer, WIRE_CLOSED) || err == -FI_ESHUTDOWN ||
+		shm_peer_has(peer, WIRE_CLOSED) || err == -FI_ESHUTDOWN || closed_unmet(peer) ||
 		(shm_rx_lane(peer) && load_acquire(&shm_rx_lane(peer)->state) == WIRE_LANE_CLOSED);
 
 	if (shm_session_stop_copy(peer))
@@ -462,7 +477,7 @@ int shm_session_finish(struct shm_peer *peer)
 		util_warn(FI_LOG_EP_DATA, "\"%s\" has died, so operations with it fail",
 			  shm_peer_label(peer));
 	release(peer, err == -FI_ESHUTDOWN ? -FI_ECONNRESET : err,
-		closed && err != -EPROTO ? max_u64(peer->iface->timer.previous_scan, 1) : 0);
+		closed && err != -EPROTO ? time_of_close(peer) : 0);
 	if (!closed)
 		shm_files_ask_for_sweep();
 	return 0;

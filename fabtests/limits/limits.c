@@ -36,6 +36,23 @@ TEST(endpoints_work_under_a_queues_limit_on_file_size)
 	team_end(&node);
 }
 
+/* So many that a try at the missing level for each would outlast the time limit. */
+TEST(regions_are_cheap_past_the_end_of_a_short_table)
+{
+	enum { REGIONS = 500000 };
+	struct fid_mr **mrs = test_buffer(REGIONS * sizeof(void *));
+	struct node node;
+	uint64_t word;
+
+	limit_file_size(WIRE_LEAST_PORT_SIZE);
+	node_open(&node, PLAIN);
+	for (size_t i = 0; i < REGIONS; i++)
+		mrs[i] = node_register(&node, &word, sizeof(word), FI_REMOTE_WRITE, i + 1);
+	for (size_t i = 0; i < REGIONS; i++)
+		OK(fi_close(&mrs[i]->fid));
+	node_close(&node);
+}
+
 /* Each sender waits for an answer, so the receiver needs a lane back to all of them. */
 static void fill_lanes(size_t lanes, const char *cause)
 {

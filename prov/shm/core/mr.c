@@ -55,7 +55,10 @@ static COLD struct wire_mr *add_level(struct shm_mr_table *regions, uint32_t lev
 	    !shm_file_open(&regions->file, WIRE_MR_MAGIC, regions->id, params, &fault))
 		regions->view =
 			(struct wire_mr_view){ regions->file.seg.mem, &regions->file.seg.ref };
-	if (!regions->view.table || !shm_files_have_room() || !wire_mr_level(&regions->view, level))
+	/* Under a ulimit -f the file ends before the last levels. */
+	if (!regions->view.table ||
+	    (level && 2 * WIRE_MR_LEVEL_SIZE(level) > regions->file.seg.size) ||
+	    !shm_files_have_room() || !wire_mr_level(&regions->view, level))
 		return NULL;
 	store_release(&regions->view.table->levels, level + 1);
 	return regions->view.levels[level];

@@ -480,7 +480,7 @@ TEST(closing_a_region_leaves_alone_the_endpoints_that_nobody_reached_it_by)
 	region_finish(&node, &region);
 }
 
-static void close_behind_injects(int initiators)
+static void close_behind_injects(int initiators, bool without_descriptors)
 {
 	static uint64_t words[TEAM_MAX];
 	struct fid_mr *mr = NULL;
@@ -491,9 +491,11 @@ static void close_behind_injects(int initiators)
 	if (!team_start(&node, 1 + initiators, PLAIN))
 		mr = node_register(&node, words, sizeof(words), FI_REMOTE_WRITE, KEY);
 	team_meet(NULL);
+	test_deny_descriptors(without_descriptors && node.rank);
 	if (node.rank)
 		OK(fi_inject_write(node.ep, &(uint64_t){ 1 }, sizeof(*words), 0,
 				   (uint64_t)node.rank * sizeof(*words), KEY));
+	test_deny_descriptors(false);
 	team_meet(NULL);
 	if (mr)
 		OK(fi_close(&mr->fid));
@@ -504,10 +506,15 @@ static void close_behind_injects(int initiators)
 
 TEST(a_close_finds_the_injects_of_two_visitors)
 {
-	close_behind_injects(2);
+	close_behind_injects(2, false);
 }
 
 TEST(a_close_finds_the_injects_of_a_crowd)
 {
-	close_behind_injects(5);
+	close_behind_injects(5, false);
+}
+
+TEST(a_close_finds_the_inject_of_a_peer_that_cannot_map_the_table)
+{
+	close_behind_injects(1, true);
 }

@@ -50,13 +50,19 @@ static int descriptor(struct util_source *source)
 	return fake_of(source)->fd;
 }
 
+static bool can_be_rung(struct util_source *source)
+{
+	return true;
+}
+
 static void notify(struct util_sources *set)
 {
 }
 
 TEST(a_request_costs_nothing_for_the_idle_sources)
 {
-	static const struct util_source_ops ops = { poll_fake, tick, arm, is_idle, descriptor };
+	static const struct util_source_ops ops = { poll_fake, tick,	   arm,
+						    is_idle,   descriptor, can_be_rung };
 	struct util_sources set;
 
 	util_sources_init(&set, notify);

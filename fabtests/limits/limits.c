@@ -5,6 +5,7 @@
 #include "wire/port.h"
 
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -164,4 +165,31 @@ TEST(ten_thousand_clients_leave_no_trace)
 	CHECK(test_allocated(test_dir) <= 64 * KIB);
 	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + HEAP_SLACK);
 	node_close(&node);
+}
+
+/* The plugin is shown a low vm.max_map_count. Each endpoint sends enough to deserve an extent. */
+TEST(busy_pairs_leave_the_program_its_mappings)
+{
+	enum { MOST_MAPPINGS = 1600, SIZE = 100000 };
+	char *buf = test_buffer(SIZE);
+	struct node node;
+	FILE *limit;
+
+	PIN_COPY_MODE("cache");
+	test_mount("");
+	CHECK((limit = fopen(test_path("limit"), "we")));
+	CHECK(fprintf(limit, "%d\n", MOST_MAPPINGS) > 0 && !fclose(limit));
+	OK(mount(test_path("limit"), "/proc/sys/vm/max_map_count", NULL, MS_BIND, NULL));
+	OK(unlink(test_path("limit")));
+	node_prepare(&node, PLAIN);
+	EQUAL(node.info->domain_attr->ep_cnt, MOST_MAPPINGS / 9);
+	for (size_t i = 0; i < node.info->domain_attr->ep_cnt; i++) {
+		char name[NAME_SIZE];
+		struct fid_ep *ep = node_add_endpoint(&node, PLAIN, name);
+
+		OK(fi_recv(ep, buf, SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+		OK(fi_send(ep, buf, SIZE, NULL, node_insert(&node, name), NULL));
+		node_await(&node, 2);
+	}
+	CHECK(test_count_mappings() <= MOST_MAPPINGS - MOST_MAPPINGS / 16);
 }

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* While some sources are active, a look at the parked costs as much as many polls. */
@@ -70,12 +69,9 @@ static void watch_if_affordable(struct util_watch *watch)
 			watch_descriptor(watch) || !os_can_spare(watch->fd);
 }
 
-/* Nobody can open a FIFO that a cleaner has removed. */
 static bool can_be_rung(const struct util_watch *watch)
 {
-	struct stat file;
-
-	return watch->fd >= 0 && !fstat(watch->fd, &file) && file.st_nlink;
+	return watch->fd >= 0 && watch->source->ops->can_be_rung(watch->source);
 }
 
 bool util_sources_watch_all(struct util_sources *set)

@@ -30,6 +30,8 @@ struct util_source_ops {
 	bool (*is_idle)(const struct util_source *source);
 	/* A descriptor that stays the source's, or a negative errno. */
 	int (*descriptor)(struct util_source *source);
+	/* Whether all who have events for it are able to make that descriptor readable. */
+	bool (*can_be_rung)(struct util_source *source);
 };
 
 struct util_source {

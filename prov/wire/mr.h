@@ -84,6 +84,12 @@ struct wire_mr_table {
 #define WIRE_MR_LEVEL_SIZE(level) (WIRE_MR_LEVEL_SLOTS(level) * sizeof(struct wire_mr))
 #define WIRE_MR_FILE_SIZE (2 * WIRE_MR_LEVEL_SIZE(WIRE_MR_LEVELS - 1))
 
+/* A peer that cannot map a table cannot sign there, so it marks the table's id in the roster. */
+struct wire_roster {
+	struct wire_header header;
+	_Atomic uint8_t unsigned_visits[2 * KIB];
+};
+
 /* A table, as far as this process has mapped it. */
 struct wire_mr_view {
 	struct wire_mr_table *table;

@@ -113,8 +113,8 @@ struct wire_port {
 	/* What visitors call it in the table of its domain's regions (mr.h). */
 	uint32_t number;
 	uint64_t mr_table_id;
-	/* How many bytes of extents its lanes may have in all. */
-	uint64_t extent_budget;
+	/* How many bytes of extents its lanes may have in all, or 0 while it can map no more. */
+	_Atomic uint64_t extent_budget;
 	struct wire_identity owner;
 
 	/* The owner sets how it sleeps. Whoever clears that has to wake it. */

@@ -120,7 +120,7 @@ static int init_port(void *mem, size_t size, void *arg)
 					       (ep->iface.cm.listener_info ? WIRE_LISTENS : 0));
 	port->number = ep->iface.number;
 	port->mr_table_id = ep->iface.domain->mr_table.id;
-	port->extent_budget = shm_env.extent_budget;
+	port->extent_budget = shm_extents_are_left() ? shm_env.extent_budget : 0;
 	port->owner = ep->iface.identity;
 	return 0;
 }

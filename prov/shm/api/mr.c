@@ -29,7 +29,7 @@ static bool ask_endpoints(struct shm_mr *mr, closing_step *step)
 {
 	struct shm_domain *domain = mr->domain;
 	uint32_t visitors[1 + WIRE_VISITORS] = { mr->server };
-	bool crowded = visitors[0] == WIRE_CROWD;
+	bool crowded = visitors[0] == WIRE_CROWD || shm_roster_has_mark(domain->mr_table.id);
 	bool any = false;
 
 	for (size_t i = 1; i <= WIRE_VISITORS; i++) {

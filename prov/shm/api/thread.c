@@ -74,7 +74,9 @@ static void stand_by(struct shm_thread *thread)
 	for (;;) {
 		const struct os_alarm alarm = { thread->wake_word, atomic_load(thread->wake_word) };
 		const uint64_t end = os_now() + TURN;
-		unsigned int outcome = alarm.word == &thread->own_word ? OWES_A_VISIT : 0;
+		const bool may_miss_rings =
+			alarm.word == &thread->own_word || shm_roster_has_mark(domain->mr_table.id);
+		unsigned int outcome = may_miss_rings ? OWES_A_VISIT : 0;
 
 		if (thread->stop)
 			return;

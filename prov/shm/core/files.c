@@ -28,8 +28,8 @@
 #define USUAL_MAP_COUNT 65530
 /* A head, the page through which the rest is reached, and the pin of its lock. */
 #define MAPPINGS_PER_FILE 3
-/* Its port, the first two of the peer's, a lane each way, and one to spare. */
-#define MAPPINGS_PER_CONNECTION 8
+/* Its port, the first two of the peer's, and a lane and an extent each way. */
+#define MAPPINGS_PER_CONNECTION 9
 
 static long most_mappings;
 
@@ -38,6 +38,7 @@ static struct own_files {
 	pthread_mutex_t mutex;
 	struct list files;
 	_Atomic long mappings;
+	_Atomic long extents;
 	_Atomic uint64_t last_sweep;
 	/* A sweep that goes on within polls. */
 	struct {
@@ -305,6 +306,18 @@ long shm_mappings_left(enum shm_need need)
 void shm_mappings_count(long taken)
 {
 	own->mappings += taken;
+}
+
+void shm_extents_count(long taken)
+{
+	own->extents += taken;
+	shm_mappings_count(taken);
+}
+
+bool shm_extents_are_left(void)
+{
+	return load_relaxed(&own->extents) < most_mappings / PROGRAMS_SHARE &&
+	       shm_mappings_left(SHM_ESSENTIAL) > 0;
 }
 
 int shm_mappings_take(long count, struct seg_fault *fault)

@@ -68,6 +68,10 @@ long shm_mappings_left(enum shm_need need);
 /* Counts those that have been taken, or with a negative number given back. */
 void shm_mappings_count(long taken);
 
+/* Extents have a share of their own, which leaves enough for all endpoints. */
+void shm_extents_count(long taken);
+bool shm_extents_are_left(void);
+
 /* Takes essential ones, or gives -EDQUOT. */
 int shm_mappings_take(long count, struct seg_fault *fault);
 

@@ -85,7 +85,7 @@ struct shm_iface {
 		struct util_source source;
 		int fifo;
 		/* It is deleted, or a peer has lately had no descriptor to ring it with. */
-		bool fifo_fails;
+		uint64_t fifo_doubted_until;
 	} waits; /* progress/timer */
 	struct {
 		struct util_match_queues *queues;

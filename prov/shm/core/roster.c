@@ -2,6 +2,7 @@
 #include "shm/core/roster.h"
 
 #include "base/hash.h"
+#include "wire/mr.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -56,7 +57,7 @@ static void leave(struct roster *roster)
 
 static void enter_named(void)
 {
-	const struct seg_params params = { .size = sizeof(struct wire_header),
+	const struct seg_params params = { .size = sizeof(struct wire_roster),
 					   .life = SEG_WHILE_USED,
 					   .timeout_ms = ENTRY_TIMEOUT_MS };
 	struct roster *roster = calloc(1, sizeof(*roster));
@@ -116,6 +117,32 @@ bool shm_lives(const struct wire_life *life, uint64_t port_id)
 	if (state == SEG_UNKNOWN)
 		state = shm_port_probe(port_id);
 	return state == SEG_ALIVE || state == SEG_UNKNOWN;
+}
+
+static _Atomic uint8_t *mark_of(const struct roster *roster, uint64_t table_id)
+{
+	struct wire_roster *shared = roster->file.seg.mem;
+
+	return &shared->unsigned_visits[table_id / 2 % ARRAY_SIZE(shared->unsigned_visits)];
+}
+
+void shm_roster_mark_table(uint64_t table_id)
+{
+	pthread_mutex_lock(&own->mutex);
+	for (const struct roster *roster = own->newest; roster; roster = roster->older)
+		atomic_store(mark_of(roster, table_id), 1);
+	pthread_mutex_unlock(&own->mutex);
+}
+
+bool shm_roster_has_mark(uint64_t table_id)
+{
+	bool marked = false;
+
+	pthread_mutex_lock(&own->mutex);
+	for (const struct roster *roster = own->newest; roster; roster = roster->older)
+		marked |= atomic_load(mark_of(roster, table_id));
+	pthread_mutex_unlock(&own->mutex);
+	return marked;
 }
 
 void shm_rosters_retain(void)

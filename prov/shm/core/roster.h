@@ -30,4 +30,8 @@ enum seg_state shm_roster_probe(const struct wire_life *life);
 /* Whether the owner of a port lives. If its roster is out of our reach, the port's name decides. */
 bool shm_lives(const struct wire_life *life, uint64_t port_id);
 
+/* A mark says that some peer comes for a domain's regions without their table. It stays. */
+void shm_roster_mark_table(uint64_t table_id);
+bool shm_roster_has_mark(uint64_t table_id);
+
 #endif

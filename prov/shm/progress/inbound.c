@@ -77,7 +77,7 @@ static NOINLINE int dispatch(struct shm_peer *peer, uint64_t head)
 						    lane_read(&peer->rx.cursor, head, &fields);
 
 	if (!err && fields.kind == WIRE_JUMP) {
-		err = lane_follow(&peer->rx.cursor, fields.tag);
+		err = shm_rx_lane_follow(peer, fields.tag);
 	} else if (!err) {
 		err = on_record(peer, &fields);
 		if (!err)

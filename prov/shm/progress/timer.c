@@ -34,6 +34,8 @@
 #define SHORTEST_OWN_TURN (2 * MILLISECOND)
 /* An assisting peer does not wake us when its chunk is done. */
 #define NAP_FOR_ASSIST (200 * MICROSECOND)
+/* After a peer has failed to ring it, other ways of waking are used for so long. */
+#define DOUBT_OF_FIFO (60 * SECOND)
 
 static bool is_scanning(const struct shm_iface *iface)
 {
@@ -152,13 +154,22 @@ static void check_fifo(struct shm_iface *iface)
 {
 	struct stat fifo;
 
-	iface->waits.fifo_fails =
-		iface->waits.fifo >= 0 && (atomic_exchange(&iface->port->fifo_has_failed, 0) ||
-					   (!fstat(iface->waits.fifo, &fifo) && !fifo.st_nlink));
+	if (iface->waits.fifo >= 0 && (atomic_exchange(&iface->port->fifo_has_failed, 0) ||
+				       (!fstat(iface->waits.fifo, &fifo) && !fifo.st_nlink)))
+		iface->waits.fifo_doubted_until = os_coarse_now() + DOUBT_OF_FIFO;
+}
+
+static bool doubts_fifo(const struct shm_iface *iface)
+{
+	return os_coarse_now() < iface->waits.fifo_doubted_until;
 }
 
 static void end_scan(struct shm_iface *iface)
 {
+	const uint64_t budget = shm_extents_are_left() ? shm_env.extent_budget : 0;
+
+	if (load_relaxed(&iface->port->extent_budget) != budget)
+		store_relaxed(&iface->port->extent_budget, budget);
 	check_fifo(iface);
 	if (iface->av)
 		shm_av_drop_dead_ports(iface->av, os_now() + SCAN_TIME_PER_POLL);
@@ -275,7 +286,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 		return 0;
 	publish_depths(iface);
 	until = ask_for_room(iface);
-	if (!alarm && iface->waits.fifo_fails)
+	if (!alarm && doubts_fifo(iface))
 		until = min_u64(until, os_now() + TICK);
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
 	if (shm_deactivate(iface, true, iface->pending.count))
@@ -293,8 +304,8 @@ static bool is_idle(const struct util_source *source)
 
 	return shm_iface_is_live(iface) && (load_relaxed(&iface->port->asleep) & WIRE_ON_FIFO) &&
 	       list_empty(&iface->active.peers) && !iface->pending.count && !needs_ticks(iface) &&
-	       !iface->waits.fifo_fails && list_empty(&iface->triggers.fired) &&
-	       !is_scanning(iface) && !load_relaxed(&iface->port->summary);
+	       !doubts_fifo(iface) && list_empty(&iface->triggers.fired) && !is_scanning(iface) &&
+	       !load_relaxed(&iface->port->summary);
 }
 
 static int descriptor(struct util_source *source)
@@ -310,8 +321,17 @@ static int descriptor(struct util_source *source)
 	return iface->waits.fifo;
 }
 
-static const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm, is_idle,
-						       descriptor };
+static bool can_be_rung(struct util_source *source)
+{
+	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
+
+	if (shm_iface_is_live(iface))
+		check_fifo(iface);
+	return !doubts_fifo(iface);
+}
+
+static const struct util_source_ops shm_source_ops = { shm_progress, shm_timer_tick, arm,
+						       is_idle,	     descriptor,     can_be_rung };
 
 void shm_waits_init(struct shm_iface *iface)
 {

@@ -85,9 +85,14 @@ static int grow(struct shm_peer *peer, bool large)
 	if (peer->tx.writer.at.extent > (large ? WIRE_SMALL_EXTENTS : 0) ||
 	    peer->tx.may_not_grow[large])
 		return -FI_ENOSPC;
-	peer->tx.may_not_grow[large] = !shm_files_have_room() || lane_grow(&peer->tx.writer, large);
+
+	const bool is_new = !peer->tx.writer.at.extent;
+
+	peer->tx.may_not_grow[large] = (is_new && !shm_extents_are_left()) ||
+				       !shm_files_have_room() || lane_grow(&peer->tx.writer, large);
 	if (peer->tx.may_not_grow[large])
 		return -FI_ENOSPC;
+	shm_extents_count(is_new);
 	shm_doorbell_ring_if_needed(peer);
 	return 0;
 }
@@ -262,6 +267,7 @@ void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state)
 				 &(struct wire_fields){ .kind = WIRE_CM, .tag = WIRE_SHUTDOWN });
 	if (shm_tx_lane(peer)) {
 		store_release(&shm_tx_lane(peer)->state, state);
+		shm_extents_count(-!!peer->tx.writer.at.extent);
 		lane_cursor_destroy(&peer->tx.writer.at);
 		os_unmap_part(shm_tx_lane(peer), WIRE_LANE_SIZE);
 		shm_mappings_count(-1);
@@ -310,22 +316,31 @@ int shm_rx_lane_map(struct shm_iface *iface, uint32_t index)
 	return err == -ENOSPC ? -ENOENT : err;
 }
 
+static void unmap_run(struct shm_iface *iface, uint32_t first)
+{
+	os_unmap_part(iface->lanes.entries[first].run, lanes_in_run(first) * WIRE_LANE_SIZE);
+	iface->lanes.entries[first].run = NULL;
+	shm_mappings_count(-1);
+}
+
 void shm_rx_lane_free(struct shm_iface *iface, uint32_t index)
 {
 	const struct wire_part lane = part_of(iface, index);
+	const uint32_t first = index - index % lanes_in_run(index);
 
 	wire_lane_free(&lane);
 	iface->lanes.entries[index].mapped = NULL;
+	for (uint32_t other = first; other < first + lanes_in_run(first); other++)
+		if (shm_lane_at(iface, other))
+			return;
+	unmap_run(iface, first);
 }
 
 void shm_lanes_destroy(struct shm_iface *iface)
 {
-	for (uint32_t i = 0; i < iface->lanes.count; i++) {
-		if (!iface->lanes.entries[i].run)
-			continue;
-		os_unmap_part(iface->lanes.entries[i].run, lanes_in_run(i) * WIRE_LANE_SIZE);
-		shm_mappings_count(-1);
-	}
+	for (uint32_t i = 0; i < iface->lanes.count; i++)
+		if (iface->lanes.entries[i].run)
+			unmap_run(iface, i);
 	free(iface->lanes.entries);
 }
 
@@ -339,9 +354,20 @@ void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 	peer->rx.ticket_taken_at = LANE_FIRST_POSITION - 1;
 }
 
+int shm_rx_lane_follow(struct shm_peer *peer, uint64_t extent)
+{
+	const bool had_one = peer->rx.cursor.extent;
+	const int err = lane_follow(&peer->rx.cursor, extent);
+
+	if (had_one != !!peer->rx.cursor.extent)
+		shm_extents_count(had_one ? -1 : 1);
+	return err;
+}
+
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 {
 	list_remove(&peer->active.link);
+	shm_extents_count(-!!peer->rx.cursor.extent);
 	lane_cursor_destroy(&peer->rx.cursor);
 	/* The timer frees a refused lane when its writer has let go. */
 	if (writer_may_live)
@@ -360,6 +386,7 @@ void shm_tx_lane_scan(struct shm_peer *peer)
 	if (peer->tx.writer.at.extent && position == peer->tx.position_at_scan &&
 	    !peer->ops.backlog_len && lane_has_passed(&peer->tx.writer, position)) {
 		lane_shrink(&peer->tx.writer);
+		shm_extents_count(-1);
 		shm_doorbell_ring_if_needed(peer);
 	}
 	peer->tx.stalled = position == peer->tx.position_at_scan &&

@@ -58,6 +58,7 @@ int shm_rx_lane_map(struct shm_iface *iface, uint32_t index);
 void shm_rx_lane_free(struct shm_iface *iface, uint32_t index);
 void shm_lanes_destroy(struct shm_iface *iface);
 void shm_rx_lane_open(struct shm_peer *peer, uint32_t index);
+int shm_rx_lane_follow(struct shm_peer *peer, uint64_t extent);
 void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live);
 
 /* Takes the ticket of the record being read, which may be read again. Gives 0 or -ECANCELED. */

@@ -26,9 +26,9 @@ static NOINLINE int find_slot(struct shm_peer *peer, struct shm_remote_range *ra
 	const struct wire_mr_table *table = table_of(peer);
 	const uint64_t levels = table ? min_u64(load_acquire(&table->levels), WIRE_MR_LEVELS) : 0;
 	struct wire_mr *slots;
+	uint32_t level = 0;
 
-	for (uint32_t level = 0;
-	     level < levels && (slots = wire_mr_level(&peer->remote.view, level)); level++) {
+	for (; level < levels && (slots = wire_mr_level(&peer->remote.view, level)); level++) {
 		for (uint32_t probe = 0; probe < WIRE_MR_PROBES; probe++) {
 			const uint32_t index = wire_mr_index(key, level, probe);
 
@@ -38,6 +38,8 @@ static NOINLINE int find_slot(struct shm_peer *peer, struct shm_remote_range *ra
 				return 0;
 		}
 	}
+	if (!table || level < levels)
+		shm_roster_mark_table(shm_peer_port(peer)->mr_table_id);
 	return -FI_ENOKEY;
 }
 
@@ -81,7 +83,7 @@ int shm_remote_look_up(struct shm_peer *peer, const struct shm_request *request)
 	return err == -FI_EACCES ? err : 0;
 }
 
-/* Without the table, the thread finds the call when it next looks by itself. */
+/* Without the table, the thread finds the call when it next looks by itself: see find_slot(). */
 COLD void shm_remote_ring(struct shm_peer *peer)
 {
 	struct wire_mr_table *table = table_of(peer);

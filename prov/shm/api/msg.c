@@ -39,8 +39,25 @@ static NOINLINE ssize_t submit_one(struct fid_ep *fid, const void *buf, size_t l
 				   const void *desc, fi_addr_t addr, uint64_t tag, uint64_t data,
 				   uint64_t flags, void *context)
 {
+	struct shm_handle *handle = shm_handle_of(fid);
 	void *descs[] = { unconst(desc) };
 
+	if ((flags & FI_SEND) && len <= WIRE_EAGER_MAX && buf && !hmem_describes_device(desc)) {
+		struct util_biased_lock *lock = util_lock(&handle->group);
+		struct shm_iface *iface = &handle->ep->iface;
+		struct shm_request send;
+
+		shm_request_init(&send, shm_with_implied(iface, flags), addr, context, tag, data);
+		send.buffer.count = 1;
+		send.buffer.iov[0] = (struct iovec){ unconst(buf), len };
+		send.len = len;
+
+		const int err = shm_send_eager(iface, &send);
+
+		util_unlock(lock);
+		if (!err)
+			return 0;
+	}
 	return submit(fid, &(struct iovec){ unconst(buf), len }, descs, 1, addr, tag, data, flags,
 		      context);
 }

@@ -5,7 +5,8 @@
 #include "shm/proto/protocols.h"
 
 /* The record goes first, and an op is filled in while it travels. */
-static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
+static ALWAYS_INLINE int issue(struct shm_peer *peer, const struct shm_request *request,
+			       enum wire_copy_mode mode)
 {
 	const size_t len = request->len;
 	const size_t gap = len > WIRE_SHORT_MAX ? shm_lane_gap(peer, len, mode) : 0;
@@ -44,6 +45,18 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 		shm_succeed_tx(peer->iface, request->flags, request->context);
 	}
 	return 0;
+}
+
+int shm_send_eager(struct shm_iface *iface, const struct shm_request *send)
+{
+	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
+
+	if (unlikely(!peer || shm_op_reserve(iface)))
+		return -FI_EAGAIN;
+
+	const enum wire_copy_mode mode = shm_mode_to(peer, send->len);
+
+	return issue(peer, send, shm_mode_is_kernel(mode) ? WIRE_MODE_CACHE : mode);
 }
 
 /* Delivers a message that is not timed, if a plain receive awaits it. */

@@ -39,6 +39,9 @@ static ALWAYS_INLINE int shm_send_short(struct shm_iface *iface, const struct sh
 	return 0;
 }
 
+/* The same for host memory of at most WIRE_EAGER_MAX, for which there is no other protocol. */
+int shm_send_eager(struct shm_iface *iface, const struct shm_request *send);
+
 static ALWAYS_INLINE bool shm_recv_suits_run(const struct util_recv *recv,
 					     const struct util_message *message)
 {

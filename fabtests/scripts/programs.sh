@@ -245,7 +245,8 @@ test_root_cleans_for_every_user() {
 	kill -9 $!
 	wait $! || true
 	chown -h 12345 "$FI_SHM_DIR"/*
-	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.*)
+	port=$(echo "$FI_SHM_DIR"/fi_shm.ep.????????????????)
+	rm -f "$port.wake"
 	echo "another user's" >"$port.wake"
 	ln "$port" "$FI_SHM_DIR/link"
 	fi_shm clean --dir "$FI_SHM_DIR" | grep ^roster

@@ -136,16 +136,32 @@ TEST(every_variant_arrives_when_the_kernel_refuses_midway)
 	team_end(&node);
 }
 
+/* Each GiB then takes little memory: all but its first and last piece are the same pages. */
+static void fold(char *buf, size_t gibibytes)
+{
+	const size_t piece = 4 * MIB;
+	const int fd = memfd_create("fold", 0);
+
+	OK(ftruncate(fd, (off_t)piece));
+	for (size_t at = 0; at < gibibytes * GIB; at += piece)
+		if (at % GIB && (at + piece) % GIB)
+			CHECK(mmap(buf + at, piece, PROT_READ | PROT_WRITE,
+				   MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, 0) != MAP_FAILED);
+	close(fd);
+}
+
 TEST(a_message_over_four_gibibytes)
 {
 	const size_t size = 4 * GIB + 12345;
 	const size_t marks[] = { 0, 2 * GIB - 100, 4 * GIB - 100, size - 200 };
-	char *buf = test_buffer(size);
+	char *buf = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	struct node node;
 
-	if (TEST_SANITIZED || (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)getpagesize() < 10 * GIB)
-		test_skip("it needs 10 GiB of memory, and no sanitizer");
-	madvise(buf, size, MADV_HUGEPAGE);
+	if (TEST_SANITIZED)
+		test_skip("a sanitizer's shadow of it would take too much memory");
+	CHECK(buf != MAP_FAILED);
+	fold(buf, size / GIB);
 	if (team_start(&node, 2, PLAIN)) {
 		OK(fi_recv(node.ep, buf, size, NULL, 0, NULL));
 		EQUAL(cq_next(node.cq).len, size);

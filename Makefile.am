@@ -59,7 +59,7 @@ prov_libutil_la_SOURCES = \
 	prov/util/match.c prov/util/match.h
 
 plugindir = $(libdir)/libfabric
-plugin_LTLIBRARIES = prov/libshm-fi.la
+plugin_LTLIBRARIES = prov/libshm-fi.la prov/libfi_shm_mpi.la
 prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la
 # The core unloads plugins at exit, while a program's threads may still be polling. Binding a symbol
@@ -133,6 +133,23 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/api/pep.c \
 	prov/shm/api/fabric.c
 
+# It is built beside the plugin, as it is installed. Any program may have it preloaded, so it brings
+# no sanitizer along.
+prov_libfi_shm_mpi_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-sanitize=all $(LTO_FLAGS)
+prov_libfi_shm_mpi_la_LDFLAGS = -module -avoid-version -Wl,-z,now
+prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
+	mpi/calls.c mpi/calls.h \
+	mpi/job.c mpi/job.h \
+	mpi/mpich.h mpi/window.h \
+	mpi/window.c \
+	mpi/access.c \
+	mpi/mpich.c \
+	mpi/ompi.h \
+	mpi/ompi_bsend.c \
+	mpi/ompi_mrecv.c \
+	mpi/ompi.c \
+	mpi/start.c
+
 lib_LTLIBRARIES = prov/libfi_shm.la
 prov_libfi_shm_la_SOURCES = prov/segment/library.c
 prov_libfi_shm_la_LIBADD = prov/libbase.la
@@ -163,12 +180,12 @@ SEG_CALLS = $(shell grep -o 'fi_shm_seg_[a-z_]*' $(srcdir)/prov/segment/libfi_sh
 install-data-hook:
 	for call in $(SEG_CALLS); do echo '.so man3/fi_shm_seg.3' >'$(DESTDIR)$(man3dir)'/$$call.3 && \
 		chmod 644 '$(DESTDIR)$(man3dir)'/$$call.3 || exit; done
-	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.la'
+	rm -f $(plugin_LTLIBRARIES:prov/%='$(DESTDIR)$(plugindir)/%')
 install-exec-hook:
 	rm -f '$(DESTDIR)$(libdir)/libfi_shm.la'
 uninstall-hook:
 	rm -f $(SEG_CALLS:%='$(DESTDIR)$(man3dir)/%.3')
-	rm -f '$(DESTDIR)$(plugindir)/libshm-fi.so' '$(DESTDIR)$(libdir)'/libfi_shm.so*
+	rm -f $(plugin_LTLIBRARIES:prov/%.la='$(DESTDIR)$(plugindir)/%.so') '$(DESTDIR)$(libdir)'/libfi_shm.so*
 
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(bindir),$(plugindir))"'
@@ -336,7 +353,7 @@ fuzz: prov/libshm-fi.la fabtests/bin/fuzz
 	FI_SHM_DIR=$$dir FI_PROVIDER=shm FI_PROVIDER_PATH=prov/.libs setsid -w \
 		fabtests/bin/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0 -print_funcs=0
 
-C_DIRS = prov util include fabtests examples
+C_DIRS = prov mpi util include fabtests examples
 C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')
 SCRIPTS_TO_CHECK = autogen.sh quickstart.sh .ci/run fabtests/*/*.sh
 TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='""' -DSTAND_IN_PATH='""' -std=gnu11 $(WARNINGS) \

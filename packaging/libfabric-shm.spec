@@ -31,6 +31,7 @@ a library of named shared-memory segments, and with the fi_shm command.
 %doc README.md NEWS docs
 %{_bindir}/fi_shm
 %{_libdir}/libfabric/libshm-fi.so
+%{_libdir}/libfabric/libfi_shm_mpi.so
 %{_libdir}/libfi_shm.so*
 %{_libdir}/pkgconfig/fi_shm.pc
 %{_libdir}/cmake/fi_shm

@@ -49,16 +49,13 @@ void json_text(const char *key, const char *text);
 void json_next(size_t *count);
 void json_end(size_t count);
 
-/* Has the job say if it uses the provider, and returns the descriptor for that. */
-int job_listen(void);
-/* Runs a command, removes what it leaves in the directory, and ends as the command did. */
-int job_run(char **words, const char *dir, int listener);
+/* Executes a command, after whose end another process removes what is stale. Returns a failure. */
+int job_become(char **words, const char *dir);
 
 /* The value of FI_LNX_PROV_LINKS for --network. False, with a message, if the job could not use it.
  */
 bool network_links(const struct options *options, char *links, size_t size);
 
-bool file_holds(const char *path, const char *text);
 /* As a shell would. */
 bool find_program(const char *word, char path[PATH_MAX]);
 /* What exists at a path that is relative to the directory in which a program really is. */
@@ -68,5 +65,7 @@ const char *plugin_dir(void);
 
 /* Sets the variables that make libfabric use our plugin. False, with a message, without one. */
 bool select_plugin(void);
+/* After that: a file that lies beside the plugin. */
+bool find_beside_plugin(const char *name, char path[PATH_MAX]);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Finding the plugin and the programs of a job, and telling what they are. */
+/* Finding the plugin, and the programs of a job. */
 #include "command.h"
 
 #include <limits.h>
@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A program's imports come first in its file, and the plugin is smaller. */
+/* The plugin is smaller. */
 #define LONGEST_SEARCH (16 * MIB)
 
-bool file_holds(const char *path, const char *text)
+static bool file_holds(const char *path, const char *text)
 {
 	struct stat status;
 	FILE *file = !stat(path, &status) && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
@@ -97,4 +97,12 @@ bool select_plugin(void)
 	setenv("FI_PROVIDER_PATH", path, 1);
 	free(path);
 	return true;
+}
+
+bool find_beside_plugin(const char *name, char path[PATH_MAX])
+{
+	char plugin[PATH_MAX];
+
+	return search(getenv("FI_PROVIDER_PATH"), "libshm-fi.so", is_our_plugin, plugin) &&
+	       find_beside(plugin, name, path);
 }

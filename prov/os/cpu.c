@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "os/cpu.h"
 
-#include "os/clock.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define FIRST_RENDER_NODE 128
+#define RENDER_NODES 16
 
 static int membarrier(int command)
 {
@@ -35,4 +38,33 @@ void os_heavy_thread_fence(void)
 	if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
 		for (const uint64_t end = os_now() + 10 * MILLISECOND; os_now() < end;)
 			os_nap(MILLISECOND);
+}
+
+static bool is_nvidias(const char *render_node)
+{
+	char path[64];
+	char vendor[16];
+
+	snprintf(path, sizeof(path), "/sys/class/drm/%s/device/vendor", basename(render_node));
+	os_read_small_file(path, vendor, sizeof(vendor));
+	return !strcmp(vendor, "0x10de\n");
+}
+
+bool os_has_accelerator(bool but_nvidias)
+{
+	static const char *const devices[] = { "/dev/kfd", "/dev/neuron0", "/dev/accel",
+					       "/dev/hl0" };
+	char render_node[32];
+
+	if (!but_nvidias && (!access("/dev/nvidiactl", F_OK) || !access("/dev/nvidia0", F_OK)))
+		return true;
+	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
+		if (!access(devices[i], F_OK))
+			return true;
+	for (int minor = FIRST_RENDER_NODE; minor < FIRST_RENDER_NODE + RENDER_NODES; minor++) {
+		snprintf(render_node, sizeof(render_node), "/dev/dri/renderD%d", minor);
+		if (!access(render_node, F_OK) && !(but_nvidias && is_nvidias(render_node)))
+			return true;
+	}
+	return false;
 }

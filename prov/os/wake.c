@@ -9,12 +9,9 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 /* futex_waitv(2) came with Linux 5.16, after the oldest headers that we build with. */
@@ -102,33 +99,6 @@ void os_drain(int fd)
 
 	while (read(fd, bytes, sizeof(bytes)) == sizeof(bytes))
 		continue;
-}
-
-static int use_socket(const char *name, bool listens)
-{
-	OS_UNCANCELLED;
-	const int fd =
-		os_above_stdio(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-	struct sockaddr_un address = { AF_UNIX };
-	const struct sockaddr *any = (const void *)&address;
-
-	memccpy(address.sun_path + 1, name, 0, sizeof(address.sun_path) - 1);
-	if (fd < 0 || (listens && !bind(fd, any, sizeof(address))))
-		return fd;
-	if (!listens)
-		sendto(fd, "", 1, MSG_NOSIGNAL, any, sizeof(address));
-	close(fd);
-	return -1;
-}
-
-int os_listen_for_calls(const char *name)
-{
-	return use_socket(name, true);
-}
-
-void os_call(const char *name)
-{
-	use_socket(name, false);
 }
 
 bool os_can_spare(int fd)

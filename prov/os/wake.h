@@ -35,10 +35,6 @@ void os_drain(int fd);
 /* Whether a new descriptor leaves half of the process's limit to the program. */
 bool os_can_spare(int fd);
 
-/* A socket without a file, at which a launcher hears from its job. A call only says "here". */
-int os_listen_for_calls(const char *name);
-void os_call(const char *name);
-
 /*
  * A thread learns that a signal handler has run only from a system call that lets signals in for
  * just its own duration. A futex has no such call: once woken, it gives 0 even if a handler then

@@ -101,6 +101,7 @@ int shm_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struc
 		err = shm_endpoint_create(domain, info, FI_CLASS_EP, context, &ep);
 	if (err)
 		return err;
+	ep->iface.comp.answers_ssend = shm_env_answers_ssend();
 	err = shm_ep_set_name(ep, name);
 	if (!err && info->handle && !pep.fid && ep->iface.type == FI_EP_MSG)
 		err = take_connreq(ep, info);

@@ -4,6 +4,9 @@
 #include "shm/core/av.h"
 
 #define OLEN_MAX ((UINT64_C(1) << 51) - 1)
+/* In Open MPI's tags: its sender waits for an empty message, which has the other bit instead. */
+#define OMPI_SYNCHRONOUS (UINT64_C(1) << 32)
+#define OMPI_ANSWER (UINT64_C(1) << 33)
 
 void shm_report_rx(struct shm_peer *peer, const struct fi_cq_tagged_entry *entry, int err,
 		   size_t olen)
@@ -43,6 +46,28 @@ void shm_fail_rx(struct shm_iface *iface, const struct fi_cq_tagged_entry *entry
 		util_cntr_count(iface->comp.counters[SHM_COUNT_RECV], true);
 }
 
+/* Returns the tag as Open MPI is to see it. */
+static COLD uint64_t answer_ssend(struct shm_peer *peer, uint64_t tag)
+{
+	struct shm_request answer = { SHM_SILENT | FI_TAGGED | FI_SEND,
+				      .tag = tag ^ OMPI_SYNCHRONOUS ^ OMPI_ANSWER };
+	struct shm_op *op;
+
+	if (!(tag & OMPI_SYNCHRONOUS) || peer->session.state != SHM_SESSION_OPEN ||
+
+	    shm_op_reserve(peer->iface))
+		return tag;
+	op = shm_op_new(peer, NULL, SHM_SEND);
+	/* The caller may count on a reserved op. */
+	if (shm_op_reserve(peer->iface)) {
+		shm_op_free(op);
+		return tag;
+	}
+	shm_op_keep(op, &answer, WIRE_MODE_CACHE);
+	shm_op_queue(op);
+	return tag ^ OMPI_SYNCHRONOUS;
+}
+
 void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 		     const struct util_message *message, int err)
 {
@@ -58,6 +83,9 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	*entry = shm_rx_entry(recv, message, len);
 	if (unlikely(hmem_is_device(entry->buf)))
 		entry->buf = hmem_unmark(entry->buf);
+	/* Open MPI does not answer what it truncates, nor in 4.1 what it has claimed. */
+	if (unlikely(iface->comp.answers_ssend && (olen || (recv->flags & FI_CLAIM))))
+		entry->tag = answer_ssend(peer, entry->tag);
 	entry->flags |= util_match_release(iface->match.queues, recv);
 	if (place)
 		return;

@@ -3,6 +3,7 @@
 
 #include "base/compiler.h"
 #include "base/text.h"
+#include "os/cpu.h"
 #include "os/process.h"
 #include "segment/segment.h"
 #include "util/abi.h"
@@ -16,8 +17,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define FIRST_RENDER_NODE 128
-#define RENDER_NODES 16
 #define LARGEST_QUEUE ((size_t)1 << 24)
 #define BUDGETS_PER_LIMIT 128
 #define LONGEST_TIMEOUT_MS ((size_t)1 << 40)
@@ -45,38 +44,15 @@ enum shm_selection shm_selection_in(const char *providers)
 	return others ? SHM_SELECTED : SHM_SELECTED_ALONE;
 }
 
-static bool is_nvidias(const char *render_node)
-{
-	char path[64];
-	char vendor[16];
-
-	snprintf(path, sizeof(path), "/sys/class/drm/%s/device/vendor", basename(render_node));
-	os_read_small_file(path, vendor, sizeof(vendor));
-	return !strcmp(vendor, "0x10de\n");
-}
-
 /* Any, or with FI_SHM_CUDA one that is not NVIDIA's. */
 static bool has_unreachable_accelerator(void)
 {
-	static const char *const devices[] = { "/dev/kfd", "/dev/neuron0", "/dev/accel",
-					       "/dev/hl0" };
 	const char *wanted = getenv("FI_SHM_CUDA");
 	bool cuda = false;
-	char render_node[32];
 
 	if (wanted)
 		text_to_bool(wanted, &cuda);
-	if (!cuda && (!access("/dev/nvidiactl", F_OK) || !access("/dev/nvidia0", F_OK)))
-		return true;
-	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
-		if (!access(devices[i], F_OK))
-			return true;
-	for (int minor = FIRST_RENDER_NODE; minor < FIRST_RENDER_NODE + RENDER_NODES; minor++) {
-		snprintf(render_node, sizeof(render_node), "/dev/dri/renderD%d", minor);
-		if (!access(render_node, F_OK) && !(cuda && is_nvidias(render_node)))
-			return true;
-	}
-	return false;
+	return os_has_accelerator(cuda);
 }
 
 /* Every core has lnx from 2.0 on. Before, only efa sits on shm, and it needs its device. */
@@ -257,16 +233,6 @@ static void read_ptracer(void)
 		ignore("ptracer", text, "auto, any, none or a pid");
 }
 
-static void read_report_to(void)
-{
-	const char *text = declare("report_to",
-				   "Set by fi_shm run, to hear whether its job uses the provider");
-
-	if (text)
-		snprintf(shm_env.report_to, sizeof(shm_env.report_to), SHM_REPORT_PREFIX "%.32s",
-			 text);
-}
-
 static void read_dir(void)
 {
 	const char *text =
@@ -343,7 +309,9 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 			  "not poll (default: yes)");
 	read_copy_mode();
 	read_ptracer();
-	read_report_to();
+	declare("mpi", "Let the preloaded library set an MPI up for the provider (default: yes)");
+	declare("replaced_provider", "Set by fi_shm run to what FI_PROVIDER was");
+	declare("answer_ssend", "Set by the preloaded library while Open MPI opens its endpoint");
 	shm_env.cuda = read_flag("cuda", false,
 				 "Reach CUDA memory through NVIDIA's driver, which has not been "
 				 "tested on a GPU (default: no)");
@@ -358,4 +326,9 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 		  "Leave the place to libfabric's built-in shm (default: only if FI_PROVIDER does "
 		  "not name shm, and the node has an accelerator that we cannot reach, or a peer "
 		  "API from before 2.3)");
+}
+
+bool shm_env_answers_ssend(void)
+{
+	return getenv("FI_SHM_ANSWER_SSEND");
 }

@@ -22,9 +22,6 @@ enum shm_selection shm_selection_in(const char *providers);
  * the providers that sit on shm get it too, and cannot go back. */
 const char *shm_reason_not_to_register(uint32_t core_version);
 
-/* `fi_shm run` listens on this name, followed by the value of FI_SHM_REPORT_TO. */
-#define SHM_REPORT_PREFIX "fi_shm.run."
-
 /* Who is named to Yama. */
 enum shm_ptracer { SHM_PTRACER_LAUNCHER, SHM_PTRACER_ANY, SHM_PTRACER_NONE };
 
@@ -52,14 +49,15 @@ struct shm_env {
 	/* FI_SHM_COPY_MODE. */
 	bool pins_mode;
 	enum wire_copy_mode mode;
-	/* Where `fi_shm run` hears that its job uses us, or empty. */
-	char report_to[64];
 	/* For programs whose mr_mode has FI_MR_ALLOCATED, and for those where it has not. */
 	bool windows_if_promised;
 	bool windows_unpromised;
 };
 
 extern struct shm_env shm_env;
+
+/* Whether an endpoint that opens now is that of Open MPI's messages (see shm_complete_rx()). */
+bool shm_env_answers_ssend(void);
 
 /* Tells of each variable whose value is ignored, and what it should be. */
 typedef void shm_env_reporter(const char *variable, const char *value, const char *expected,

@@ -40,6 +40,8 @@ struct shm_comp {
 	uint64_t rx_implied;
 	/* Whether receives report to rx_cq, and to no counter. */
 	bool plain_rx;
+	/* It answers the synchronous sends that Open MPI leaves unanswered. */
+	bool answers_ssend;
 	struct util_cntr *counters[SHM_COUNTED_KINDS];
 	struct util_eq *eq;
 };

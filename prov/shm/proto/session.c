@@ -88,14 +88,6 @@ void shm_session_forget(struct shm_peer *peer)
 									SHM_SESSION_UNSEEN };
 }
 
-static void report_first_use(void)
-{
-	static atomic_flag reported = ATOMIC_FLAG_INIT;
-
-	if (*shm_env.report_to && !atomic_flag_test_and_set(&reported))
-		os_call(shm_env.report_to);
-}
-
 static void open_session(struct shm_peer *peer, const struct wire_identity *identity)
 {
 	struct shm_session *session = &peer->session;
@@ -103,7 +95,6 @@ static void open_session(struct shm_peer *peer, const struct wire_identity *iden
 	ASSERT(session->state != SHM_SESSION_LINGERING);
 	if (session->state == SHM_SESSION_OPEN || session->state == SHM_SESSION_CLOSING)
 		return;
-	report_first_use();
 	util_trace("\"%s\": the session opens", shm_peer_label(peer));
 	*session = (struct shm_session){ SHM_SESSION_OPEN, .incarnation = identity->incarnation,
 					 .family = identity->family };

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What a rank knows of its job before MPI has started, and the variables that it sets for that
+ * start. */
+#ifndef MPI_JOB_H
+#define MPI_JOB_H
+
+#include "base/compiler.h"
+
+/* The library lies beside the plugin. */
+#define JOB_LIBRARY "libfi_shm_mpi.so"
+/* `fi_shm run` keeps here what FI_PROVIDER was, which is empty if that was not set. */
+#define JOB_REPLACED_PROVIDER "FI_SHM_REPLACED_PROVIDER"
+
+enum job_extent { JOB_UNKNOWN, JOB_ON_ONE_NODE, JOB_ON_MANY_NODES };
+
+/* As its launcher has it. */
+enum job_extent job_extent(void);
+
+/* Prints a line to stderr, in the first rank alone. */
+void job_say(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* These last until job_restore_variables(), so the rank's own children do not get them. */
+void job_replace(const char *name, const char *value);
+void job_default(const char *name, const char *value);
+void job_restore_variables(void);
+
+/* Whether a variable is set to something else than this word. */
+bool job_has_other(const char *name, const char *word);
+
+/* One kind of MPI. */
+struct mpi_kind {
+	/* Whether it is this kind, by its library's file name and its version's text. */
+	bool (*is)(const char *file, const char *version);
+	/* Why this job cannot use the plugin, or NULL. */
+	const char *(*objection)(void);
+	/* Before the start of a job on one node. */
+	void (*set_up)(void);
+	/* After the start. False if the MPI has not taken libfabric. */
+	bool (*mend)(void);
+};
+
+extern const struct mpi_kind mpi_open_mpi;
+extern const struct mpi_kind mpi_mpich;
+extern const struct mpi_kind mpi_intel;
+
+#endif

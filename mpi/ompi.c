@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Open MPI: its set-up for the PML cm over libfabric, and the mends for sends and communicators. */
+#include "ompi.h"
+
+#include "calls.h"
+#include "job.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The plugin completes a send of up to this size without its receive. */
+#define LARGEST_UNMATCHED (256 * KIB)
+
+struct ompi ompi;
+static int major;
+static size_t largest_unmatched;
+
+static bool is(const char *file, const char *version)
+{
+	major = 0;
+	if (!strncmp(version, "Open MPI v4.1.", strlen("Open MPI v4.1.")))
+		major = 4;
+	else if (!strncmp(version, "Open MPI v5.0.", strlen("Open MPI v5.0.")))
+		major = 5;
+	return major;
+}
+
+/* A list names the components to take, or after a ^ those to leave. */
+static bool rules_out(const char *variable, const char *component)
+{
+	const char *list = getenv(variable);
+
+	return list && *list && !strstr(list, component) != (*list == '^');
+}
+
+static const char *objection(void)
+{
+	const char *tolerance = getenv("OMPI_MCA_mpi_ft_enable");
+	bool tolerates_faults = false;
+
+	if (tolerance && text_to_bool(tolerance, &tolerates_faults) && tolerates_faults)
+		return "only that tolerates faults";
+	if (rules_out("OMPI_MCA_pml", "cm"))
+		return "OMPI_MCA_pml rules out cm: unset it";
+	return rules_out("OMPI_MCA_mtl", "ofi") ? "OMPI_MCA_mtl rules out ofi: unset it" : NULL;
+}
+
+/* With lists of what to leave, a build without libfabric takes ob1, and does not fail. */
+static void set_up(void)
+{
+	job_default("OMPI_MCA_pml", "^ucx,yalla");
+	job_default("OMPI_MCA_mtl", "^psm,psm2,portals4");
+	job_default("OMPI_MCA_mtl_ofi_provider_include", "shm");
+	job_default("OMPI_MCA_osc", "^ucx");
+	job_default("OMPI_MCA_btl", major == 4 ? "self,vader" : "self,sm");
+	largest_unmatched = LARGEST_UNMATCHED;
+}
+
+/*
+ * cm's blocking send polls only libfabric, so collectives and locks on our windows would wait for
+ * it. Where it waits for a receive, which may wait for those, it has to poll all as a wait does.
+ */
+static int send(const void *buf, size_t count, ompi_type type, int to, int tag, unsigned int mode,
+		ompi_comm comm)
+{
+	ompi_request request;
+	long long size = 0;
+	int err;
+
+	ompi.type_size(type, &size);
+	if (mode == OMPI_BUFFERED ||
+	    (mode != OMPI_SYNCHRONOUS && count * (size_t)size <= largest_unmatched))
+		return ompi.pml.send(buf, count, type, to, tag, mode, comm);
+	err = ompi.pml.isend(buf, count, type, to, tag, mode, comm, &request);
+	return err ? err : ompi.wait(&request, NULL);
+}
+
+/*
+ * On a communicator that is made from groups, the first send to a rank blocks until that rank has
+ * used it too. So all do that at once, while they are in a collective call anyway.
+ */
+static int introduce(ompi_comm comm, int (*count_ranks)(ompi_comm, int *))
+{
+	ompi_request *requests;
+	int ranks = 0;
+	int err;
+
+	if (comm == mpi_variable("ompi_mpi_comm_null"))
+		return 0;
+	err = count_ranks(comm, &ranks);
+	requests = calloc(2 * (size_t)ranks, sizeof(ompi_request));
+	if (!requests)
+		return OMPI_NO_MEMORY;
+	for (int rank = 0; !err && rank < ranks; rank++)
+		err = ompi.irecv(NULL, 0, ompi.byte, rank, 0, comm, &requests[rank]);
+	for (int rank = 0; !err && rank < ranks; rank++)
+		err = ompi.isend(NULL, 0, ompi.byte, rank, 0, comm, &requests[ranks + rank]);
+	if (!err)
+		err = ompi.waitall(2 * ranks, requests, NULL);
+	free(requests);
+	return err;
+}
+
+static int comm_from_group(ompi_group group, const char *tag, ompi_info info, ompi_handler handler,
+			   ompi_comm *comm)
+{
+	const int err = ompi.comm_from_group(group, tag, info, handler, comm);
+
+	return err ? err : introduce(*comm, ompi.comm_size);
+}
+
+static int comm_from_groups(ompi_group local, int local_leader, ompi_group remote,
+			    int remote_leader, const char *tag, ompi_info info,
+			    ompi_handler handler, ompi_comm *comm)
+{
+	const int err = ompi.comm_from_groups(local, local_leader, remote, remote_leader, tag, info,
+					      handler, comm);
+
+	return err ? err : introduce(*comm, ompi.comm_remote_size);
+}
+
+#define BIND(name, theirs, ...) &&(ompi.name = mpi_function(#theirs))
+
+static bool mend(void)
+{
+	void *const *mtl = mpi_variable("ompi_mtl");
+	void **table = mpi_variable("mca_pml");
+
+	ompi.byte = mpi_variable("ompi_mpi_byte");
+	ompi.packed = mpi_variable("ompi_mpi_packed");
+	if (!(mtl && *mtl && table OMPI_FUNCTIONS(BIND)))
+		return false;
+
+	struct ompi_pml *pml = (struct ompi_pml *)(table + OMPI_PML_START(major));
+
+	if (pml->send == send)
+		return true;
+	ompi.pml = *pml;
+	pml->send = send;
+	ompi_mend_matched_receives(pml);
+	if (major == 4)
+		ompi_mend_buffered_sends();
+	if (major == 5 OMPI_5_FUNCTIONS(BIND)) {
+		call_mend(CALL_Comm_create_from_group, comm_from_group);
+		call_mend(CALL_Intercomm_create_from_groups, comm_from_groups);
+	}
+	return true;
+}
+
+const struct mpi_kind mpi_open_mpi = { is, objection, set_up, mend };

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What we use of Open MPI 4.1 and 5.0, so as to build without its headers. A test compares the two.
+ */
+#ifndef MPI_OMPI_H
+#define MPI_OMPI_H
+
+#include "base/compiler.h"
+
+typedef struct ompi_communicator_t *ompi_comm;
+typedef struct ompi_datatype_t *ompi_type;
+typedef struct ompi_errhandler_t *ompi_handler;
+typedef struct ompi_group_t *ompi_group;
+typedef struct ompi_info_t *ompi_info;
+typedef struct ompi_message_t *ompi_message;
+typedef struct ompi_request_t *ompi_request;
+typedef struct ompi_status_public_t ompi_status;
+
+struct ompi_status_fields {
+	int source;
+	int tag;
+	int error;
+	int cancelled;
+	size_t bytes;
+};
+
+#ifndef OPEN_MPI
+struct ompi_status_public_t {
+	struct ompi_status_fields fields;
+};
+#endif
+
+/* Our name, Open MPI's, and the value. */
+#define OMPI_CONSTANTS(CONSTANT)                                     \
+	CONSTANT(OMPI_NAMED_TYPE, MPI_COMBINER_NAMED, 0)             \
+	CONSTANT(OMPI_NO_PROCESS, MPI_PROC_NULL, -2)                 \
+	CONSTANT(OMPI_NO_MEMORY, MPI_ERR_NO_MEM, 39)                 \
+	CONSTANT(OMPI_SYNCHRONOUS, MCA_PML_BASE_SEND_SYNCHRONOUS, 0) \
+	CONSTANT(OMPI_BUFFERED, MCA_PML_BASE_SEND_BUFFERED, 2)
+
+/* Our name, Open MPI's, and its parameters. Each gives 0 or a code. */
+#define OMPI_FUNCTIONS(FUNCTION)                                                                  \
+	FUNCTION(type_size, PMPI_Type_size_x, ompi_type, long long *)                             \
+	FUNCTION(type_extent, PMPI_Type_get_extent_x, ompi_type, long long *, long long *)        \
+	FUNCTION(type_envelope, PMPI_Type_get_envelope, ompi_type, int *, int *, int *, int *)    \
+	FUNCTION(type_contiguous, PMPI_Type_contiguous, int, ompi_type, ompi_type *)              \
+	FUNCTION(type_struct, PMPI_Type_create_struct, int, const int *, const ptrdiff_t *,       \
+		 const ompi_type *, ompi_type *)                                                  \
+	FUNCTION(type_commit, PMPI_Type_commit, ompi_type *)                                      \
+	FUNCTION(type_free, PMPI_Type_free, ompi_type *)                                          \
+	FUNCTION(comm_size, PMPI_Comm_size, ompi_comm, int *)                                     \
+	FUNCTION(comm_remote_size, PMPI_Comm_remote_size, ompi_comm, int *)                       \
+	FUNCTION(isend, PMPI_Isend, const void *, int, ompi_type, int, int, ompi_comm,            \
+		 ompi_request *)                                                                  \
+	FUNCTION(irecv, PMPI_Irecv, void *, int, ompi_type, int, int, ompi_comm, ompi_request *)  \
+	FUNCTION(waitall, PMPI_Waitall, int, ompi_request *, ompi_status *)                       \
+	FUNCTION(bsend, PMPI_Bsend, const void *, int, ompi_type, int, int, ompi_comm)            \
+	FUNCTION(bsend_init, PMPI_Bsend_init, const void *, int, ompi_type, int, int, ompi_comm,  \
+		 ompi_request *)                                                                  \
+	FUNCTION(start, PMPI_Start, ompi_request *)                                               \
+	FUNCTION(startall, PMPI_Startall, int, ompi_request *)                                    \
+	FUNCTION(request_free, PMPI_Request_free, ompi_request *)                                 \
+	FUNCTION(grequest_start, PMPI_Grequest_start, int (*)(void *, ompi_status *),             \
+		 int (*)(void *), int (*)(void *, int), void *, ompi_request *)                   \
+	FUNCTION(grequest_complete, PMPI_Grequest_complete, ompi_request)                         \
+	FUNCTION(wait, ompi_request_default_wait, ompi_request *, ompi_status *)                  \
+	FUNCTION(test, ompi_request_default_test, ompi_request *, int *, ompi_status *)           \
+	FUNCTION(copy, ompi_datatype_sndrcv, const void *, int32_t,                               \
+		 const struct ompi_datatype_t *, void *, int32_t, const struct ompi_datatype_t *) \
+	FUNCTION(add_progress, opal_progress_register, int (*)(void))
+
+/* These came with 5.0. */
+#define OMPI_5_FUNCTIONS(FUNCTION)                                                                 \
+	FUNCTION(comm_from_group, PMPI_Comm_create_from_group, ompi_group, const char *,           \
+		 ompi_info, ompi_handler, ompi_comm *)                                             \
+	FUNCTION(comm_from_groups, PMPI_Intercomm_create_from_groups, ompi_group, int, ompi_group, \
+		 int, const char *, ompi_info, ompi_handler, ompi_comm *)
+
+/*
+ * Every message, of the program or of a collective, goes through the table `mca_pml`. This part of
+ * it follows 6 pointers in 4.1, and 7 in 5.0.
+ */
+struct ompi_pml {
+	void *irecv_init, *irecv, *recv, *isend_init;
+	int (*isend)(const void *buf, size_t count, ompi_type type, int to, int tag,
+		     unsigned int mode, ompi_comm comm, ompi_request *request);
+	int (*send)(const void *buf, size_t count, ompi_type type, int to, int tag,
+		    unsigned int mode, ompi_comm comm);
+	void *iprobe, *probe, *start, *improbe, *mprobe;
+	int (*imrecv)(void *buf, size_t count, ompi_type type, ompi_message *message,
+		      ompi_request *request);
+	int (*mrecv)(void *buf, size_t count, ompi_type type, ompi_message *message,
+		     ompi_status *status);
+};
+#define OMPI_PML_START(major) ((major) == 4 ? 6 : 7)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names. */
+#define OMPI_ENUMERATOR(name, theirs, value) name = value,
+#define OMPI_FIELD(name, theirs, ...) int (*name)(__VA_ARGS__);
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+enum { OMPI_CONSTANTS(OMPI_ENUMERATOR) };
+
+extern struct ompi {
+	OMPI_FUNCTIONS(OMPI_FIELD)
+	OMPI_5_FUNCTIONS(OMPI_FIELD)
+	ompi_type byte;
+	ompi_type packed;
+	/* That of the PML cm, as it was. */
+	struct ompi_pml pml;
+} ompi;
+
+/* Has matched receives fill types with gaps. */
+void ompi_mend_matched_receives(struct ompi_pml *pml);
+
+/* For 4.1, whose persistent buffered sends work only once. */
+void ompi_mend_buffered_sends(void);
+
+#endif

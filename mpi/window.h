@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The windows that MPICH or Intel MPI is asked to allocate. Each lies in a segment that all its
+ * ranks map. The MPI gets a window on that memory, and keeps the epochs. The accesses are ours.
+ */
+#ifndef MPI_WINDOW_H
+#define MPI_WINDOW_H
+
+#include "mpich.h"
+
+#include "segment/segment.h"
+
+/* One rank's memory. */
+struct window_part {
+	mpich_aint size;
+	mpich_aint unit;
+	/* In the segment. At first, 1 if the rank lets its part lie apart from the one before. */
+	size_t offset;
+};
+
+/* The segment starts with one for each rank. It is held for an accumulate. */
+struct window_lock {
+	alignas(LINE_PAIR) _Atomic bool held;
+};
+
+struct window {
+	/* 0 while this structure is spare. None is freed, so that a search needs no lock. */
+	_Atomic mpich_win handle;
+	struct window *next;
+	int flavor;
+	int ranks;
+	struct window_part *parts;
+	struct seg seg;
+};
+
+/* NULL if it is the MPI's alone. */
+struct window *window_of(mpich_win handle);
+
+void windows_mend(void);
+void accesses_mend(void);
+
+#endif

@@ -14,6 +14,7 @@
 #include <string.h>
 
 #define SPINS_PER_YIELD 200
+#define FLUSHES_PER_POLL 32
 /* From direct(): the MPI has to do this access, or to say what is wrong with it. */
 #define NOT_OURS (-1)
 
@@ -253,7 +254,7 @@ static ALWAYS_INLINE int direct(mpich_win handle, struct access *access)
 		err = access->kind == ACCUMULATE ? accumulate(access) : compare_and_swap(access);
 		store_release(&lock->held, false);
 	}
-	/* The MPI's flush knows of nothing that it would have to complete. */
+	/* It is complete at both ends, so a flush has nothing to do. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (unlikely(err))
 		mpich.win_raise(handle, err);
@@ -345,6 +346,40 @@ static int on_compare_and_swap(void *buf, const void *comparand, void *result, m
 		       err;
 }
 
+/* A program that waits in a loop of accesses and flushes counts on those for all other progress. */
+static bool may_skip_flush(mpich_win handle)
+{
+	struct window *window = window_of(handle);
+
+	if (!window)
+		return false;
+
+	const unsigned int flushes = load_relaxed(&window->flushes);
+
+	store_relaxed(&window->flushes, flushes + 1);
+	return flushes % FLUSHES_PER_POLL;
+}
+
+static int on_flush(int rank, mpich_win win)
+{
+	return may_skip_flush(win) ? 0 : mpich.flush(rank, win);
+}
+
+static int on_flush_local(int rank, mpich_win win)
+{
+	return may_skip_flush(win) ? 0 : mpich.flush_local(rank, win);
+}
+
+static int on_flush_all(mpich_win win)
+{
+	return may_skip_flush(win) ? 0 : mpich.flush_all(win);
+}
+
+static int on_flush_local_all(mpich_win win)
+{
+	return may_skip_flush(win) ? 0 : mpich.flush_local_all(win);
+}
+
 #define MEND(call, name) \
 	call_mend(CALL_##call, on_##name), call_mend(CALL_##call##_c, on_##name##_c)
 
@@ -359,6 +394,10 @@ void accesses_mend(void)
 	MEND(Raccumulate, raccumulate);
 	MEND(Get_accumulate, get_accumulate);
 	MEND(Rget_accumulate, rget_accumulate);
+	call_mend(CALL_Win_flush, on_flush);
+	call_mend(CALL_Win_flush_local, on_flush_local);
+	call_mend(CALL_Win_flush_all, on_flush_all);
+	call_mend(CALL_Win_flush_local_all, on_flush_local_all);
 	call_mend(CALL_Fetch_and_op, on_fetch_and_op);
 	call_mend(CALL_Compare_and_swap, on_compare_and_swap);
 }

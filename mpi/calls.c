@@ -50,6 +50,7 @@ static struct route {
 	void *_Atomic outer;
 	void *_Atomic inner;
 	void *_Atomic own;
+	void *_Atomic mend;
 } routes[CALL_COUNT];
 
 static void *library;
@@ -98,25 +99,24 @@ static void *find_next(const char *name, const void *caller)
 	return found;
 }
 
-static COLD void *look_up_inner(struct route *route, const void *caller)
+static void *look_up_inner(struct route *route, const void *caller)
 {
-	void *none = NULL;
-
 	if (!route->own)
 		route->own = find_next(route->pmpi_name, caller);
-	atomic_compare_exchange_strong(&route->inner, &none, route->own);
+	if (route->own)
+		route->inner = route->mend ? route->mend : route->own;
 	return route->inner;
 }
 
 /* Whatever has the MPI_ name without the PMPI_ name is a tool, or a stub for programs without MPI.
  */
-static COLD void *look_up_outer(struct route *route, const void *caller)
+static void *look_up_outer(struct route *route, const void *caller)
 {
 	void *next = find_next(route->pmpi_name + 1, caller);
+	void *inner = look_up_inner(route, caller);
 
-	look_up_inner(route, caller);
 	if (!next || path_of(next) == path_of(route->own))
-		next = route->entry;
+		next = inner ? inner : route->entry;
 	/* A stub and an MPI may each be started by a library that sees only that one. */
 	if (route > &routes[CALL_Session_init])
 		route->outer = next;
@@ -146,30 +146,37 @@ static COLD void *narrow(enum call call, unsigned int counts, const word *argume
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names. */
 #define FORWARD(to, arity) ((int (*)(EACH_##arity(PARAMETER)))(to))(EACH_##arity(ARGUMENT))
+#define JUMP(to, otherwise, arity) FORWARD(likely(to) ? (to) : (void *)otherwise, arity)
 
-#define DEFINE_INNER(id, pmpi_name, arity, otherwise)                           \
-	static int enter_##id(EACH_##arity(PARAMETER))                          \
-	{                                                                       \
-		struct route *route = &routes[CALL_##id];                       \
-		void *to = load_acquire(&route->inner);                         \
-                                                                                \
-		if (unlikely(!to || !load_relaxed(&route->own)))                \
-			to = look_up_inner(route, __builtin_return_address(0)); \
-		if (unlikely(!load_relaxed(&route->own)))                       \
-			to = otherwise;                                         \
-		return to ? FORWARD(to, arity) : missing(route);                \
-	}                                                                       \
+/* Each name is one jump. Until its route is known, that leads to a function that finds it out. */
+#define DEFINE_INNER(id, pmpi_name, arity, otherwise)                                      \
+	static COLD int find_inner_##id(EACH_##arity(PARAMETER))                           \
+	{                                                                                  \
+		void *to = look_up_inner(&routes[CALL_##id], __builtin_return_address(0)); \
+                                                                                           \
+		to = to ? to : otherwise;                                                  \
+		return to ? FORWARD(to, arity) : missing(&routes[CALL_##id]);              \
+	}                                                                                  \
+	static int enter_##id(EACH_##arity(PARAMETER))                                     \
+	{                                                                                  \
+		void *to = load_acquire(&routes[CALL_##id].inner);                         \
+                                                                                           \
+		return JUMP(to, find_inner_##id, arity);                                   \
+	}                                                                                  \
 	EXPORTED int pmpi_name(EACH_##arity(PARAMETER)) __attribute__((alias("enter_" #id)));
 
-#define DEFINE_OUTER(id, arity)                                                              \
-	EXPORTED int MPI_##id(EACH_##arity(PARAMETER));                                      \
-	int MPI_##id(EACH_##arity(PARAMETER))                                                \
-	{                                                                                    \
-		void *to = load_acquire(&routes[CALL_##id].outer);                           \
-                                                                                             \
-		if (unlikely(!to))                                                           \
-			to = look_up_outer(&routes[CALL_##id], __builtin_return_address(0)); \
-		return FORWARD(to, arity);                                                   \
+#define DEFINE_OUTER(id, arity)                                                                \
+	static COLD int find_outer_##id(EACH_##arity(PARAMETER))                               \
+	{                                                                                      \
+		return FORWARD(look_up_outer(&routes[CALL_##id], __builtin_return_address(0)), \
+			       arity);                                                         \
+	}                                                                                      \
+	EXPORTED int MPI_##id(EACH_##arity(PARAMETER));                                        \
+	int MPI_##id(EACH_##arity(PARAMETER))                                                  \
+	{                                                                                      \
+		void *to = load_acquire(&routes[CALL_##id].outer);                             \
+                                                                                               \
+		return JUMP(to, find_outer_##id, arity);                                       \
 	}
 
 #define DEFINE_CALL(id, arity) DEFINE_INNER(id, PMPI_##id, arity, NULL) DEFINE_OUTER(id, arity)
@@ -190,13 +197,12 @@ static struct route routes[CALL_COUNT] = { MPI_CALLS(ROUTE, LARGE_ROUTES){
 
 void call_mend(enum call call, void *mend)
 {
-	routes[call].inner = mend;
+	routes[call].mend = mend;
+	routes[call].inner = routes[call].outer = NULL;
 }
 
 void *call_own(enum call call)
 {
-	if (!load_acquire(&routes[call].own))
-		routes[call].own = mpi_function(routes[call].pmpi_name);
 	return routes[call].own;
 }
 

@@ -19,6 +19,7 @@
 	CALL(Comm_create_from_group, 5) CALL(Intercomm_create_from_groups, 8) \
 	CALL(Bsend_init, 7) CALL(Start, 1) CALL(Startall, 2) CALL(Request_free, 1) \
 	CALL(Comm_split_type, 5) CALL(Win_free, 1) CALL(Win_get_attr, 4) \
+	CALL(Win_flush, 2) CALL(Win_flush_local, 2) CALL(Win_flush_all, 1) CALL(Win_flush_local_all, 1) \
 	CALL(Fetch_and_op, 7) CALL(Compare_and_swap, 7) \
 	LARGE(Win_allocate, 6, 0x2) LARGE(Win_allocate_shared, 6, 0x2) \
 	LARGE(Win_shared_query, 5, 0) \
@@ -35,7 +36,7 @@ enum call { MPI_CALLS(CALL_ID, LARGE_IDS) CALL_II_Win_get_attr, CALL_COUNT };
 /* From now on, a call leads to this function, which has the type that this MPI gives the call. */
 void call_mend(enum call call, void *mend);
 
-/* The MPI's own function for a call, or NULL. */
+/* Within a mend: the MPI's own function for that call. */
 void *call_own(enum call call);
 
 /* Takes the library that has this function for the MPI. Returns its path, or NULL. */

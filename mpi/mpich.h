@@ -62,6 +62,10 @@ typedef long long mpich_count;
 	FUNCTION(win_query, PMPI_Win_shared_query_c, mpich_win, int, mpich_aint *, mpich_aint *,   \
 		 void *)                                                                           \
 	FUNCTION(win_get_attr, PMPI_Win_get_attr, mpich_win, int, void *, int *)                   \
+	FUNCTION(flush, PMPI_Win_flush, int, mpich_win)                                            \
+	FUNCTION(flush_local, PMPI_Win_flush_local, int, mpich_win)                                \
+	FUNCTION(flush_all, PMPI_Win_flush_all, mpich_win)                                         \
+	FUNCTION(flush_local_all, PMPI_Win_flush_local_all, mpich_win)                             \
 	FUNCTION(win_free, PMPI_Win_free, mpich_win *)                                             \
 	FUNCTION(win_raise, PMPI_Win_call_errhandler, mpich_win, int)                              \
 	FUNCTION(type_size, PMPI_Type_size_c, mpich_type, mpich_count *)                           \

@@ -29,6 +29,7 @@ struct window {
 	struct window *next;
 	int flavor;
 	int ranks;
+	_Atomic unsigned int flushes;
 	struct window_part *parts;
 	struct seg seg;
 };

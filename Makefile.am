@@ -147,6 +147,7 @@ prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/ompi.h \
 	mpi/ompi_bsend.c \
 	mpi/ompi_mrecv.c \
+	mpi/ompi_window.c \
 	mpi/ompi.c \
 	mpi/start.c
 

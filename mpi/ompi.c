@@ -16,6 +16,7 @@
 struct ompi ompi;
 static int major;
 static size_t largest_unmatched;
+static bool has_our_btls;
 
 static bool is(const char *file, const char *version)
 {
@@ -54,7 +55,9 @@ static void set_up(void)
 	job_default("OMPI_MCA_mtl", "^psm,psm2,portals4");
 	job_default("OMPI_MCA_mtl_ofi_provider_include", "shm");
 	job_default("OMPI_MCA_osc", "^ucx");
-	job_default("OMPI_MCA_btl", major == 4 ? "self,vader" : "self,sm");
+	has_our_btls = !getenv("OMPI_MCA_btl");
+	job_default("OMPI_MCA_btl", major == 4 ? "self,vader" : "^tcp,uct,usnic,ugni,portals4");
+	job_default("OMPI_MCA_btl_ofi_provider_include", "shm");
 	largest_unmatched = LARGEST_UNMATCHED;
 }
 
@@ -130,11 +133,14 @@ static bool mend(void)
 
 	ompi.byte = mpi_variable("ompi_mpi_byte");
 	ompi.packed = mpi_variable("ompi_mpi_packed");
-	if (!(mtl && *mtl && table OMPI_FUNCTIONS(BIND)))
+	if (!(mtl && *mtl && table OMPI_FUNCTIONS(BIND) OMPI_INNER_FUNCTIONS(BIND)))
 		return false;
 
 	struct ompi_pml *pml = (struct ompi_pml *)(table + OMPI_PML_START(major));
 
+	ompi_mend_btl();
+	if (major == 5 && has_our_btls)
+		ompi_mend_dynamic_windows();
 	if (pml->send == send)
 		return true;
 	ompi.pml = *pml;

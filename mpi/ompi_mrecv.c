@@ -11,9 +11,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* What a PML gives for lack of memory. */
-#define ERR_OUT_OF_RESOURCE (-2)
-
 struct receive {
 	struct list link;
 	void *buf;
@@ -46,7 +43,7 @@ static int begin(struct receive *receive, void *buf, size_t count, ompi_type typ
 		 ompi_message *message)
 {
 	const size_t room = room_for(count, type);
-	int err = ERR_OUT_OF_RESOURCE;
+	int err = OMPI_OUT_OF_RESOURCE;
 
 	*receive = (struct receive){ .buf = buf, .bytes = malloc(room) };
 	if (receive->bytes && !ompi.type_contiguous((int)count, type, &receive->whole)) {
@@ -168,7 +165,7 @@ static int imrecv(void *buf, size_t count, ompi_type type, ompi_message *message
 	if (!room_for(count, type))
 		return ompi.pml.imrecv(buf, count, type, message, request);
 	receive = malloc(sizeof(*receive));
-	err = receive ? begin(receive, buf, count, type, message) : ERR_OUT_OF_RESOURCE;
+	err = receive ? begin(receive, buf, count, type, message) : OMPI_OUT_OF_RESOURCE;
 	if (!err &&
 	    (err = ompi.grequest_start(report, release, refuse_to_cancel, receive, request)))
 		finish(receive, ompi.wait(&receive->of_bytes, &receive->status));

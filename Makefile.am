@@ -143,6 +143,7 @@ prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/mpich.h mpi/window.h \
 	mpi/window.c \
 	mpi/access.c \
+	mpi/mpich_graph.c \
 	mpi/mpich.c \
 	mpi/ompi.h \
 	mpi/ompi_bsend.c \

@@ -127,8 +127,7 @@ static mpich_type element_of(mpich_type type) /* NOLINT(misc-no-recursion): type
 				addresses, counts, parts))
 		parts = NULL;
 	for (mpich_count i = 0; parts && i < has.types; i++) {
-		/* A struct may have empty blocks of other types. Their lengths follow their number.
-		 */
+		/* A struct may have empty blocks of other types. Lengths follow their number. */
 		const struct data block = { NULL,
 					    has.combiner != MPICH_STRUCT ? 1 :
 					    has.counts			 ? counts[1 + i] :

@@ -108,8 +108,7 @@ static void *look_up_inner(struct route *route, const void *caller)
 	return route->inner;
 }
 
-/* Whatever has the MPI_ name without the PMPI_ name is a tool, or a stub for programs without MPI.
- */
+/* What has the MPI_ name without the PMPI_ name is a tool, or a stub for running without MPI. */
 static void *look_up_outer(struct route *route, const void *caller)
 {
 	void *next = find_next(route->pmpi_name + 1, caller);
@@ -226,8 +225,7 @@ void *mpi_variable(const char *name)
 	return global ? global : mpi_function(name);
 }
 
-/* A layer that translates one MPI's calls to another's must get the second, and not the first
- * again. */
+/* A layer that translates one MPI's calls to another's must get the second, not the first. */
 static NOINLINE void *look_up_in_library(void *handle, const char *name)
 {
 	for (struct route *route = routes; route < routes + CALL_II_Win_get_attr; route++) {

@@ -19,7 +19,7 @@
 	CALL(Comm_create_from_group, 5) CALL(Intercomm_create_from_groups, 8) \
 	CALL(Bsend_init, 7) CALL(Start, 1) CALL(Startall, 2) CALL(Request_free, 1) \
 	CALL(Win_create_dynamic, 3) CALL(Win_attach, 3) CALL(Win_detach, 2) \
-	CALL(Comm_split_type, 5) CALL(Win_free, 1) CALL(Win_get_attr, 4) \
+	CALL(Comm_split_type, 5) CALL(Dist_graph_create, 9) CALL(Win_free, 1) CALL(Win_get_attr, 4) \
 	CALL(Win_flush, 2) CALL(Win_flush_local, 2) CALL(Win_flush_all, 1) CALL(Win_flush_local_all, 1) \
 	CALL(Fetch_and_op, 7) CALL(Compare_and_swap, 7) \
 	LARGE(Win_allocate, 6, 0x2) LARGE(Win_allocate_shared, 6, 0x2) \

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What a rank knows of its job before MPI has started, and the variables that it sets for that
- * start. */
+/* What a rank knows of its job before MPI starts, and the variables that it sets for the start. */
 #ifndef MPI_JOB_H
 #define MPI_JOB_H
 

@@ -71,8 +71,7 @@ static void set_up_intel(void)
 	job_default("I_MPI_SPIN_COUNT", "1");
 }
 
-/* A rank that gives no type cannot know the others', so the first split is the same for all types.
- */
+/* A rank that gives no type cannot know the others', so the first split is the same for all. */
 static int split_type(mpich_comm comm, int type, int key, mpich_info info, mpich_comm *result)
 {
 	mpich_comm node;
@@ -100,6 +99,7 @@ static bool mend_intel(void)
 static bool mend_mpich(void)
 {
 	call_mend(CALL_Comm_split_type, split_type);
+	mpich_mend_graphs();
 	return mend_intel();
 }
 

@@ -52,6 +52,15 @@ typedef long long mpich_count;
 		 mpich_type, mpich_comm)                                                           \
 	FUNCTION(allreduce, PMPI_Allreduce, const void *, void *, int, mpich_type, mpich_op,       \
 		 mpich_comm)                                                                       \
+	FUNCTION(alltoall, PMPI_Alltoall, const void *, int, mpich_type, void *, int, mpich_type,  \
+		 mpich_comm)                                                                       \
+	FUNCTION(alltoallv, PMPI_Alltoallv, const void *, const int *, const int *, mpich_type,    \
+		 void *, const int *, const int *, mpich_type, mpich_comm)                         \
+	FUNCTION(graph_create, PMPI_Dist_graph_create, mpich_comm, int, const int *, const int *,  \
+		 const int *, const int *, mpich_info, int, mpich_comm *)                          \
+	FUNCTION(graph_create_adjacent, PMPI_Dist_graph_create_adjacent, mpich_comm, int,          \
+		 const int *, const int *, int, const int *, const int *, mpich_info, int,         \
+		 mpich_comm *)                                                                     \
 	FUNCTION(bcast, PMPI_Bcast, void *, int, mpich_type, int, mpich_comm)                      \
 	FUNCTION(win_create, PMPI_Win_create_c, void *, mpich_aint, mpich_aint, mpich_info,        \
 		 mpich_comm, mpich_win *)                                                          \
@@ -99,8 +108,7 @@ typedef long long mpich_count;
 	FUNCTION(compare_and_swap, PMPI_Compare_and_swap, const void *, const void *, void *,      \
 		 mpich_type, int, mpich_aint, mpich_win)
 
-/* What follows an access's own buffer: its count and type; the rank, place, count and type there.
- */
+/* After an access's own buffer: its count and type; the rank, place, count and type there. */
 #define MPICH_ACCESS mpich_count, mpich_type, int, mpich_aint, mpich_count, mpich_type
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names. */
@@ -122,5 +130,7 @@ static inline size_t mpich_plain_size(mpich_type type)
 
 /* Whether an info has this word under a key. */
 bool mpich_info_says(mpich_info info, const char *key, const char *word);
+
+void mpich_mend_graphs(void);
 
 #endif

@@ -56,8 +56,12 @@ static void set_up(void)
 	job_default("OMPI_MCA_mtl_ofi_provider_include", "shm");
 	job_default("OMPI_MCA_osc", "^ucx");
 	has_our_btls = !getenv("OMPI_MCA_btl");
-	job_default("OMPI_MCA_btl", major == 4 ? "self,vader" : "^tcp,uct,usnic,ugni,portals4");
+	job_default("OMPI_MCA_btl", "^tcp,uct,usnic,ugni,portals4,openib");
 	job_default("OMPI_MCA_btl_ofi_provider_include", "shm");
+	job_default("OMPI_MCA_osc_rdma_btls", "ofi");
+	/* Allocated windows then go to the shared memory, whose priority is 100. */
+	if (major == 4 && !getenv("OMPI_MCA_osc_sm_priority"))
+		job_default("OMPI_MCA_osc_rdma_priority", "99");
 	largest_unmatched = LARGEST_UNMATCHED;
 }
 
@@ -124,6 +128,18 @@ static int comm_from_groups(ompi_group local, int local_leader, ompi_group remot
 	return err ? err : introduce(*comm, ompi.comm_remote_size);
 }
 
+/* In a job that does not tolerate faults, to revoke is only to mark. Open MPI leaves that to the
+ * PML. */
+static int revoke_comm(ompi_comm comm, bool only_collectives)
+{
+	const struct ompi_class *class = mpi_variable("ompi_communicator_t_class");
+	struct ompi_comm_end *end = (struct ompi_comm_end *)((char *)comm + class->size) - 1;
+
+	end->are_collectives_revoked = true;
+	end->is_revoked |= !only_collectives;
+	return 0;
+}
+
 #define BIND(name, theirs, ...) &&(ompi.name = mpi_function(#theirs))
 
 static bool mend(void)
@@ -139,7 +155,7 @@ static bool mend(void)
 	struct ompi_pml *pml = (struct ompi_pml *)(table + OMPI_PML_START(major));
 
 	ompi_mend_btl();
-	if (major == 5 && has_our_btls)
+	if (has_our_btls)
 		ompi_mend_dynamic_windows();
 	if (pml->send == send)
 		return true;
@@ -149,6 +165,7 @@ static bool mend(void)
 	if (major == 4)
 		ompi_mend_buffered_sends();
 	if (major == 5 OMPI_5_FUNCTIONS(BIND)) {
+		table[OMPI_5_PML_REVOKE] = revoke_comm;
 		call_mend(CALL_Comm_create_from_group, comm_from_group);
 		call_mend(CALL_Intercomm_create_from_groups, comm_from_groups);
 	}

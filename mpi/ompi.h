@@ -111,6 +111,19 @@ struct ompi_pml {
 		     ompi_status *status);
 };
 #define OMPI_PML_START(major) ((major) == 4 ? 6 : 7)
+#define OMPI_5_PML_REVOKE 6
+
+/* The last word of a communicator, in a 5.0 that can revoke one. */
+struct ompi_comm_end {
+	alignas(void *) bool takes_any_source;
+	bool is_revoked;
+	bool are_collectives_revoked;
+};
+
+struct ompi_class {
+	void *name_and_methods[7];
+	size_t size;
+};
 
 /* How each component starts. */
 struct ompi_component {
@@ -139,7 +152,7 @@ extern struct ompi {
 /* Has matched receives fill types with gaps. */
 void ompi_mend_matched_receives(struct ompi_pml *pml);
 
-/* For 5.0, with the BTLs sm and ofi. */
+/* For the BTL ofi. Dynamic windows need that of shared memory beside it. */
 void ompi_mend_dynamic_windows(void);
 void ompi_mend_btl(void);
 

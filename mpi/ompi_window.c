@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Open MPI 5 reaches the windows of MPI_Win_create faster by its BTL ofi than by its own shared
+ * Open MPI reaches the windows of MPI_Win_create faster by its BTL ofi than by its own shared
  * memory. But that BTL sleeps for a second as it closes, and aborts on dynamic windows and on
  * memory that is freed before its window.
  */

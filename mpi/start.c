@@ -114,8 +114,7 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 		place_plugin(false);
 		if (!is_switched("FI_SHM_MPI", false))
 			job_say("this job is on many nodes, so it runs without the plugin: for "
-				"Open MPI 5, "
-				"see fi_shm run --network");
+				"Open MPI 5, see fi_shm run --network");
 		return false;
 	}
 	if (job_has_other("FI_PROVIDER", "shm") || is_switched("FI_SHM_USE_BUILTIN", true) ||
@@ -132,8 +131,10 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 	return true;
 }
 
-/* The three calls take four words at most. One may be within another, and a session may be a later
- * start. */
+/*
+ * The three calls take four words at most. One may be within another, and a session may be a later
+ * start.
+ */
 static int start(enum call call, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d)
 {
 	static atomic_flag is_starting = ATOMIC_FLAG_INIT;
@@ -156,8 +157,7 @@ static int start(enum call call, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_
 	job_restore_variables();
 	if (!err && is_ours && !kind->mend() && is_asked_for)
 		job_say("MPI keeps its own transport, since it has not taken the plugin: see "
-			"fi_shm "
-			"doctor, and FI_LOG_LEVEL=info");
+			"fi_shm doctor, and FI_LOG_LEVEL=info");
 	has_started = !err;
 	atomic_flag_clear(&is_starting);
 	return err;

@@ -94,8 +94,7 @@ static int reserve_part(const struct window *window, int rank, struct seg_fault 
 	return err;
 }
 
-/* The name goes as soon as all have the file, so that the memory ends with them, however they do.
- */
+/* The name goes once all have the file, so the memory ends with them, however they end. */
 static int map_segment(struct window *window, size_t size, int rank, mpich_comm comm,
 		       struct seg_fault *fault)
 {
@@ -138,9 +137,11 @@ static int map_segment(struct window *window, size_t size, int rank, mpich_comm 
 	return worst;
 }
 
+/* MPICH has it so that an empty part has no address. */
 static void *base_of(const struct window *window, int rank)
 {
-	return (char *)window->seg.mem + window->parts[rank].offset;
+	return window->parts[rank].size ? (char *)window->seg.mem + window->parts[rank].offset :
+					  NULL;
 }
 
 static int allocate(int flavor, mpich_aint size, mpich_aint unit, mpich_info info, mpich_comm comm,
@@ -166,7 +167,7 @@ static int allocate(int flavor, mpich_aint size, mpich_aint unit, mpich_info inf
 	if (!err && base && handle)
 		total = lay_out(&draft);
 	if (total && !map_segment(&draft, total, rank, comm, &fault)) {
-		*base = size || is_shared ? base_of(&draft, rank) : NULL;
+		*base = base_of(&draft, rank);
 		err = mpich.win_create(*base, size, unit, info, comm, handle);
 		if (!err && !(err = list(&draft, *handle)))
 			return 0;

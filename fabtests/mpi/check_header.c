@@ -9,6 +9,7 @@
 #include <ompi/datatype/ompi_datatype.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/request/request_default.h>
+#include <opal/memoryhooks/memory.h>
 #include <opal/runtime/opal_progress.h>
 #endif
 #include <mpi.h>
@@ -55,16 +56,18 @@ OMPI_5_FUNCTIONS(SAME_TYPE)
 		      #name);                                                       \
 	static_assert(__builtin_types_compatible_p(__typeof__(mca_pml.pml_##name),  \
 						   __typeof__(ompi.pml.name)),      \
-		      #name);
+		      #name)
 
 OMPI_INNER_CONSTANTS(SAME_VALUE)
 OMPI_INNER_FUNCTIONS(SAME_TYPE)
-SAME_PLACE(isend)
-SAME_PLACE(send)
-SAME_PLACE(imrecv)
-	SAME_PLACE(mrecv) static_assert(offsetof(struct ompi_component, close) ==
-						offsetof(mca_base_component_t, mca_close_component),
-					"");
+SAME_PLACE(isend);
+SAME_PLACE(send);
+SAME_PLACE(imrecv);
+SAME_PLACE(mrecv);
+static_assert(offsetof(struct ompi_component, close) ==
+		      offsetof(mca_base_component_t, mca_close_component),
+	      "");
+static_assert(offsetof(struct ompi_class, size) == offsetof(opal_class_t, cls_sizeof), "");
 #endif
 
 #else

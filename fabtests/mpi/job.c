@@ -8,7 +8,8 @@
  *	job logout	collectives, after FI_SHM_DIR has been emptied
  *	job die		the last rank kills itself while the others wait for it
  */
-#include <mpi.h>
+#include "check.h"
+
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,13 +18,7 @@
 #include <string.h>
 
 #define COUNT 500000
-#define CHECK(condition)                                                                       \
-	((condition) ? 0 :                                                                     \
-		       (fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #condition), \
-			MPI_Abort(MPI_COMM_WORLD, 1)))
 
-static int rank;
-static int ranks;
 static int out[COUNT];
 static int in[COUNT];
 
@@ -34,7 +29,7 @@ static uint64_t traffic(void)
 	char word[64];
 	FILE *stat;
 
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	if (!rank) {
 		stat = popen("fi_shm stat --json", "r"); /* NOLINT(cert-env33-c) */
 		while (stat && fscanf(stat, "%63s", word) == 1)
@@ -43,7 +38,7 @@ static uint64_t traffic(void)
 		CHECK(stat);
 		CHECK(!pclose(stat));
 	}
-	MPI_Bcast(&sum, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+	MPI_Bcast(&sum, 1, MPI_UINT64_T, 0, WORLD);
 	return sum;
 }
 
@@ -64,15 +59,13 @@ static void messages(void)
 		MPI_Status status;
 		int arrived;
 
-		MPI_Issend(out, count, MPI_INT, next, 1, MPI_COMM_WORLD, &request);
-		MPI_Recv(in, count, MPI_INT, previous, 1, MPI_COMM_WORLD, &status);
+		MPI_Issend(out, count, MPI_INT, next, 1, WORLD, &request);
+		MPI_Recv(in, count, MPI_INT, previous, 1, WORLD, &status);
 		MPI_Wait(&request, &status);
 		check_from(previous, count);
 		memset(in, 0, sizeof(in));
-		/* Not a synchronous send: Open MPI 4.1's ofi layer never answers one from
-		 * MPI_Mrecv. */
-		MPI_Isend(out, count, MPI_INT, previous, 2, MPI_COMM_WORLD, &request);
-		MPI_Mprobe(MPI_ANY_SOURCE, 2, MPI_COMM_WORLD, &message, &status);
+		MPI_Isend(out, count, MPI_INT, previous, 2, WORLD, &request);
+		MPI_Mprobe(MPI_ANY_SOURCE, 2, WORLD, &message, &status);
 		MPI_Get_count(&status, MPI_INT, &arrived);
 		CHECK(arrived == count);
 		CHECK(status.MPI_SOURCE == next);
@@ -86,9 +79,9 @@ static void collectives(void)
 {
 	const int share = COUNT / ranks;
 
-	MPI_Allreduce(out, in, COUNT, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+	MPI_Allreduce(out, in, COUNT, MPI_INT, MPI_MAX, WORLD);
 	check_from(ranks - 1, COUNT);
-	MPI_Alltoall(out, share, MPI_INT, in, share, MPI_INT, MPI_COMM_WORLD);
+	MPI_Alltoall(out, share, MPI_INT, in, share, MPI_INT, WORLD);
 	for (int i = 0; i < share * ranks; i++)
 		CHECK(in[i] == i / share + rank * share + i % share);
 }
@@ -101,18 +94,18 @@ static void windows(void)
 	int old;
 
 	memset(in, 0, sizeof(in));
-	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, WORLD, &window);
 	MPI_Win_fence(0, window);
 	MPI_Put(out, COUNT, MPI_INT, next, 0, COUNT, MPI_INT, window);
 	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
 	check_from((rank + ranks - 1) % ranks, COUNT);
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	MPI_Win_lock_all(0, window);
 	for (int i = 0; i < 100; i++) {
 		MPI_Fetch_and_op(&one, &old, MPI_INT, 0, 0, MPI_SUM, window);
 		MPI_Win_flush(0, window);
 	}
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	MPI_Get(&old, 1, MPI_INT, 0, 0, 1, MPI_INT, window);
 	MPI_Win_unlock_all(window);
 	CHECK(old == ranks - 1 + 100 * ranks);
@@ -127,9 +120,9 @@ static void passive_target(void)
 	int found;
 
 	memset(in, 0, sizeof(in));
-	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, WORLD, &window);
 	MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	for (int count = 2; !rank && count <= COUNT; count *= 500) {
 		MPI_Put(out, count, MPI_INT, 1, 0, count, MPI_INT, window);
 		MPI_Win_flush(1, window);
@@ -146,7 +139,7 @@ static void passive_target(void)
 static void log_out(void)
 {
 	CHECK(rank || !system("rm \"${FI_SHM_DIR:?}\"/*")); /* NOLINT(cert-env33-c) */
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	collectives();
 }
 
@@ -160,9 +153,7 @@ static void run(void (*part)(void))
 
 int main(int argc, char **argv)
 {
-	MPI_Init(&argc, &argv);
-	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	start(MPI_THREAD_SINGLE);
 	for (int i = 0; i < COUNT; i++)
 		out[i] = rank + i;
 	run(messages);
@@ -176,7 +167,5 @@ int main(int argc, char **argv)
 		run(windows);
 	if (argc > 1 && !strcmp(argv[1], "passive"))
 		run(passive_target);
-	if (!rank)
-		printf("%d ranks agree\n", ranks);
-	return MPI_Finalize();
+	return finish();
 }

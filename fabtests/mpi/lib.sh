@@ -12,7 +12,21 @@ use_mpi() {
 		PATH=$1/bin:$PATH
 	fi
 	command -v mpicc || skip "no MPI is installed"
-	mpicc -O1 "$SRCDIR/fabtests/mpi/job.c" -o app ${1:+"-Wl,-rpath,$1/lib"}
+	compiler=(mpicc ${1:+"-Wl,-rpath,$1/lib"})
+	build job.c -o app
+}
+
+# It comes without headers, and has MPICH's ABI.
+use_intel_mpi() {
+	[[ -x ${IMPI:-}/bin/mpiexec && -d ${MPICH5:-} ]] || skip "IMPI or MPICH5 is not set"
+	PATH=$IMPI/bin:$PATH
+	compiler=(cc -I"$MPICH5/include" "-Wl,--no-as-needed,-rpath,$IMPI/lib" "$IMPI/lib/libmpi.so.12")
+	build job.c -o app
+}
+
+# build SOURCE FLAG...: with the MPI in use.
+build() {
+	"${compiler[@]}" -O1 -pthread -rdynamic "$SRCDIR/fabtests/mpi/$1" "${@:2}"
 }
 
 # agree RANKS COMMAND...: runs a job that checks itself.
@@ -20,8 +34,21 @@ agree() {
 	fi_shm run --all -- mpiexec -n "$@" | grep "^$1 ranks agree"
 }
 
-# carried RANKS COMMAND...: runs any job, and makes sure that its messages went through the plugin.
-carried() {
-	FI_LOG_LEVEL=info FI_LOG_SUBSYS=ep_ctrl fi_shm run -- mpiexec -n "$@" >output 2>&1
+# over_plugin COMMAND...: runs any job, and makes sure that its messages went through the plugin.
+over_plugin() {
+	FI_LOG_LEVEL=info FI_LOG_SUBSYS=ep_ctrl "$@" >output 2>&1 || {
+		grep -v '^libfabric:' output
+		return 1
+	}
 	grep -m 1 'closes, and has sent [1-9]' output
+}
+
+# carried RANKS COMMAND...: the same under fi_shm run.
+carried() {
+	over_plugin fi_shm run -- mpiexec -n "$@"
+}
+
+# What a site's module sets.
+with_module() {
+	env -u FI_PROVIDER LD_PRELOAD="$FI_PROVIDER_PATH/libfi_shm_mpi.so" "$@"
 }

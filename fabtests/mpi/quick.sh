@@ -1,19 +1,48 @@
 # shellcheck shell=bash
 # MPI jobs over the plugin. Open MPI on the PATH is always tried. OMPI5 and MPICH5 may name the
 # prefixes of others, with mpi4py; IMPI that of Intel MPI; LNX_CORE that of a libfabric on whose lnx
-# Open MPI 5 starts.
+# Open MPI 5 starts. MPICH5_FC may name a compiler that reads MPICH's Fortran modules.
 # shellcheck source=fabtests/mpi/lib.sh
 . "$SRCDIR/fabtests/mpi/lib.sh"
+
+# What the preloaded library mends, and that it needs no more than a site's module.
+mends_hold() {
+	build messages.c -o messages
+	build windows.c -o windows
+	carried 4 ./messages
+	carried 2 ./messages threads
+	carried 3 ./windows
+	over_plugin with_module mpiexec -n 2 ./windows
+}
+
+# fortran_agrees PREFIX: by each of the three bindings.
+fortran_agrees() {
+	for binding in HEADER MODULE F08; do
+		mpifort -w -fallow-argument-mismatch "-D$binding" "$SRCDIR/fabtests/mpi/job.F90" -o fortran \
+			${1:+"-Wl,-rpath,$1/lib"}
+		carried 2 ./fortran
+	done
+}
+
+# declarations_agree FLAG...: the library's with those of the MPI in use.
+declarations_agree() {
+	build check_header.c -fsyntax-only -D_GNU_SOURCE -I"$SRCDIR/mpi" -I"$SRCDIR/prov" "$@"
+}
 
 test_open_mpi() {
 	use_mpi ''
 	run_manual 'sh open-mpi'
 	agree 2 ./app passive
 	agree 8 ./app
+	declarations_agree -DINNER
+	mends_hold
+	fortran_agrees ''
 }
 
 test_open_mpi_5() {
 	use_mpi "${OMPI5:-none}"
+	declarations_agree
+	mends_hold
 	agree 2 ./app passive
 	agree 8 ./app
 	agree 4 --mca mtl_ofi_enable_sep 1 ./app
@@ -26,21 +55,16 @@ test_mpich_5() {
 	use_mpi "${MPICH5:-none}"
 	run_manual 'sh mpich'
 	agree 2 ./app passive
-	mpicc "$SRCDIR/fabtests/mpi/node.c" -o node "-Wl,-rpath,$MPICH5/lib"
-	fi_shm run -- mpiexec -n 2 ./node >output 2>errors
-	grep '2 ranks share' output
-	grep 'MPICH keeps its own shared memory' errors
-	grep 'node allocates windows' errors
-	[ -z "$(fi_shm run --dry-run -- mpiexec ./app 2>&1 >/dev/null)" ]
+	declarations_agree
+	mends_hold
 	fails 1 fi_shm run --network tcp -- mpiexec -n 2 ./app 2>&1 | grep 'needs Open MPI 5'
 	agree 4 python -m mpi4py "$SRCDIR/fabtests/mpi/job.py"
+	MPICH_FC=${MPICH5_FC:-gfortran} fortran_agrees "$MPICH5"
 }
 
-# It comes without headers, and has MPICH's ABI.
 test_intel_mpi() {
-	[[ -x ${IMPI:-}/bin/mpiexec && -d ${MPICH5:-} ]] || skip "IMPI or MPICH5 is not set"
-	PATH=$IMPI/bin:$PATH
-	cc -O1 -I"$MPICH5/include" "$SRCDIR/fabtests/mpi/job.c" -o app "$IMPI/lib/libmpi.so.12" "-Wl,-rpath,$IMPI/lib"
+	use_intel_mpi
+	mends_hold
 	run_manual 'sh intel-mpi'
 	agree 2 ./app passive
 	for suite in MPI1 NBC RMA; do
@@ -49,13 +73,54 @@ test_intel_mpi() {
 	done
 }
 
-test_a_site_may_choose_another_pml() {
+test_a_job_that_tolerates_faults_survives() {
+	use_mpi "${OMPI5:-none}"
+	build survive.c -o survive
+	fi_shm run -- mpiexec --with-ft ulfm -n 3 ./survive >output 2>errors
+	grep '2 ranks survive' output
+	grep 'tolerates faults' errors
+	carried 2 ./survive revoke
+}
+
+test_an_mpi_may_be_loaded_by_name() {
+	use_mpi "${MPICH5:-none}"
+	carried 2 python "$SRCDIR/fabtests/mpi/loader.py" "$MPICH5/lib/libmpi.so.12"
+	grep '2 ranks agree' output
+}
+
+test_a_profiling_tool_sees_the_calls() {
+	use_mpi "${MPICH5:-none}"
+	build tool.c -shared -fPIC -o libtool.so
+	build windows.c -o windows
+	for order in "$PWD/libtool.so" "$FI_PROVIDER_PATH/libfi_shm_mpi.so:$PWD/libtool.so"; do
+		LD_PRELOAD=$order carried 2 ./windows
+		[ "$(grep -o 'the tool sees' output | wc -l)" = 4 ]
+	done
+	build windows.c "$SRCDIR/fabtests/mpi/tool.c" -o windows
+	carried 2 ./windows
+	[ "$(grep -o 'the tool sees' output | wc -l)" = 4 ]
+}
+
+test_a_users_own_choice_is_kept() {
 	use_mpi ''
-	mpicc "$SRCDIR/fabtests/mpi/node.c" -o node
-	OMPI_MCA_pml=ob1 fi_shm run -- mpiexec -n 2 ./node >output 2>errors
-	grep '2 ranks share' output
-	grep 'will not use the provider' errors
-	grep 'no traffic' errors
+	build hello.c -o hello
+	OMPI_MCA_pml=ob1 fails 1 carried 2 ./hello
+	grep '2 ranks agree' output
+	[ "$(grep -c 'OMPI_MCA_pml rules out cm' output)" = 1 ]
+	for choice in OMPI_MCA_pml=ob1 FI_PROVIDER=tcp FI_SHM_MPI=' No'; do
+		fails 1 over_plugin with_module "$choice" mpiexec -n 2 ./hello
+		grep '2 ranks agree' output
+		fails 1 grep libfabric-shm: output
+	done
+}
+
+test_a_killed_rank_leaves_no_window() {
+	use_mpi "${MPICH5:-none}"
+	build windows.c -o windows
+	FI_SHM_DIR=$(mktemp -d /dev/shm/fi_shm_test.XXXXXX)
+	export FI_SHM_DIR
+	fi_shm run -- mpiexec -n 2 ./windows die && false
+	eventually rmdir "$FI_SHM_DIR"
 }
 
 # over_ssh PREFIX: starts the ranks from another host, by an agent that passes no variables.
@@ -91,7 +156,7 @@ test_a_killed_rank_ends_the_job_and_leaves_nothing() {
 	timeout -k 5 30 fi_shm run -- mpiexec -n 4 ./app die || status=$?
 	((status != 0 && SECONDS < 30))
 	agree 2 ./app
-	rmdir "$FI_SHM_DIR"
+	eventually rmdir "$FI_SHM_DIR"
 }
 
 # As systemd's RemoveIPC does at logout. Most pairs have not talked by then.
@@ -102,7 +167,7 @@ test_a_job_outlasts_the_emptying_of_its_directory() {
 		use_mpi "$prefix"
 		agree 6 ./app logout
 	); done
-	rmdir "$FI_SHM_DIR"
+	eventually rmdir "$FI_SHM_DIR"
 }
 
 test_jobs_that_do_not_choose_us_run_as_before() {
@@ -114,9 +179,19 @@ test_jobs_that_do_not_choose_us_run_as_before() {
 	grep 'traffic() - before' errors
 }
 
-test_two_nodes() {
+on_two_nodes() {
+	unshare -mnupf --mount-proc true || skip "no privilege to make namespaces"
+	build hello.c -o hello
+	timeout -s KILL 120 unshare -mnup --mount-proc --kill-child "$SRCDIR/fabtests/mpi/two-nodes.sh" "$1"
+}
+
+test_open_mpi_5_on_two_nodes() {
 	use_mpi "${OMPI5:-none}"
 	[ -d "${LNX_CORE:-}" ] || skip "LNX_CORE is not set"
-	unshare -mnupf --mount-proc true || skip "no privilege to make namespaces"
-	timeout -s KILL 120 unshare -mnup --mount-proc --kill-child "$SRCDIR/fabtests/mpi/two-nodes.sh"
+	on_two_nodes ompi
+}
+
+test_mpich_5_on_two_nodes() {
+	use_mpi "${MPICH5:-none}"
+	on_two_nodes mpich
 }

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Makes two nodes of network, UTS and mount namespaces, and runs ./app on two ranks of each.
+# Makes two nodes of network, UTS and mount namespaces, and runs jobs of ompi or mpich on them.
 # It runs inside the namespaces of the first, which it sets up, and is the init of both.
 set -euxo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
 . "$SRCDIR/fabtests/scripts/lib.sh"
+# shellcheck source=fabtests/mpi/lib.sh
+. "$SRCDIR/fabtests/mpi/lib.sh"
 
 printf '127.0.0.1 localhost\n192.0.2.1 node1\n192.0.2.2 node2\n' >hosts
 mount --bind hosts /etc/hosts
@@ -27,11 +29,19 @@ printf '#!/bin/sh\nshift\nexec env -i HOME=/ PATH="$PATH" nsenter -t %d -m -n -u
 chmod +x agent
 export PRTE_MCA_plm_ssh_agent=$PWD/agent
 
-# The launcher's report shows that a rank stopped by itself. Its exit cannot: after about one
-# aborted job in twenty, it deadlocks in PMIx 5.0.8 once the ranks are gone.
-timeout -s KILL 20 fi_shm run -- mpirun --host node1:2,node2:2 ./app 2>errors && exit 1
-grep 'processes exited with non-zero status' errors
-grep 'another host, "node[12]".*lnx' errors
+# Each MPI runs as it would without us, and its first rank says so.
+unlinked() {
+	for wrapper in 'fi_shm run --' with_module; do
+		$wrapper "$@" ./hello >output 2>errors
+		grep '2 ranks agree' output
+		[ "$(grep -c 'on many nodes' errors)" = 1 ]
+	done
+}
+if [ "$1" = mpich ]; then
+	unlinked mpiexec -launcher rsh -launcher-exec "$PWD/agent" -hosts node1,node2 -n 2
+	exit
+fi
+unlinked mpirun --host node1,node2
 
 fails 1 fi_shm run --network tcp -- mpirun --host node1:2,node2:2 ./app 2>&1 | grep 'on whose lnx no MPI starts'
 

@@ -54,6 +54,15 @@ fails() {
 	[ "$status" -eq "$1" ]
 }
 
+# eventually COMMAND...: tries it until it succeeds, for 20 seconds.
+eventually() {
+	for _ in {1..200}; do
+		"$@" && return
+		sleep 0.1
+	done
+	return 1
+}
+
 # run_manual INFO: runs the code blocks of the README and docs/ whose fence says INFO.
 run_manual() {
 	awk -v fence="\`\`\`$1" '/^```/ { inside = $0 == fence; next } inside' \

@@ -15,6 +15,7 @@ use_installed() {
 	env -i PATH=/usr/bin:/bin PREFIX="$1" bash -ec '. /etc/profile.d/modules.sh
 		module use "$PREFIX/share/modulefiles" && module load libfabric-shm
 		FI_PROVIDER=shm fi_shm doctor
+		grep -q libfi_shm_mpi /proc/self/maps
 		cmake -B cmake . && cmake --build cmake
 		cmake/visits visits.$$ && fi_shm rm visits.$$'
 }

@@ -69,29 +69,44 @@ test_command_line() {
 }
 
 test_run_shows_its_settings() {
-	eval "$(OMPI_MCA_osc="it's \$HOME" fi_shm run --all --dry-run)"
+	eval "$(OMPI_MCA_btl="it's \$HOME" LD_PRELOAD=libm.so.6 fi_shm run --all --dry-run | sed s/LD_PRELOAD=/preloads=/)"
 	# shellcheck disable=SC2016,SC2154
-	[ "$OMPI_MCA_pml $OMPI_MCA_osc_sm_priority $OMPI_MCA_osc" = 'cm 0 it'\''s $HOME' ]
+	[ "$OMPI_MCA_osc_sm_priority $OMPI_MCA_btl" = '0 it'\''s $HOME' ]
+	# shellcheck disable=SC2154
+	[ "$preloads" = "libm.so.6:$FI_PROVIDER_PATH/libfi_shm_mpi.so" ]
 	echo "another provider" >libshm-fi.so
 	[[ $(FI_PROVIDER_PATH=$PWD fi_shm run --dry-run 2>&1) != *"PATH='$PWD'"* ]]
-	for pml in ucx ^cm; do
-		OMPI_MCA_pml=$pml fi_shm run -- true 2>&1 | grep 'will not use the provider'
-	done
-	[[ $(OMPI_MCA_pml=^ucx fi_shm run -- true 2>&1) != *'will not use'* ]]
+	FI_PROVIDER=tcp fi_shm run -- true 2>&1 | grep 'FI_PROVIDER is "tcp"'
 	fails 1 fi_shm run --network ' ' -- true 2>&1 | grep 'give a provider'
 }
 
 test_run_names_itself_as_the_launcher() {
 	# shellcheck disable=SC2016
-	env -u FI_SHM_PTRACER fi_shm run -- sh -c '[ "$FI_SHM_PTRACER" = $PPID ]'
+	env -u FI_SHM_PTRACER fi_shm run -- sh -c '[ "$FI_SHM_PTRACER" = $$ ]'
 	[ "$(FI_SHM_PTRACER=none fi_shm run -- printenv FI_SHM_PTRACER)" = none ]
 }
 
-test_run_tells_of_a_job_that_does_not_use_the_provider() {
-	fi_shm run -- true 2>&1 | grep 'no traffic'
-	"$pingpong" -S 8 -I 1 -B $$ &
-	[[ $(fi_shm run -- "$pingpong" -S 8 -I 1 -P $$ 127.0.0.1 2>&1) != *'no traffic'* ]]
-	wait $!
+# So each signal arrives once, and no child surprises a job that waits for all of its own.
+test_run_becomes_its_job() {
+	fi_shm run -- python3 -c 'import os, signal
+print(os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, []))
+os.wait()' >output 2>errors &
+	fails 1 wait $!
+	grep "^$! set()" output
+	grep ChildProcessError errors
+}
+
+# Programs that can do without MPI link a stub, and a preloaded library finds the function behind it.
+test_the_preloaded_library_leaves_other_programs_alone() {
+	cc -shared -fPIC -x c - -o libstub.so <<<'int MPI_Init(int *c, char ***v) { return 42; }'
+	cc -shared -fPIC -x c - -o libnext.so -D_GNU_SOURCE <<-'END'
+		#include <dlfcn.h>
+		int MPI_Init(int *c, char ***v) { return 1 + ((int (*)())dlsym(RTLD_NEXT, "MPI_Init"))(c, v); }
+	END
+	cc -x c - -o serial -L. -lstub "-Wl,-rpath,$PWD" <<<'int MPI_Init(int *, char ***); int main() { return MPI_Init(0, 0); }'
+	fails 42 fi_shm run -- ./serial
+	fails 43 fi_shm run -- env LD_PRELOAD="$PWD/libnext.so:$FI_PROVIDER_PATH/libfi_shm_mpi.so" ./serial
+	fails 43 fi_shm run -- env LD_PRELOAD="$FI_PROVIDER_PATH/libfi_shm_mpi.so:$PWD/libnext.so" ./serial
 }
 
 # A wheel has its own copy of libfabric, under another name.
@@ -230,10 +245,8 @@ test_run_cleans_up_however_its_job_ends() {
 		IPATH_NO_BACKTRACE=1 listen_until_killed fi_shm run --
 		kill -$signal $!
 		fails $((128 + $(kill -l $signal))) wait $!
-		for _ in {1..100}; do
-			[ $signal = KILL ] && [ -n "$(ls -A "$FI_SHM_DIR")" ] && sleep 0.05
-		done
-		[ -z "$(ls -A "$FI_SHM_DIR")" ]
+		eventually rmdir "$FI_SHM_DIR"
+		mkdir "$FI_SHM_DIR"
 	done
 }
 

@@ -54,7 +54,6 @@ static COLD uint64_t answer_ssend(struct shm_peer *peer, uint64_t tag)
 	struct shm_op *op;
 
 	if (!(tag & OMPI_SYNCHRONOUS) || peer->session.state != SHM_SESSION_OPEN ||
-
 	    shm_op_reserve(peer->iface))
 		return tag;
 	op = shm_op_new(peer, NULL, SHM_SEND);

@@ -142,6 +142,7 @@ prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/job.c mpi/job.h \
 	mpi/mpich.h mpi/window.h \
 	mpi/window.c \
+	mpi/epoch.c \
 	mpi/access.c \
 	mpi/mpich_graph.c \
 	mpi/mpich.c \

@@ -9,11 +9,9 @@
 
 #include "os/cpu.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define SPINS_PER_YIELD 200
 #define FLUSHES_PER_POLL 32
 /* From direct(): the MPI has to do this access, or to say what is wrong with it. */
 #define NOT_OURS (-1)
@@ -147,16 +145,15 @@ static mpich_type element_of(mpich_type type) /* NOLINT(misc-no-recursion): type
 static NOINLINE int reduce_by_types(const struct access *access)
 {
 	const mpich_type element = element_of(access->target.type);
+	const size_t each = element ? size_of(&(struct data){ NULL, 1, element }) : 0;
 	mpich_count extent;
 
-	if (!element || mpich.type_extent(element, &(mpich_count){ 0 }, &extent))
+	if (!each || mpich.type_extent(element, &(mpich_count){ 0 }, &extent))
 		return MPICH_NO_MEMORY;
 
-	const mpich_count count = (mpich_count)(size_of(&access->target) /
-						size_of(&(struct data){ NULL, 1, element }));
-	const mpich_count given = (mpich_count)(size_of(&access->origin) /
-						size_of(&(struct data){ NULL, 1, element }));
-	char *arrays = malloc(2 * (size_t)(count * extent));
+	const mpich_count count = (mpich_count)(size_of(&access->target) / each);
+	const mpich_count given = (mpich_count)(size_of(&access->origin) / each);
+	char *arrays = malloc(2 * (size_t)(count * extent) + 1);
 	const struct data operands = { arrays, count, element };
 	const struct data values = { arrays + count * extent, count, element };
 	int err = arrays ? copy(&operands, &access->origin) : MPICH_NO_MEMORY;
@@ -204,10 +201,7 @@ static void take(struct window_lock *lock)
 {
 	for (unsigned int spins = 1;
 	     load_relaxed(&lock->held) || atomic_exchange(&lock->held, true); spins++)
-		if (spins % SPINS_PER_YIELD)
-			cpu_relax();
-		else
-			sched_yield();
+		window_pause(spins);
 }
 
 /* The parts of a shared window are one range, so an access may reach from one into the next. */

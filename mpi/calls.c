@@ -244,12 +244,24 @@ static NOINLINE void *look_up_in_library(void *handle, const char *name)
 	return libc_dlsym()(handle, name);
 }
 
+/* A program may ask for MPI_Init to learn whether it has an MPI. */
+static NOINLINE bool is_only_ours(const char *name)
+{
+	for (const struct route *route = routes; route < routes + CALL_II_Win_get_attr; route++)
+		if (!strcmp(name, route->pmpi_name + (*name != 'P')))
+			return !find_next(name, NULL) &&
+			       path_of(libc_dlsym()(RTLD_DEFAULT, name)) == path_of(routes);
+	return false;
+}
+
 /*
  * Julia and ctypes ask the MPI's library for its functions, which the order of libraries does not
  * affect. libc tells who asks for RTLD_NEXT by the return address, so that must be a tail call.
  */
 EXPORTED MAKES_TAIL_CALLS void *dlsym(void *handle, const char *name)
 {
+	if ((*name == 'M' || *name == 'P') && is_only_ours(name))
+		return libc_dlsym()(RTLD_NEXT, name);
 	if (handle == RTLD_NEXT || handle == RTLD_DEFAULT)
 		TAIL_CALL return libc_dlsym()(handle, name);
 	return look_up_in_library(handle, name);

@@ -16,14 +16,15 @@
 /* clang-format off */
 #define MPI_CALLS(CALL, LARGE) \
 	CALL(Init, 2) CALL(Init_thread, 4) CALL(Session_init, 3) \
+	CALL(Comm_spawn, 8) CALL(Comm_spawn_multiple, 9) \
 	CALL(Comm_create_from_group, 5) CALL(Intercomm_create_from_groups, 8) \
 	CALL(Bsend_init, 7) CALL(Start, 1) CALL(Startall, 2) CALL(Request_free, 1) \
 	CALL(Win_create_dynamic, 3) CALL(Win_attach, 3) CALL(Win_detach, 2) \
 	CALL(Comm_split_type, 5) CALL(Dist_graph_create, 9) CALL(Win_free, 1) CALL(Win_get_attr, 4) \
 	CALL(Win_flush, 2) CALL(Win_flush_local, 2) CALL(Win_flush_all, 1) CALL(Win_flush_local_all, 1) \
-	CALL(Fetch_and_op, 7) CALL(Compare_and_swap, 7) \
+	CALL(Fetch_and_op, 7) CALL(Compare_and_swap, 7) CALL(Win_post, 3) CALL(Win_start, 3) \
 	LARGE(Win_allocate, 6, 0x2) LARGE(Win_allocate_shared, 6, 0x2) \
-	LARGE(Win_shared_query, 5, 0) \
+	LARGE(Win_create, 6, 0x4) LARGE(Win_shared_query, 5, 0) \
 	LARGE(Put, 8, 0x22) LARGE(Rput, 9, 0x22) LARGE(Get, 8, 0x22) LARGE(Rget, 9, 0x22) \
 	LARGE(Accumulate, 9, 0x22) LARGE(Raccumulate, 10, 0x22) \
 	LARGE(Get_accumulate, 12, 0x112) LARGE(Rget_accumulate, 13, 0x112)

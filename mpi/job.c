@@ -3,15 +3,19 @@
 
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define SAVED_MAX 24
 
 static struct saved {
 	const char *name;
 	char *value;
-} saved[24];
+} saved[SAVED_MAX];
 static size_t saved_count;
 
 /* Slurm's come last, since an MPI's own launcher may run inside its job. */
@@ -34,6 +38,47 @@ enum job_extent job_extent(void)
 	if (!nodes)
 		return JOB_UNKNOWN;
 	return strcmp(nodes, "1") != 0 ? JOB_ON_MANY_NODES : JOB_ON_ONE_NODE;
+}
+
+bool job_is_uniform(void)
+{
+	static const char *const sizes[] = { "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+		if (getenv(sizes[i]))
+			return job_has_other(sizes[i], "1") &&
+			       !job_has_other("OMPI_NUM_APP_CTX", "1");
+	return false;
+}
+
+bool job_is_spawned(void)
+{
+	return getenv("OMPI_PARENT_PORT") || job_has_other("PMI_SPAWNED", "0");
+}
+
+/* A parent has no way to its children's variables that all launchers share. So it holds a lock. */
+static int lock_users_byte(int command, struct flock *lock)
+{
+	const int fd = open("/proc", O_RDONLY | O_CLOEXEC);
+
+	lock->l_start = geteuid();
+	lock->l_len = 1;
+	if (fcntl(fd, command, lock))
+		lock->l_type = F_UNLCK;
+	return fd;
+}
+
+bool job_parent_has_plugin(void)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+
+	close(lock_users_byte(F_OFD_GETLK, &lock));
+	return lock.l_type != F_UNLCK;
+}
+
+int job_show_plugin(void)
+{
+	return lock_users_byte(F_OFD_SETLK, &(struct flock){ .l_type = F_RDLCK });
 }
 
 static bool is_first_rank(void)
@@ -71,7 +116,7 @@ void job_replace(const char *name, const char *value)
 {
 	const char *old = getenv(name);
 
-	ASSERT(saved_count < ARRAY_SIZE(saved));
+	ASSERT(saved_count < SAVED_MAX);
 	saved[saved_count++] = (struct saved){ name, old ? strdup(old) : NULL };
 	put(name, value);
 }

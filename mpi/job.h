@@ -15,6 +15,16 @@ enum job_extent { JOB_UNKNOWN, JOB_ON_ONE_NODE, JOB_ON_MANY_NODES };
 /* As its launcher has it. */
 enum job_extent job_extent(void);
 
+/* Whether it has several ranks, and as far as its launcher says one program. */
+bool job_is_uniform(void);
+
+/* Whether another job has spawned it. The two then need the same transport. */
+bool job_is_spawned(void);
+bool job_parent_has_plugin(void);
+
+/* Tells that to the jobs that are spawned until the returned descriptor is closed. */
+int job_show_plugin(void);
+
 /* Prints a line to stderr, in the first rank alone. */
 void job_say(const char *format, ...) PRINTF_LIKE(1, 2);
 

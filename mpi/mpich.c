@@ -92,6 +92,7 @@ static int split_type(mpich_comm comm, int type, int key, mpich_info info, mpich
 static bool mend_intel(void)
 {
 	windows_mend();
+	epochs_mend();
 	accesses_mend();
 	return true;
 }

@@ -9,11 +9,13 @@
 #include "base/compiler.h"
 
 typedef int mpich_comm;
+typedef int mpich_group;
 typedef int mpich_info;
 typedef int mpich_op;
 typedef int mpich_request;
 typedef int mpich_type;
 typedef int mpich_win;
+typedef struct MPI_Status mpich_status;
 typedef long mpich_aint;
 typedef long long mpich_count;
 
@@ -30,6 +32,8 @@ typedef long long mpich_count;
 	CONSTANT(MPICH_NO_PROCESS, MPI_PROC_NULL, -1)             \
 	CONSTANT(MPICH_UNDEFINED, MPI_UNDEFINED, -32766)          \
 	CONSTANT(MPICH_BY_SHARED_MEMORY, MPI_COMM_TYPE_SHARED, 1) \
+	CONSTANT(MPICH_NO_CHECK, MPI_MODE_NOCHECK, 1024)          \
+	CONSTANT(MPICH_NO_STATUS, MPI_STATUS_IGNORE, 1)           \
 	CONSTANT(MPICH_STRUCT, MPI_COMBINER_STRUCT, 12)           \
 	CONSTANT(MPICH_FLAVOR, MPI_WIN_CREATE_FLAVOR, 0x66000007) \
 	CONSTANT(MPICH_ALLOCATED, MPI_WIN_FLAVOR_ALLOCATE, 2)     \
@@ -68,6 +72,18 @@ typedef long long mpich_count;
 		 mpich_comm, void *, mpich_win *)                                                  \
 	FUNCTION(win_allocate_shared, PMPI_Win_allocate_shared_c, mpich_aint, mpich_aint,          \
 		 mpich_info, mpich_comm, void *, mpich_win *)                                      \
+	FUNCTION(win_create_dynamic, PMPI_Win_create_dynamic, mpich_info, mpich_comm, mpich_win *) \
+	FUNCTION(win_post, PMPI_Win_post, mpich_group, int, mpich_win)                             \
+	FUNCTION(win_start, PMPI_Win_start, mpich_group, int, mpich_win)                           \
+	FUNCTION(win_group, PMPI_Win_get_group, mpich_win, mpich_group *)                          \
+	FUNCTION(group_size, PMPI_Group_size, mpich_group, int *)                                  \
+	FUNCTION(group_translate, PMPI_Group_translate_ranks, mpich_group, int, const int *,       \
+		 mpich_group, int *)                                                               \
+	FUNCTION(group_free, PMPI_Group_free, mpich_group *)                                       \
+	FUNCTION(grequest_start, PMPI_Grequest_start, int (*)(void *, mpich_status *),             \
+		 int (*)(void *), int (*)(void *, int), void *, mpich_request *)                   \
+	FUNCTION(grequest_complete, PMPI_Grequest_complete, mpich_request)                         \
+	FUNCTION(test, PMPI_Test, mpich_request *, int *, mpich_status *)                          \
 	FUNCTION(win_query, PMPI_Win_shared_query_c, mpich_win, int, mpich_aint *, mpich_aint *,   \
 		 void *)                                                                           \
 	FUNCTION(win_get_attr, PMPI_Win_get_attr, mpich_win, int, void *, int *)                   \

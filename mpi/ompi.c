@@ -7,15 +7,16 @@
 
 #include "base/text.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The plugin completes a send of up to this size without its receive. */
-#define LARGEST_UNMATCHED (256 * KIB)
+/* The plugin injects up to this size, which waits for no receive. */
+#define LARGEST_UNMATCHED (4 * KIB)
 
 struct ompi ompi;
 static int major;
-static size_t largest_unmatched;
 static bool has_our_btls;
 
 static bool is(const char *file, const char *version)
@@ -28,12 +29,32 @@ static bool is(const char *file, const char *version)
 	return major;
 }
 
+/* From the user's own file. A site's is not asked, since Debian's rules out libfabric for all. */
+static struct text read_setting(const char *name)
+{
+	struct text value = { "" };
+	char text[PATH_MAX];
+	char key[16];
+	char found[sizeof(value.chars)];
+
+	snprintf(text, sizeof(text), "%s/.openmpi/mca-params.conf", text_variable("HOME"));
+	FILE *file = fopen(text, "re");
+
+	while (file && fgets(text, sizeof(text), file))
+		if (sscanf(text, " %15[a-z_] = %1023[^#\n]", key, found) == 2 && !strcmp(key, name))
+			memcpy(value.chars, found, sizeof(found));
+	if (file)
+		fclose(file);
+	return value;
+}
+
 /* A list names the components to take, or after a ^ those to leave. */
 static bool rules_out(const char *variable, const char *component)
 {
-	const char *list = getenv(variable);
+	const struct text in_file = read_setting(variable + strlen("OMPI_MCA_"));
+	const char *list = *text_variable(variable) ? text_variable(variable) : in_file.chars;
 
-	return list && *list && !strstr(list, component) != (*list == '^');
+	return *list && !strstr(list, component) != !!strchr(list, '^');
 }
 
 static const char *objection(void)
@@ -44,8 +65,10 @@ static const char *objection(void)
 	if (tolerance && text_to_bool(tolerance, &tolerates_faults) && tolerates_faults)
 		return "only that tolerates faults";
 	if (rules_out("OMPI_MCA_pml", "cm"))
-		return "OMPI_MCA_pml rules out cm: unset it";
-	return rules_out("OMPI_MCA_mtl", "ofi") ? "OMPI_MCA_mtl rules out ofi: unset it" : NULL;
+		return "OMPI_MCA_pml or your mca-params.conf rules out cm: unset it";
+	return rules_out("OMPI_MCA_mtl", "ofi") ?
+		       "OMPI_MCA_mtl or your mca-params.conf rules out ofi: unset it" :
+		       NULL;
 }
 
 /* With lists of what to leave, a build without libfabric takes ob1, and does not fail. */
@@ -62,7 +85,6 @@ static void set_up(void)
 	/* Allocated windows then go to the shared memory, whose priority is 100. */
 	if (major == 4 && !getenv("OMPI_MCA_osc_sm_priority"))
 		job_default("OMPI_MCA_osc_rdma_priority", "99");
-	largest_unmatched = LARGEST_UNMATCHED;
 }
 
 /*
@@ -78,7 +100,7 @@ static int send(const void *buf, size_t count, ompi_type type, int to, int tag, 
 
 	ompi.type_size(type, &size);
 	if (mode == OMPI_BUFFERED ||
-	    (mode != OMPI_SYNCHRONOUS && count * (size_t)size <= largest_unmatched))
+	    (mode != OMPI_SYNCHRONOUS && count * (size_t)size <= LARGEST_UNMATCHED))
 		return ompi.pml.send(buf, count, type, to, tag, mode, comm);
 	err = ompi.pml.isend(buf, count, type, to, tag, mode, comm, &request);
 	return err ? err : ompi.wait(&request, NULL);

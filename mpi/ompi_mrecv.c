@@ -45,7 +45,7 @@ static int begin(struct receive *receive, void *buf, size_t count, ompi_type typ
 	const size_t room = room_for(count, type);
 	int err = OMPI_OUT_OF_RESOURCE;
 
-	*receive = (struct receive){ .buf = buf, .bytes = malloc(room) };
+	*receive = (struct receive){ .buf = buf, .bytes = malloc(room + 1) };
 	if (receive->bytes && !ompi.type_contiguous((int)count, type, &receive->whole)) {
 		ompi.type_commit(&receive->whole);
 		err = ompi.pml.imrecv(receive->bytes, room, ompi.byte, message, &receive->of_bytes);

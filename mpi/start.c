@@ -41,7 +41,7 @@ static bool is_switched(const char *name, bool to)
 /* Has libfabric find the plugin first, or not at all. */
 static void place_plugin(bool wanted)
 {
-	const char *dirs = getenv("FI_PROVIDER_PATH") ? getenv("FI_PROVIDER_PATH") : "";
+	const char *dirs = text_variable("FI_PROVIDER_PATH");
 	Dl_info own;
 
 	if (!dladdr(place_plugin, &own) || !strchr(own.dli_fname, '/'))
@@ -95,7 +95,8 @@ static bool has_other_client(void)
 /* Where nobody has asked for the plugin, as under a site's module, only a sure gain will do. */
 static bool surely_helps(void)
 {
-	return job_extent() == JOB_ON_ONE_NODE && !os_has_accelerator(false) && !has_other_client();
+	return job_extent() == JOB_ON_ONE_NODE && job_is_uniform() && !os_has_accelerator(false) &&
+	       !has_other_client();
 }
 
 /* Sets variables, and says whether the job is to go over the plugin. */
@@ -117,8 +118,12 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 				"Open MPI 5, see fi_shm run --network");
 		return false;
 	}
+	if (job_is_spawned() && !job_parent_has_plugin()) {
+		give_provider_back();
+		return false;
+	}
 	if (job_has_other("FI_PROVIDER", "shm") || is_switched("FI_SHM_USE_BUILTIN", true) ||
-	    (!is_asked_for && (objection || !surely_helps())))
+	    (!is_asked_for && (objection || !(job_is_spawned() || surely_helps()))))
 		return false;
 	if (objection) {
 		give_provider_back();
@@ -131,16 +136,40 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 	return true;
 }
 
+typedef uintptr_t word;
+
+/* The first of the two calls takes one word less. Each returns when its children have started. */
+static int spawn_by(enum call call, word a, word b, word c, word d, word e, word f, word g, word h,
+		    word i)
+{
+	int (*own)(word, word, word, word, word, word, word, word, word) = call_own(call);
+	const int shown = job_show_plugin();
+	const int err = own(a, b, c, d, e, f, g, h, i);
+
+	close(shown);
+	return err;
+}
+
+static int spawn(word a, word b, word c, word d, word e, word f, word g, word h)
+{
+	return spawn_by(CALL_Comm_spawn, a, b, c, d, e, f, g, h, 0);
+}
+
+static int spawn_multiple(word a, word b, word c, word d, word e, word f, word g, word h, word i)
+{
+	return spawn_by(CALL_Comm_spawn_multiple, a, b, c, d, e, f, g, h, i);
+}
+
 /*
  * The three calls take four words at most. One may be within another, and a session may be a later
  * start.
  */
-static int start(enum call call, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d)
+static int start(enum call call, word a, word b, word c, word d)
 {
 	static atomic_flag is_starting = ATOMIC_FLAG_INIT;
 	static bool has_started;
 	static bool is_ours;
-	int (*own)(uintptr_t, uintptr_t, uintptr_t, uintptr_t) = call_own(call);
+	int (*own)(word, word, word, word) = call_own(call);
 
 	if ((has_started && !is_ours) || atomic_flag_test_and_set(&is_starting))
 		return own(a, b, c, d);
@@ -149,8 +178,16 @@ static int start(enum call call, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_
 	const bool is_asked_for = getenv("FI_PROVIDER") && text_is(getenv("FI_PROVIDER"), "shm");
 
 	is_ours = kind && choose(kind, is_asked_for);
+	/* Its libfabric finds its own providers only if ours is not the one directory named. */
+	if (!is_ours && kind == &mpi_intel)
+		place_plugin(false);
 	if (is_ours && kind == &mpi_open_mpi && !getenv("OMPI_MCA_mtl_ofi_tag_mode"))
 		job_replace("FI_SHM_ANSWER_SSEND", "yes");
+
+	if (is_ours) {
+		call_mend(CALL_Comm_spawn, spawn);
+		call_mend(CALL_Comm_spawn_multiple, spawn_multiple);
+	}
 
 	const int err = own(a, b, c, d);
 
@@ -163,17 +200,17 @@ static int start(enum call call, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_
 	return err;
 }
 
-static int init(uintptr_t argc, uintptr_t argv)
+static int init(word argc, word argv)
 {
 	return start(CALL_Init, argc, argv, 0, 0);
 }
 
-static int init_thread(uintptr_t argc, uintptr_t argv, uintptr_t required, uintptr_t provided)
+static int init_thread(word argc, word argv, word required, word provided)
 {
 	return start(CALL_Init_thread, argc, argv, required, provided);
 }
 
-static int session_init(uintptr_t info, uintptr_t handler, uintptr_t session)
+static int session_init(word info, word handler, word session)
 {
 	return start(CALL_Session_init, info, handler, session, 0);
 }

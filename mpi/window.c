@@ -25,7 +25,7 @@ static struct window *find(unsigned int bucket, mpich_win handle)
 	return window;
 }
 
-struct window *window_of(mpich_win handle)
+struct window *window_find(mpich_win handle)
 {
 	return handle ? find((unsigned int)handle, handle) : NULL;
 }
@@ -43,6 +43,7 @@ static int list(const struct window *draft, mpich_win handle)
 	}
 	if (window) {
 		window->flavor = draft->flavor;
+		window->rank = draft->rank;
 		window->ranks = draft->ranks;
 		window->parts = draft->parts;
 		window->seg = draft->seg;
@@ -62,11 +63,18 @@ bool mpich_info_says(mpich_info info, const char *key, const char *word)
 	       text_is(value, word);
 }
 
+static size_t head_size(const struct window *window)
+{
+	const size_t ranks = (size_t)window->ranks;
+
+	return round_up(ranks * (sizeof(struct window_lock) + ranks), (size_t)getpagesize());
+}
+
 /* Returns the segment's size, or 0 if the MPI is to judge the arguments. */
 static size_t lay_out(const struct window *window)
 {
 	const size_t page = (size_t)getpagesize();
-	size_t end = round_up((size_t)window->ranks * sizeof(struct window_lock), page);
+	size_t end = head_size(window);
 	bool apart = true;
 
 	for (int rank = 0; rank < window->ranks; rank++)
@@ -83,9 +91,9 @@ static size_t lay_out(const struct window *window)
 }
 
 /* Each rank reserves its own part, which thus lies on its NUMA node. */
-static int reserve_part(const struct window *window, int rank, struct seg_fault *fault)
+static int reserve_part(const struct window *window, struct seg_fault *fault)
 {
-	const struct window_part *part = &window->parts[rank];
+	const struct window_part *part = &window->parts[window->rank];
 	const int err = os_reserve((char *)window->seg.mem + part->offset, (size_t)part->size);
 
 	if (err)
@@ -95,15 +103,15 @@ static int reserve_part(const struct window *window, int rank, struct seg_fault 
 }
 
 /* The name goes once all have the file, so the memory ends with them, however they end. */
-static int map_segment(struct window *window, size_t size, int rank, mpich_comm comm,
-		       struct seg_fault *fault)
+static int map_segment(struct window *window, size_t size, mpich_comm comm, struct seg_fault *fault)
 {
-	const char *dir = getenv("FI_SHM_DIR") ? getenv("FI_SHM_DIR") : "";
+	const int rank = window->rank;
+	const char *dir = text_variable("FI_SHM_DIR");
 	const int dir_len = (int)text_trim(&dir, strlen(dir));
 	char path[1024];
 	struct seg_params params = { path,
 				     size,
-				     .reserve = window->parts->offset,
+				     .reserve = head_size(window),
 				     .intent = rank ? SEG_OPEN_ONLY : SEG_CREATE_ONLY,
 				     .life = SEG_WHILE_USED,
 				     .inherit = true };
@@ -130,9 +138,9 @@ static int map_segment(struct window *window, size_t size, int rank, mpich_comm 
 	if (!rank && window->seg.mem)
 		seg_unlink(path, &(struct seg_fault){ 0 });
 	seg_release(&window->seg);
-	if (worst)
+	if (worst || !window->parts)
 		return worst;
-	err = reserve_part(window, rank, fault);
+	err = reserve_part(window, fault);
 	mpich.allreduce(&err, &worst, 1, MPICH_INT, MPICH_MIN, comm);
 	return worst;
 }
@@ -154,10 +162,10 @@ static int allocate(int flavor, mpich_aint size, mpich_aint unit, mpich_info inf
 	struct window draft = { .flavor = flavor };
 	struct seg_fault fault = { "" };
 	size_t total = 0;
-	int rank;
 	int err;
 
-	if ((err = mpich.comm_rank(comm, &rank)) || (err = mpich.comm_size(comm, &draft.ranks)))
+	if ((err = mpich.comm_rank(comm, &draft.rank)) ||
+	    (err = mpich.comm_size(comm, &draft.ranks)))
 		return err;
 	draft.parts = calloc((size_t)draft.ranks, sizeof(own));
 	if (!draft.parts)
@@ -166,8 +174,8 @@ static int allocate(int flavor, mpich_aint size, mpich_aint unit, mpich_info inf
 			      comm);
 	if (!err && base && handle)
 		total = lay_out(&draft);
-	if (total && !map_segment(&draft, total, rank, comm, &fault)) {
-		*base = base_of(&draft, rank);
+	if (total && !map_segment(&draft, total, comm, &fault)) {
+		*base = base_of(&draft, draft.rank);
 		err = mpich.win_create(*base, size, unit, info, comm, handle);
 		if (!err && !(err = list(&draft, *handle)))
 			return 0;
@@ -197,6 +205,37 @@ ALLOCATOR(win_allocate, int, MPICH_ALLOCATED)
 ALLOCATOR(win_allocate_c, mpich_aint, MPICH_ALLOCATED)
 ALLOCATOR(win_allocate_shared, int, MPICH_SHARED)
 ALLOCATOR(win_allocate_shared_c, mpich_aint, MPICH_SHARED)
+
+/* Gives a window that the MPI has just made its segment. Without room, its posts stay the MPI's. */
+static int adopt(int err, mpich_comm comm, const mpich_win *handle)
+{
+	struct window draft = { 0 };
+
+	if (err || mpich.comm_rank(comm, &draft.rank) || mpich.comm_size(comm, &draft.ranks) ||
+	    draft.ranks == 1)
+		return err;
+	if (map_segment(&draft, head_size(&draft), comm, &(struct seg_fault){ "" }) ||
+	    (err = list(&draft, *handle)))
+		seg_close(&draft.seg);
+	return err;
+}
+
+static int win_create_c(void *base, mpich_aint size, mpich_aint unit, mpich_info info,
+			mpich_comm comm, mpich_win *handle)
+{
+	return adopt(mpich.win_create(base, size, unit, info, comm, handle), comm, handle);
+}
+
+static int win_create(void *base, mpich_aint size, int unit, mpich_info info, mpich_comm comm,
+		      mpich_win *handle)
+{
+	return win_create_c(base, size, unit, info, comm, handle);
+}
+
+static int win_create_dynamic(mpich_info info, mpich_comm comm, mpich_win *handle)
+{
+	return adopt(mpich.win_create_dynamic(info, comm, handle), comm, handle);
+}
 
 static int win_query_c(mpich_win handle, int rank, mpich_aint *size, mpich_aint *unit, void *base)
 {
@@ -250,12 +289,13 @@ static int win_get_attr_for_fortran(mpich_win handle, int key, void *value, int 
 /* Another thread may get the handle as soon as the MPI has freed it, so ours goes first. */
 static int win_free(mpich_win *handle)
 {
-	struct window *window = handle ? window_of(*handle) : NULL;
+	struct window *window = handle ? window_find(*handle) : NULL;
 
 	if (!window)
 		return mpich.win_free(handle);
 
 	struct window last = { .flavor = window->flavor,
+			       .rank = window->rank,
 			       .ranks = window->ranks,
 			       .parts = window->parts,
 			       .seg = window->seg };
@@ -274,6 +314,9 @@ static int win_free(mpich_win *handle)
 
 void windows_mend(void)
 {
+	call_mend(CALL_Win_create, win_create);
+	call_mend(CALL_Win_create_c, win_create_c);
+	call_mend(CALL_Win_create_dynamic, win_create_dynamic);
 	call_mend(CALL_Win_allocate, win_allocate);
 	call_mend(CALL_Win_allocate_c, win_allocate_c);
 	call_mend(CALL_Win_allocate_shared, win_allocate_shared);

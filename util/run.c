@@ -54,14 +54,24 @@ static void set_all(const struct options *options, const struct setting *setting
 		set(options, settings->name, settings->value);
 }
 
+static bool append(const char *name, const char *item)
+{
+	char *list;
+
+	if (asprintf(&list, "%s%s%s", text_variable(name), *text_variable(name) ? ":" : "", item) <
+	    0)
+		return !complain(EXIT_TROUBLE, "out of memory");
+	setenv(name, list, 1);
+	free(list);
+	return true;
+}
+
 /* It comes last, so a profiling tool that the user preloads sees the program's own calls. */
 static bool preload_library(void)
 {
-	const char *others = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
 	char path[PATH_MAX];
-	char *list;
 
-	if (strstr(others, "/" JOB_LIBRARY))
+	if (strstr(text_variable("LD_PRELOAD"), "/" JOB_LIBRARY))
 		return true;
 	if (!find_beside_plugin(JOB_LIBRARY, path))
 		return !complain(EXIT_TROUBLE,
@@ -69,20 +79,16 @@ static bool preload_library(void)
 	if (strpbrk(path, " :"))
 		return complain(EXIT_TROUBLE,
 				"an MPI will not use the plugin, since a library cannot be "
-				"preloaded from \"%s\": "
-				"install it under a path without spaces or colons",
+				"preloaded from \"%s\": install it under "
+				"a path without spaces or colons",
 				text_printable(path).chars);
-	if (asprintf(&list, "%s%s%s", others, *others ? ":" : "", path) < 0)
-		return !complain(EXIT_TROUBLE, "out of memory");
-	setenv("LD_PRELOAD", list, 1);
-	free(list);
-	return true;
+	return append("LD_PRELOAD", path) && append("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 /* The library gives it back to a job on many nodes. */
 static void keep_provider(const struct options *options)
 {
-	const char *provider = getenv("FI_PROVIDER") ? getenv("FI_PROVIDER") : "";
+	const char *provider = text_variable("FI_PROVIDER");
 
 	if (text_is(provider, "shm") && !options->network)
 		return;
@@ -129,6 +135,7 @@ int command_run(const struct options *options)
 			print_export("FI_PROVIDER");
 		print_export("FI_PROVIDER_PATH");
 		print_export("LD_PRELOAD");
+		print_export("ASAN_OPTIONS");
 	}
 	if (options->network) {
 		set(options, "FI_LNX_PROV_LINKS", links);

@@ -37,7 +37,7 @@ agree() {
 # over_plugin COMMAND...: runs any job, and makes sure that its messages went through the plugin.
 over_plugin() {
 	FI_LOG_LEVEL=info FI_LOG_SUBSYS=ep_ctrl "$@" >output 2>&1 || {
-		grep -v '^libfabric:' output
+		grep -av '^libfabric:' output
 		return 1
 	}
 	grep -m 1 'closes, and has sent [1-9]' output

@@ -47,7 +47,7 @@ static void receive_matched(void *buf, int count, MPI_Datatype type, int tag, bo
 		MPI_Mrecv(buf, count, type, &message, status);
 	} else {
 		MPI_Imrecv(buf, count, type, &message, &request);
-		MPI_Waitall(1, &request, status); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+		MPI_Waitall(1, &request, status);
 	}
 	CHECK(message == MPI_MESSAGE_NULL);
 	CHECK(status->MPI_SOURCE == partner && status->MPI_TAG == tag);
@@ -101,16 +101,20 @@ static void matched_receives_fill_padded_pairs(void)
 /* The receive is posted only after the collective, whose later rounds need the sender. */
 static void a_send_lets_a_collective_go_on(void)
 {
-	for (int is_long = 0; is_long < 2; is_long++) {
+	static const struct {
+		int count;
+		int times;
+	} loads[] = { { 0, 1 }, { LONG, 1 }, { LONG / 6, 700 } };
+
+	for (int i = 0; i < 3; i++) {
 		MPI_Request request;
 
 		MPI_Iallreduce(out, in, LONG, MPI_INT, MPI_SUM, WORLD, &request);
-		if (is_sender)
-			(is_long ? MPI_Send : MPI_Ssend)(out, is_long * LONG, MPI_INT, partner, 0,
-							 WORLD);
+		for (int sent = 0; is_sender && sent < loads[i].times; sent++)
+			(i ? MPI_Send : MPI_Ssend)(out, loads[i].count, MPI_INT, partner, 0, WORLD);
 		MPI_Wait(&request, MPI_STATUS_IGNORE);
 		CHECK(in[LONG - 1] == ranks * (LONG - 1));
-		if (!is_sender)
+		for (int taken = 0; !is_sender && taken < loads[i].times; taken++)
 			MPI_Recv(in, LONG, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
 	}
 }
@@ -147,7 +151,6 @@ static void each_start_of_a_buffered_send_takes_new_data(bool has_gaps)
 			values[0] = values[2] = round;
 			values[1] = UNTOUCHED;
 			round % 2 ? MPI_Start(&request) : MPI_Startall(1, &request);
-			/* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker) */
 			MPI_Wait(&request, MPI_STATUS_IGNORE);
 		} else {
 			MPI_Recv(values, 2, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);

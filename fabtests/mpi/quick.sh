@@ -65,6 +65,8 @@ test_mpich_5() {
 test_intel_mpi() {
 	use_intel_mpi
 	mends_hold
+	build hello.c -o hello
+	with_module mpiexec -n 1 ./hello
 	run_manual 'sh intel-mpi'
 	agree 2 ./app passive
 	for suite in MPI1 NBC RMA; do
@@ -106,12 +108,25 @@ test_a_users_own_choice_is_kept() {
 	build hello.c -o hello
 	OMPI_MCA_pml=ob1 fails 1 carried 2 ./hello
 	grep '2 ranks agree' output
-	[ "$(grep -c 'OMPI_MCA_pml rules out cm' output)" = 1 ]
-	for choice in OMPI_MCA_pml=ob1 FI_PROVIDER=tcp FI_SHM_MPI=' No'; do
+	[ "$(grep -c 'OMPI_MCA_pml .*rules out cm' output)" = 1 ]
+	mkdir .openmpi
+	echo ' pml = ob1' >.openmpi/mca-params.conf
+	for choice in OMPI_MCA_pml=ob1 HOME="$PWD" FI_PROVIDER=tcp FI_SHM_MPI=' No'; do
 		fails 1 over_plugin with_module "$choice" mpiexec -n 2 ./hello
 		grep '2 ranks agree' output
 		fails 1 grep libfabric-shm: output
 	done
+}
+
+test_spawned_ranks_follow_their_parent() {
+	for prefix in '' "${OMPI5:-}" "${MPICH5:-}"; do (
+		use_mpi "$prefix"
+		build hello.c -o hello
+		over_plugin with_module mpiexec -n 2 ./hello spawn
+		OMPI_MCA_btl_tcp_if_include=lo fails 1 over_plugin with_module mpiexec -n 1 ./hello spawn
+		grep '1 ranks agree' output
+		carried 1 ./hello spawn
+	); done
 }
 
 test_a_killed_rank_leaves_no_window() {

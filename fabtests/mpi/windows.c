@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SLOTS 64
 #define ROUNDS 500
@@ -115,8 +116,7 @@ static void accumulates_of_all_forms_are_atomic(MPI_Datatype two_apart)
 		MPI_Accumulate(ones, 2, MPI_LONG, 0, 0, 1, two_apart, MPI_SUM, window);
 		MPI_Rget_accumulate(ones, 2, MPI_LONG, old, 2, MPI_LONG, 0, 0, 1, two_apart,
 				    MPI_SUM, window, &request);
-		MPI_Wait(&request,
-			 MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
 		CHECK(old[0] >= 3 * i + 2 && old[1] >= 2 * i + 1);
 	}
 	for (long seen = 0, swaps = 0; swaps < ROUNDS; seen = *old) {
@@ -156,6 +156,44 @@ static void accesses_follow_their_types(MPI_Datatype two_apart)
 	MPI_Win_flush_local(rank, window);
 	CHECK(values[0] == previous + 1 && values[1] == -1 && values[2] == previous + 2);
 	close_window(&window);
+}
+
+/* The first rank visits the others in turn. Each posts only after the one behind it has. */
+static void an_access_waits_for_its_own_targets_post(bool is_allocated)
+{
+	const long one = 1;
+	long own = 0;
+	long *slot = &own;
+	MPI_Group all;
+	MPI_Group other;
+	MPI_Win window;
+
+	if (is_allocated)
+		MPI_Win_allocate(sizeof(own), 1, MPI_INFO_NULL, WORLD, &slot, &window);
+	else
+		MPI_Win_create(slot, sizeof(own), 1, MPI_INFO_NULL, WORLD, &window);
+	MPI_Comm_group(WORLD, &all);
+	for (int target = 1; !rank && target < ranks; target++) {
+		MPI_Group_incl(all, 1, &target, &other);
+		MPI_Win_start(other, 0, window);
+		MPI_Put(&one, 1, MPI_LONG, target, 0, 1, MPI_LONG, window);
+		MPI_Win_complete(window);
+		MPI_Group_free(&other);
+	}
+	if (rank) {
+		MPI_Group_incl(all, 1, &(int){ 0 }, &other);
+		MPI_Recv(NULL, 0, MPI_INT, next ? next : MPI_PROC_NULL, 0, WORLD,
+			 MPI_STATUS_IGNORE);
+		usleep(100000);
+		*slot = 0;
+		MPI_Win_post(other, 0, window);
+		MPI_Send(NULL, 0, MPI_INT, previous ? previous : MPI_PROC_NULL, 0, WORLD);
+		MPI_Win_wait(window);
+		CHECK(*slot == 1);
+		MPI_Group_free(&other);
+	}
+	MPI_Group_free(&all);
+	MPI_Win_free(&window);
 }
 
 static void a_dynamic_window_serves_while_it_changes(void)
@@ -216,6 +254,8 @@ int main(int argc, char **argv)
 	an_accumulate_reaches_a_rank_that_only_watches(true);
 	accumulates_of_all_forms_are_atomic(two_apart);
 	accesses_follow_their_types(two_apart);
+	an_access_waits_for_its_own_targets_post(false);
+	an_access_waits_for_its_own_targets_post(true);
 	a_dynamic_window_serves_while_it_changes();
 	memory_may_go_before_its_window();
 	MPI_Type_free(&two_apart);

@@ -105,6 +105,9 @@ test_the_preloaded_library_leaves_other_programs_alone() {
 	END
 	cc -x c - -o serial -L. -lstub "-Wl,-rpath,$PWD" <<<'int MPI_Init(int *, char ***); int main() { return MPI_Init(0, 0); }'
 	fails 42 fi_shm run -- ./serial
+	fi_shm run -- python3 -c 'import ctypes; assert not hasattr(ctypes.CDLL(None), "MPI_Init")'
+	cc -fsanitize=address -x c - -o checked <<<'const char *__asan_default_options() { return ""; } int main() { return 44; }'
+	fails 44 fi_shm run -- ./checked
 	fails 43 fi_shm run -- env LD_PRELOAD="$PWD/libnext.so:$FI_PROVIDER_PATH/libfi_shm_mpi.so" ./serial
 	fails 43 fi_shm run -- env LD_PRELOAD="$FI_PROVIDER_PATH/libfi_shm_mpi.so:$PWD/libnext.so" ./serial
 }

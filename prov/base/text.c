@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -155,4 +156,11 @@ struct text text_printable(const char *name)
 	}
 	text.chars[used] = '\0';
 	return text;
+}
+
+const char *text_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value ? value : "";
 }

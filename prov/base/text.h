@@ -21,6 +21,9 @@ bool text_is(const char *text, const char *word);
 /* Finds the text between leading and trailing white space, and returns its length. */
 size_t text_trim(const char **text, size_t len);
 
+/* A variable of the environment, which is empty if it is not set. */
+const char *text_variable(const char *name);
+
 struct text {
 	char chars[1024];
 };

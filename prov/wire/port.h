@@ -20,9 +20,9 @@
 #include "wire/record.h"
 #include "wire/ticket.h"
 
-#define WIRE_BANKS 128
+#define WIRE_LANE_COUNT 16384
 #define WIRE_LANES_PER_BANK 128
-#define WIRE_LANE_COUNT (WIRE_BANKS * WIRE_LANES_PER_BANK)
+#define WIRE_BANKS (WIRE_LANE_COUNT / WIRE_LANES_PER_BANK)
 #define WIRE_LANE_SIZE (8 * KIB)
 /* A small extent holds a window of 64 of the largest injects. */
 #define WIRE_SMALL_EXTENTS WIRE_BANKS

@@ -247,7 +247,7 @@ int shm_tx_lane_open(struct shm_peer *peer, struct seg_fault *fault)
 	err = wire_lane_claim(&lane, peer->iface->id, &writer);
 	if (err) {
 		shm_mappings_count(-1);
-		strcpy(fault->text, why_no_lane(lane.port, err));
+		snprintf(fault->text, sizeof(fault->text), "%s", why_no_lane(lane.port, err));
 		return err;
 	}
 	lane_writer_init(&peer->tx.writer, &lane);

@@ -80,8 +80,8 @@ int job_become(char **words, const char *dir)
 	const pid_t child = fork();
 	char launcher[16];
 
-	/* The cleaner is neither a child of the job, nor in its process group. */
-	if (!child && !daemon(1, 1))
+	/* The cleaner is not the job's child, nor in its group. No process outlasts an init. */
+	if (!child && self != 1 && !daemon(1, 1))
 		clean_up_after(self, dir);
 	if (!child)
 		_exit(EXIT_TROUBLE);

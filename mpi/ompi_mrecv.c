@@ -3,6 +3,7 @@
  * Open MPI's matched receive over libfabric never unpacks. So one into a type that may have gaps
  * takes the bytes, and they are unpacked here.
  */
+#include "calls.h"
 #include "ompi.h"
 
 #include "base/list.h"
@@ -25,10 +26,16 @@ struct receive {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct list pending = { &pending, &pending };
 static _Atomic size_t pending_count;
+/* A message ends with its length. */
+static const struct ompi_class *message_class;
 
-/* How many bytes have to be unpacked. Nothing tells whether a derived type is in order. */
-static size_t room_for(size_t count, ompi_type type)
+/*
+ * How many bytes have to be unpacked. Nothing tells whether a derived type is in order. A message
+ * that is too long stays with Open MPI, which alone can raise that on its communicator.
+ */
+static size_t room_for(size_t count, ompi_type type, ompi_message message)
 {
+	const size_t len = ((const size_t *)((const char *)message + message_class->size))[-1];
 	long long size = 0;
 	long long extent = 0;
 	int combiner = 0;
@@ -36,13 +43,14 @@ static size_t room_for(size_t count, ompi_type type)
 	ompi.type_size(type, &size);
 	ompi.type_extent(type, &(long long){ 0 }, &extent);
 	ompi.type_envelope(type, &(int){ 0 }, &(int){ 0 }, &(int){ 0 }, &combiner);
-	return combiner == OMPI_NAMED_TYPE && extent == size ? 0 : count * (size_t)size;
+	return (combiner == OMPI_NAMED_TYPE && extent == size) || len > count * (size_t)size ? 0 :
+											       len;
 }
 
 static int begin(struct receive *receive, void *buf, size_t count, ompi_type type,
 		 ompi_message *message)
 {
-	const size_t room = room_for(count, type);
+	const size_t room = room_for(count, type, *message);
 	int err = OMPI_OUT_OF_RESOURCE;
 
 	*receive = (struct receive){ .buf = buf, .bytes = malloc(room + 1) };
@@ -100,7 +108,7 @@ static int mrecv(void *buf, size_t count, ompi_type type, ompi_message *message,
 	struct receive receive;
 	int err;
 
-	if (!room_for(count, type))
+	if (!room_for(count, type, *message))
 		return ompi.pml.mrecv(buf, count, type, message, status);
 	err = begin(&receive, buf, count, type, message);
 	if (err)
@@ -162,7 +170,7 @@ static int imrecv(void *buf, size_t count, ompi_type type, ompi_message *message
 	struct receive *receive;
 	int err;
 
-	if (!room_for(count, type))
+	if (!room_for(count, type, *message))
 		return ompi.pml.imrecv(buf, count, type, message, request);
 	receive = malloc(sizeof(*receive));
 	err = receive ? begin(receive, buf, count, type, message) : OMPI_OUT_OF_RESOURCE;
@@ -183,6 +191,7 @@ static int imrecv(void *buf, size_t count, ompi_type type, ompi_message *message
 
 void ompi_mend_matched_receives(struct ompi_pml *pml)
 {
+	message_class = mpi_variable("ompi_message_t_class");
 	pml->mrecv = mrecv;
 	pml->imrecv = imrecv;
 }

@@ -8,6 +8,7 @@
 
 #include <ompi/datatype/ompi_datatype.h>
 #include <ompi/mca/pml/pml.h>
+#include <ompi/message/message.h>
 #include <ompi/request/request_default.h>
 #include <opal/memoryhooks/memory.h>
 #include <opal/runtime/opal_progress.h>
@@ -67,6 +68,7 @@ SAME_PLACE(mrecv);
 static_assert(offsetof(struct ompi_component, close) ==
 		      offsetof(mca_base_component_t, mca_close_component),
 	      "");
+static_assert(offsetof(ompi_message_t, count) + sizeof(size_t) == sizeof(ompi_message_t), "");
 static_assert(offsetof(struct ompi_class, size) == offsetof(opal_class_t, cls_sizeof), "");
 #endif
 

@@ -136,6 +136,28 @@ static void a_truncated_synchronous_send_ends(void)
 	MPI_Comm_free(&comm);
 }
 
+static void a_truncated_matched_receive_fails_on_its_communicator(void)
+{
+#ifdef OPEN_MPI
+	MPI_Datatype type = every_other(2);
+	MPI_Request request;
+	MPI_Message message;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(WORLD, &comm);
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+	if (is_sender) {
+		MPI_Ssend(out, 3, MPI_INT, partner, 0, comm);
+	} else {
+		MPI_Mprobe(partner, 0, comm, &message, MPI_STATUS_IGNORE);
+		MPI_Imrecv(in, 1, type, &message, &request);
+		CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
+	}
+	MPI_Comm_free(&comm);
+	MPI_Type_free(&type);
+#endif
+}
+
 static void each_start_of_a_buffered_send_takes_new_data(bool has_gaps)
 {
 	MPI_Datatype type = every_other(has_gaps ? 2 : 1);
@@ -232,6 +254,7 @@ int main(int argc, char **argv)
 	matched_receives_fill_padded_pairs();
 	a_send_lets_a_collective_go_on();
 	a_truncated_synchronous_send_ends();
+	a_truncated_matched_receive_fails_on_its_communicator();
 	each_start_of_a_buffered_send_takes_new_data(false);
 	each_start_of_a_buffered_send_takes_new_data(true);
 	a_send_on_a_communicator_of_a_group_does_not_block();

@@ -161,6 +161,27 @@ void test_make_secret(void *start, size_t len)
 	OK(close(fd));
 }
 
+static void add_filter(struct sock_filter *filter, unsigned short length)
+{
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ length, filter }))
+		test_skip("no seccomp");
+}
+
+void test_die_on(unsigned int syscall, unsigned int first_argument)
+{
+	struct sock_filter trap[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, syscall, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first_argument, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	add_filter(trap, ARRAY_SIZE(trap));
+}
+
 void test_forbid(unsigned int syscall)
 {
 	struct sock_filter filter[] = {
@@ -170,8 +191,5 @@ void test_forbid(unsigned int syscall)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-		  &(struct sock_fprog){ ARRAY_SIZE(filter), filter }))
-		test_skip("no seccomp");
+	add_filter(filter, ARRAY_SIZE(filter));
 }

@@ -124,6 +124,9 @@ void test_make_secret(void *start, size_t len);
 /* Makes a system call fail with EPERM from now on, or skips. */
 void test_forbid(unsigned int syscall);
 
+/* Makes one with this first argument raise SIGSYS from now on, or skips. */
+void test_die_on(unsigned int syscall, unsigned int first_argument);
+
 /* Sanitizers keep memory and mappings of their own, and are slow. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define TEST_SANITIZED true

@@ -2,7 +2,9 @@
 /* Many peers, many messages, many cycles. */
 #include "node.h"
 
+#include <linux/membarrier.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 TEST(a_flood_does_not_drown_a_quiet_peer)
@@ -165,4 +167,26 @@ TEST(ten_thousand_cycles_with_work_pending_leak_nothing)
 	}
 	CHECK(TEST_SANITIZED || test_heap_in_use() < heap + 64 * KIB);
 	OK(test_count_mappings());
+}
+
+/* The pauses are long enough for the receiver to stop polling each lane. */
+TEST(a_receiver_that_only_polls_interrupts_no_other_core)
+{
+	enum { SENDERS = 2, BURSTS = 8, BURST = 10 };
+	struct fi_cq_err_entry entry;
+	struct node node;
+
+	if (team_start(&node, 1 + SENDERS, PLAIN)) {
+		for (int i = 0; i < BURSTS * BURST; i++) {
+			POST(&node, fi_inject(node.ep, NULL, 0, 0));
+			node_progress(&node, (i + 1) % BURST ? 1 : 30);
+		}
+	} else {
+		test_die_on(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+		for (int i = 0; i < SENDERS * BURSTS * BURST; i++) {
+			OK(fi_recv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+			EVENTUALLY(fi_cq_read(node.cq, &entry, 1) == 1);
+		}
+	}
+	team_end(&node);
 }

@@ -69,7 +69,9 @@ struct shm_iface {
 		/* Those whose lanes each poll looks at. */
 		struct list peers;
 		/* The last heavy fence failed, so writers may not have seen that they must ring. */
-		bool fence_owed;
+		/* When we last stopped polling a lane, or 0 if its writer is known to have heard.
+		 */
+		uint64_t unpolled_at;
 	} active; /* progress/inbound */
 	struct {
 		/* Those for which progress has work. */

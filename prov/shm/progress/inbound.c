@@ -17,6 +17,9 @@
 #define RECORDS_IN_FLIGHT (2 * WIRE_LARGE_EXTENT_SIZE / CACHE_LINE)
 /* Until then its writer keeps ringing, which spares us a heavy fence if we soon sleep again. */
 #define BATCHES_BEFORE_POLLED 4
+/* A running core makes its stores visible within microseconds, and one that is preempted at once.
+ */
+#define LONGEST_BUFFERED_STORE (2 * MILLISECOND)
 /* Each takes some tens of microseconds. */
 #define ADOPTIONS_PER_POLL 4
 
@@ -153,41 +156,55 @@ static void activate(struct shm_peer *peer)
 	list_append(&peer->iface->active.peers, &peer->active.link);
 }
 
-static bool is_quiet(const struct shm_peer *peer, bool all)
+/* Whether each writer has seen that we stopped polling, or we can see the record that it wrote
+ * before. */
+static bool is_heard(struct shm_iface *iface)
 {
-	return all || peer->active.batches == peer->active.batches_at_tick;
+	if (iface->active.unpolled_at &&
+	    os_now() - iface->active.unpolled_at > LONGEST_BUFFERED_STORE)
+		iface->active.unpolled_at = 0;
+	return !iface->active.unpolled_at;
 }
 
-int shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence)
+static void stop_polling(struct shm_peer *peer)
 {
-	bool fenced = true;
-
-	needs_fence |= iface->active.fence_owed;
-	list_for_each (at, &iface->active.peers) {
-		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);
-
-		if (!is_quiet(peer, all) || !(peer->rx.signals & WIRE_POLLED))
-			continue;
-		shm_lane_signal(peer, peer->rx.signals & ~(uint32_t)WIRE_POLLED);
-		peer->active.batches = peer->active.batches_at_tick = 0;
-		needs_fence = true;
-	}
-	/* Pairs with shm_doorbell_ring_if_needed(): it sees the signal, or we see its record. */
+	shm_lane_signal(peer, peer->rx.signals & ~(uint32_t)WIRE_POLLED);
 	atomic_thread_fence(memory_order_seq_cst);
-	if (needs_fence && (iface->domain->fabric->features & WIRE_HEAVY_FENCE))
-		fenced = !os_heavy_fence();
-	iface->active.fence_owed = !fenced;
+	peer->active.batches = peer->active.batches_at_tick = 0;
+	peer->iface->active.unpolled_at = os_now();
+}
+
+void shm_deactivate_quiet(struct shm_iface *iface)
+{
+	const bool was_heard = is_heard(iface);
+
 	list_for_each (at, &iface->active.peers) {
 		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);
 
-		if (!is_quiet(peer, all)) {
+		if (peer->active.batches != peer->active.batches_at_tick)
 			peer->active.batches_at_tick = peer->active.batches;
-			continue;
-		}
-		if (fenced && !lane_peek(&peer->rx.cursor))
+		else if (peer->rx.signals & WIRE_POLLED)
+			stop_polling(peer);
+		else if (was_heard && !lane_peek(&peer->rx.cursor))
 			list_remove(at);
 	}
-	return fenced ? 0 : -FI_EAGAIN;
+}
+
+int shm_deactivate_all(struct shm_iface *iface, bool needs_fence)
+{
+	list_for_each (at, &iface->active.peers)
+		if (container_of(at, struct shm_peer, active.link)->rx.signals & WIRE_POLLED)
+			stop_polling(container_of(at, struct shm_peer, active.link));
+	/* Pairs with shm_doorbell_ring_if_needed(): it sees the signal, or we see its record. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if ((needs_fence || !is_heard(iface)) &&
+	    (iface->domain->fabric->features & WIRE_HEAVY_FENCE) && os_heavy_fence())
+		return -FI_EAGAIN;
+	iface->active.unpolled_at = 0;
+	list_for_each (at, &iface->active.peers)
+		if (!lane_peek(&container_of(at, struct shm_peer, active.link)->rx.cursor))
+			list_remove(at);
+	return 0;
 }
 
 /* The peer to read a new lane, or NULL if the last session has to end first. */

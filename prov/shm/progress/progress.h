@@ -17,8 +17,11 @@ void shm_read_all_lanes(struct shm_iface *iface, uint64_t deadline);
 /* Starts to poll the lanes that have rung, and a few new ones. */
 void shm_poll_doorbells(struct shm_iface *iface);
 
-/* Has the writers of quiet lanes, or of all, ring again. -FI_EAGAIN: they may not have heard. */
-int shm_deactivate(struct shm_iface *iface, bool all, bool needs_fence);
+/* At a tick: has the writers of quiet lanes ring again, and drops those lanes at a later one. */
+void shm_deactivate_quiet(struct shm_iface *iface);
+
+/* Before a sleep: does both at once, for all. -FI_EAGAIN: the writers may not have heard. */
+int shm_deactivate_all(struct shm_iface *iface, bool needs_fence);
 
 /* One bounded poll. Says whether anything happened. */
 bool shm_progress(struct util_source *source);

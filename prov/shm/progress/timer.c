@@ -231,7 +231,7 @@ uint64_t shm_timer_tick(struct util_source *source, uint64_t now)
 	if (ticks) {
 		/* One lane costs a poll no more than the doorbell does. */
 		if (iface->active.peers.next != iface->active.peers.prev)
-			shm_deactivate(iface, false, false);
+			shm_deactivate_quiet(iface);
 		expire_ops(iface);
 		publish_depths(iface);
 		iface->timer.next_tick = now + TICK;
@@ -289,7 +289,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 	if (!alarm && doubts_fifo(iface))
 		until = min_u64(until, os_now() + TICK);
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
-	if (shm_deactivate(iface, true, iface->pending.count))
+	if (shm_deactivate_all(iface, iface->pending.count))
 		return os_now() + NAP_FOR_ASSIST;
 	if (shm_progress_all_pending(iface) || !list_empty(&iface->active.peers) ||
 	    atomic_load(&iface->port->summary) || is_scanning(iface))

@@ -18,6 +18,7 @@
 struct ompi ompi;
 static int major;
 static bool has_our_btls;
+static int (*cancel_any)(struct ompi_mtl *, struct ompi_ofi_request *, int);
 
 static bool is(const char *file, const char *version)
 {
@@ -162,11 +163,17 @@ static int revoke_comm(ompi_comm comm, bool only_collectives)
 	return 0;
 }
 
+/* No send can be cancelled, but 4.1 first looks at a communicator that only receives have. */
+static int cancel(struct ompi_mtl *mtl, struct ompi_ofi_request *request, int flag)
+{
+	return request->type == OMPI_OFI_RECEIVE ? cancel_any(mtl, request, flag) : 0;
+}
+
 #define BIND(name, theirs, ...) &&(ompi.name = mpi_function(#theirs))
 
 static bool mend(void)
 {
-	void *const *mtl = mpi_variable("ompi_mtl");
+	struct ompi_mtl *const *mtl = mpi_variable("ompi_mtl");
 	void **table = mpi_variable("mca_pml");
 
 	ompi.byte = mpi_variable("ompi_mpi_byte");
@@ -184,8 +191,11 @@ static bool mend(void)
 	ompi.pml = *pml;
 	pml->send = send;
 	ompi_mend_matched_receives(pml);
-	if (major == 4)
-		ompi_mend_buffered_sends();
+	ompi_mend_buffered_sends();
+	if (major == 4) {
+		cancel_any = (*mtl)->cancel;
+		(*mtl)->cancel = cancel;
+	}
 	if (major == 5 OMPI_5_FUNCTIONS(BIND)) {
 		table[OMPI_5_PML_REVOKE] = revoke_comm;
 		call_mend(CALL_Comm_create_from_group, comm_from_group);

@@ -120,6 +120,17 @@ struct ompi_comm_end {
 	bool are_collectives_revoked;
 };
 
+/* How 4.1's MTL starts, and each request of the MTL ofi. */
+struct ompi_ofi_request {
+	void *request_and_callback[2];
+	enum { OMPI_OFI_SEND, OMPI_OFI_RECEIVE } type;
+};
+
+struct ompi_mtl {
+	void *limits_and_methods[12];
+	int (*cancel)(struct ompi_mtl *mtl, struct ompi_ofi_request *request, int flag);
+};
+
 struct ompi_class {
 	void *name_and_methods[7];
 	size_t size;
@@ -156,7 +167,7 @@ void ompi_mend_matched_receives(struct ompi_pml *pml);
 void ompi_mend_dynamic_windows(void);
 void ompi_mend_btl(void);
 
-/* For 4.1, whose persistent buffered sends work only once. */
+/* Lets persistent buffered sends be started again. */
 void ompi_mend_buffered_sends(void);
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Over libfabric, Open MPI 4.1 packs a persistent buffered send from its last copy, and not from
- * the program's buffer. So the program gets a request that sends to nobody, and each start of that
+ * the program's buffer. And 5.0 takes its bytes for elements if that copy is still under way.
+ * So the program gets a request that sends to nobody, and each start of that
  * is a plain buffered send.
  */
 #include "calls.h"

@@ -7,6 +7,7 @@
 #include <ompi_config.h>
 
 #include <ompi/datatype/ompi_datatype.h>
+#include <ompi/mca/mtl/mtl.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/message/message.h>
 #include <ompi/request/request_default.h>
@@ -69,6 +70,8 @@ static_assert(offsetof(struct ompi_component, close) ==
 		      offsetof(mca_base_component_t, mca_close_component),
 	      "");
 static_assert(offsetof(ompi_message_t, count) + sizeof(size_t) == sizeof(ompi_message_t), "");
+static_assert(offsetof(struct ompi_mtl, cancel) == offsetof(mca_mtl_base_module_t, mtl_cancel), "");
+static_assert(offsetof(struct ompi_ofi_request, type) == sizeof(mca_mtl_request_t), "");
 static_assert(offsetof(struct ompi_class, size) == offsetof(opal_class_t, cls_sizeof), "");
 #endif
 

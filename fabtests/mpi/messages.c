@@ -183,6 +183,47 @@ static void each_start_of_a_buffered_send_takes_new_data(bool has_gaps)
 	MPI_Buffer_detach(&room, &(int){ 0 });
 }
 
+static void a_buffered_send_starts_again_before_it_is_received(void)
+{
+	const int count = LONG / 4;
+	MPI_Request request;
+	void *room;
+
+	MPI_Buffer_attach(in, sizeof(in));
+	MPI_Bsend_init(out, count, MPI_INT, partner, 0, WORLD, &request);
+	for (int i = 0; is_sender && i < 4; i++) {
+		MPI_Start(&request);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+	}
+	MPI_Request_free(&request);
+	MPI_Barrier(WORLD);
+	MPI_Buffer_detach(&room, &(int){ 0 });
+	for (int i = 0; !is_sender && i < 4; i++) {
+		MPI_Recv(in, count, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+		CHECK(in[count - 1] == count - 1);
+	}
+}
+
+static void only_a_receive_is_cancelled(void)
+{
+	MPI_Request request;
+	MPI_Status status;
+	int is_cancelled;
+
+	MPI_Irecv(in, 1, MPI_INT, rank, 1, WORLD, &request);
+	MPI_Cancel(&request);
+	MPI_Wait(&request, &status);
+	MPI_Test_cancelled(&status, &is_cancelled);
+	CHECK(is_cancelled);
+#ifdef OPEN_MPI
+	MPI_Issend(out + 9, 1, MPI_INT, rank, 0, WORLD, &request);
+	MPI_Cancel(&request);
+	MPI_Recv(in, 1, MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	CHECK(*in == 9);
+#endif
+}
+
 /* The receiver first uses the new communicator when the sender's call has returned. */
 static void a_send_on_a_communicator_of_a_group_does_not_block(void)
 {
@@ -258,6 +299,8 @@ int main(int argc, char **argv)
 	each_start_of_a_buffered_send_takes_new_data(false);
 	each_start_of_a_buffered_send_takes_new_data(true);
 	a_send_on_a_communicator_of_a_group_does_not_block();
+	a_buffered_send_starts_again_before_it_is_received();
+	only_a_receive_is_cancelled();
 	a_graph_has_its_edges();
 	sleeps = 0;
 	return finish() || sleeps;

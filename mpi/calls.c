@@ -51,6 +51,8 @@ static struct route {
 	void *_Atomic inner;
 	void *_Atomic own;
 	void *_Atomic mend;
+	/* The MPI that has started lacks it, and a search takes long. */
+	_Atomic bool is_missing;
 } routes[CALL_COUNT];
 
 static void *library;
@@ -101,8 +103,10 @@ static void *find_next(const char *name, const void *caller)
 
 static void *look_up_inner(struct route *route, const void *caller)
 {
-	if (!route->own)
+	if (!route->own && !route->is_missing) {
 		route->own = find_next(route->pmpi_name, caller);
+		route->is_missing = !route->own && library;
+	}
 	if (route->own)
 		route->inner = route->mend ? route->mend : route->own;
 	return route->inner;

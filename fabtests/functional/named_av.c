@@ -120,3 +120,29 @@ TEST(a_reader_catches_up_with_any_number_of_changes)
 	node_close(&reader);
 	node_close(&writer);
 }
+
+/* So many messages come first that the last takes the shortest way. */
+TEST(a_busy_address_follows_a_change_that_another_has_made)
+{
+	const struct setup setup = { .caps = FI_SHARED_AV, .av_name = "names" };
+	struct node holders[2];
+	struct node sender;
+
+	node_open(&sender, &setup);
+	for (size_t i = 0; i < 2; i++)
+		node_open(&holders[i], &setup);
+	for (size_t turn = 0; turn < 4; turn++) {
+		const struct node *holder = &holders[turn % 2];
+
+		EQUAL(node_insert(holder, holder->name), 0);
+		for (uint64_t tag = 0; tag < 2000; tag++) {
+			node_send(&sender, 0, 8, tag);
+			node_receive(holder, FI_ADDR_UNSPEC, 8, tag);
+		}
+		OK(fi_av_remove(holder->av, &(fi_addr_t){ 0 }, 1, 0));
+		EQUAL(fi_tinject(sender.ep, NULL, 0, 0, 0), -FI_EINVAL);
+	}
+	for (size_t i = 0; i < 2; i++)
+		node_close(&holders[i]);
+	node_close(&sender);
+}

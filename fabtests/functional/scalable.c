@@ -36,6 +36,38 @@ TEST(scalable_endpoints_deliver_to_the_named_context)
 	team_end(&node);
 }
 
+/* So many messages come first that the last takes the shortest way. */
+TEST(a_busy_context_follows_its_address_to_another_endpoint)
+{
+	struct node holders[2];
+	struct node sender;
+
+	node_open_scalable(&sender, NULL, 3);
+	const struct node tx = node_context(&sender, 0, true);
+
+	for (size_t i = 0; i < 2; i++) {
+		node_open_scalable(&holders[i], NULL, 3);
+		const struct node rx[] = { node_context(&holders[i], 1, false),
+					   node_context(&holders[i], 2, false) };
+
+		EQUAL(node_insert(&sender, holders[i].name), 0);
+		for (uint64_t tag = 0; tag < 2000; tag++) {
+			node_send(&tx, fi_rx_addr(0, 1 + (int)tag % 2, 2), 8, tag);
+			node_receive(&rx[tag % 2], FI_ADDR_UNSPEC, 8, tag);
+		}
+		OK(fi_av_remove(sender.av, &(fi_addr_t){ 0 }, 1, 0));
+		EQUAL(fi_tinject(tx.ep, NULL, 0, fi_rx_addr(0, 1, 2), 0), -FI_EINVAL);
+		for (size_t j = 0; j < 2; j++) {
+			OK(fi_close(&rx[j].ep->fid));
+			OK(fi_close(&rx[j].cq->fid));
+		}
+		node_close(&holders[i]);
+	}
+	OK(fi_close(&tx.ep->fid));
+	OK(fi_close(&tx.cq->fid));
+	node_close(&sender);
+}
+
 TEST(a_receive_context_without_a_cq_is_driven_by_its_twin)
 {
 	uint64_t words[2] = { 1, 2 };

@@ -5,11 +5,14 @@
 
 #include <stdint.h>
 
+/* Multiples of this, by consecutive numbers, differ as much as they can in their high bits. */
+#define HASH_GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 /* Folds the two halves of a full product, so that every bit of both inputs counts. */
 static inline uint64_t hash_mix(uint64_t a, uint64_t b)
 {
 	const __uint128_t product =
-		(__uint128_t)(a ^ 0x9e3779b97f4a7c15U) * (b ^ 0xd1b54a32d192ed03U);
+		(__uint128_t)(a ^ HASH_GOLDEN_RATIO) * (b ^ 0xd1b54a32d192ed03U);
 
 	return (uint64_t)product ^ (uint64_t)(product >> 64);
 }

@@ -326,7 +326,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t id, uint
 	if (!entry)
 		return -FI_EINVAL;
 	entry->reported = id;
-	av->epoch++;
+	av->changes++;
 	pthread_mutex_unlock(&av->mutex);
 	announce(av);
 	return 0;
@@ -397,7 +397,8 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		.domain = container_of(domain, struct shm_domain, util.fid),
 		.context_bits = (unsigned int)attr->rx_ctx_bits,
 		.flags = attr->flags,
-		.epoch = 1,
+		.changes = 1,
+		.shared_changes = &av->changes,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	util_table_init(&av->by_id);

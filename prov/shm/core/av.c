@@ -40,7 +40,7 @@ static int put_entry(struct shm_av *av, size_t index, const char *name)
 	util_table_insert(&av->by_id, &entry->node, shm_name_id(name));
 	entries[index] = entry;
 	av->count++;
-	av->epoch++;
+	av->changes++;
 	return 0;
 }
 
@@ -138,7 +138,7 @@ static void drop_entry(struct shm_av *av, size_t index)
 	av->entries[index] = NULL;
 	av->lowest_free = min_u64(av->lowest_free, index);
 	av->count--;
-	av->epoch++;
+	av->changes++;
 }
 
 void shm_av_destroy(struct shm_av *av)
@@ -184,6 +184,7 @@ int shm_av_open_shared(struct shm_av *av, struct fi_av_attr *attr)
 			"the AV \"%s\" has another layout: run one release in every process",
 			text_printable(attr->name).chars);
 	}
+	av->shared_changes = &av->shared->generation;
 	attr->map_addr = av->shared->addresses;
 	return 0;
 }

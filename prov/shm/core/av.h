@@ -28,8 +28,10 @@ struct shm_av {
 	_Atomic size_t users;
 	unsigned int context_bits;
 	uint64_t flags;
-	/* Changes whenever an entry does. */
-	_Atomic uint64_t epoch;
+	/* Counts up whenever an entry changes here. */
+	_Atomic uint64_t changes;
+	/* Points at the same in a named AV's segment, and else at that word. */
+	const _Atomic uint64_t *shared_changes;
 	/* How many entries there are, for those who do not hold the mutex. */
 	_Atomic size_t count;
 
@@ -47,6 +49,12 @@ struct shm_av {
 	struct wire_av *shared;
 	uint64_t generation;
 };
+
+/* What is learned of the entries after this call holds for as long as it gives the same. */
+static ALWAYS_INLINE uint64_t shm_av_epoch(const struct shm_av *av)
+{
+	return load_relaxed(&av->changes) + load_acquire(av->shared_changes);
+}
 
 static inline size_t shm_av_index(const struct shm_av *av, fi_addr_t addr)
 {

@@ -12,6 +12,7 @@
 #include "wire/port.h"
 
 #define SHM_RECENT_MRS 8
+#define SHM_RECENT_PEER_BITS 9
 #define SHM_UNEXP_POOLS 3
 
 enum shm_counted {
@@ -30,6 +31,13 @@ enum shm_connection_state {
 	SHM_ACCEPTING,
 	SHM_CONNECTED,
 	SHM_DISCONNECTED,
+};
+
+/* What the address of a context or an address in a named AV meant, as of an epoch of the AV. */
+struct shm_recent_peer {
+	fi_addr_t addr;
+	uint64_t av_epoch;
+	struct shm_peer *peer;
 };
 
 struct shm_comp {
@@ -61,6 +69,8 @@ struct shm_iface {
 		struct shm_peer **slots;
 		size_t slot_count;
 		fi_addr_t addr_mask;
+		/* NULL, or a cache of the addresses that have no slot. */
+		struct shm_recent_peer *recent;
 		struct list all;
 		size_t count;
 		struct util_table by_id;
@@ -68,9 +78,7 @@ struct shm_iface {
 	struct {
 		/* Those whose lanes each poll looks at. */
 		struct list peers;
-		/* The last heavy fence failed, so writers may not have seen that they must ring. */
-		/* When we last stopped polling a lane, or 0 if its writer is known to have heard.
-		 */
+		/* When we last stopped polling one, or 0 once its writer must have heard. */
 		uint64_t unpolled_at;
 	} active; /* progress/inbound */
 	struct {

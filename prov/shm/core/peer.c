@@ -48,7 +48,7 @@ COLD const char *shm_peer_label(struct shm_peer *peer)
 
 void shm_peer_look_up_address(struct shm_peer *peer)
 {
-	peer->av_epoch = peer->iface->av->epoch;
+	peer->av_epoch = shm_av_epoch(peer->iface->av);
 	shm_av_reverse(peer->iface->av, peer->source, &peer->address);
 }
 

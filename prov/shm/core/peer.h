@@ -10,6 +10,7 @@
 #ifndef SHM_CORE_PEER_H
 #define SHM_CORE_PEER_H
 
+#include "base/hash.h"
 #include "shm/core/copy_mode.h"
 #include "shm/core/iface.h"
 #include "wire/lane.h"
@@ -257,11 +258,27 @@ static inline struct wire_lane *shm_lane_at(const struct shm_iface *iface, uint3
 	return lane < iface->lanes.count ? iface->lanes.entries[lane].mapped : NULL;
 }
 
+static ALWAYS_INLINE struct shm_recent_peer *shm_recent_peer(const struct shm_iface *iface,
+							     fi_addr_t addr)
+{
+	/* An index is in an address's low bits and a context in its high ones. Both count. */
+	return &iface->peers.recent[(addr ^ addr >> 32) * HASH_GOLDEN_RATIO >>
+				    (64 - SHM_RECENT_PEER_BITS)];
+}
+
 static ALWAYS_INLINE struct shm_peer *shm_peer_if_known(const struct shm_iface *iface,
 							fi_addr_t addr)
 {
 	addr &= iface->peers.addr_mask;
-	return likely(addr < iface->peers.slot_count) ? iface->peers.slots[addr] : NULL;
+	if (likely(addr < iface->peers.slot_count))
+		return iface->peers.slots[addr];
+	if (!iface->peers.recent)
+		return NULL;
+
+	const struct shm_recent_peer *recent = shm_recent_peer(iface, addr);
+
+	return recent->addr == addr && recent->av_epoch == shm_av_epoch(iface->av) ? recent->peer :
+										     NULL;
 }
 
 /* The peer, if a request may go straight into its lane. */
@@ -301,7 +318,7 @@ static inline fi_addr_t shm_peer_address(struct shm_peer *peer)
 {
 	const struct shm_av *av = peer->iface->av;
 
-	if (av && (peer->av_epoch != load_relaxed(&av->epoch) || av->shared))
+	if (av && peer->av_epoch != shm_av_epoch(av))
 		shm_peer_look_up_address(peer);
 	return peer->address;
 }

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+#define RECENT_PEERS ((size_t)1 << SHM_RECENT_PEER_BITS)
+
 static struct shm_peer *find_peer(const struct shm_iface *iface, uint64_t id)
 {
 	struct util_node *node = util_table_find(&iface->peers.by_id, id, NULL);
@@ -61,6 +63,9 @@ void shm_peer_free(struct shm_peer *peer)
 	if (list_linked(&peer->node.link))
 		util_table_remove(&iface->peers.by_id, &peer->node);
 	ASSERT(list_empty(&peer->ops.all) && !peer->session.map && !shm_rx_lane(peer));
+	for (size_t i = 0; iface->peers.recent && i < RECENT_PEERS; i++)
+		if (iface->peers.recent[i].peer == peer)
+			iface->peers.recent[i].peer = NULL;
 	shm_peer_unschedule(peer, false);
 	list_remove(&peer->link);
 	list_remove(&peer->directed);
@@ -96,36 +101,60 @@ static int resolve_entry(struct shm_iface *iface, size_t index, struct shm_peer 
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
 	(*peer)->removed = false;
-	/* Another process may change a named AV at any time, so that is asked each time. */
+	/* Another process may change a named AV at any time, so no slot stays true. */
 	return iface->av->shared ? 0 : shm_peer_put_in_slot(*peer, index);
 }
 
-int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **peer)
+static struct shm_peer *peer_in_slot(const struct shm_iface *iface, size_t slot)
 {
-	const struct shm_peer *first;
-	int err;
+	return slot < iface->peers.slot_count ? iface->peers.slots[slot] : NULL;
+}
 
-	*peer = shm_peer_if_known(iface, addr);
-	if (*peer)
-		return 0;
-	if (iface->type == FI_EP_MSG)
-		return util_err(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
-	if (!iface->av)
-		return util_err(FI_ENOAV, FI_LOG_EP_DATA, "bind the context to an endpoint first");
-	*peer = shm_peer_if_known(iface, shm_av_index(iface->av, addr));
-	err = *peer ? 0 : resolve_entry(iface, shm_av_index(iface->av, addr), peer);
-	if (err || !shm_av_context(iface->av, addr))
-		return err;
+static int resolve_context(struct shm_iface *iface, size_t context, struct shm_peer **peer)
+{
+	const struct shm_peer *first = *peer;
 
-	first = *peer;
-	*peer = shm_peer_get(iface, shm_context_id(first->source, shm_av_context(iface->av, addr)),
-			     first->source, first->name);
+	*peer = shm_peer_get(iface, shm_context_id(first->source, context), first->source,
+			     first->name);
 	if (!*peer)
 		return util_no_memory(FI_LOG_EP_DATA);
 	(*peer)->removed = false;
 	if (first->session.state != SHM_SESSION_UNSEEN)
 		shm_session_expect(*peer);
 	return 0;
+}
+
+/* Without memory for the cache, each request resolves its address again. */
+static void remember(struct shm_iface *iface, const struct shm_recent_peer *recent)
+{
+	if (!iface->peers.recent)
+		iface->peers.recent = calloc(RECENT_PEERS, sizeof(*recent));
+	if (iface->peers.recent)
+		*shm_recent_peer(iface, recent->addr) = *recent;
+}
+
+int shm_peer_resolve(struct shm_iface *iface, fi_addr_t addr, struct shm_peer **peer)
+{
+	*peer = peer_in_slot(iface, addr & iface->peers.addr_mask);
+	if (*peer)
+		return 0;
+	if (iface->type == FI_EP_MSG)
+		return util_err(FI_ENOTCONN, FI_LOG_EP_DATA, "wait for FI_CONNECTED first");
+	if (!iface->av)
+		return util_err(FI_ENOAV, FI_LOG_EP_DATA, "bind the context to an endpoint first");
+
+	const uint64_t epoch = shm_av_epoch(iface->av);
+	const size_t index = shm_av_index(iface->av, addr);
+	const size_t context = shm_av_context(iface->av, addr);
+
+	*peer = peer_in_slot(iface, index);
+	int err = *peer ? 0 : resolve_entry(iface, index, peer);
+
+	if (!err && context)
+		err = resolve_context(iface, context, peer);
+	if (!err && (context || iface->av->shared))
+		remember(iface, &(struct shm_recent_peer){ addr, epoch, *peer });
+	return err;
 }
 
 /* What waits for a name to appear was not meant for whoever takes it next. */
@@ -148,7 +177,7 @@ void shm_peers_forget(struct shm_iface *iface, size_t index, uint64_t id)
 	const size_t contexts = min_u64((size_t)1 << iface->av->context_bits, SHM_CONTEXTS_MAX);
 	fi_addr_t other;
 
-	if (index < iface->peers.slot_count && iface->peers.slots[index]) {
+	if (peer_in_slot(iface, index)) {
 		iface->peers.slots[index]->slot_count--;
 		iface->peers.slots[index] = NULL;
 	}
@@ -171,6 +200,7 @@ void shm_peers_destroy(struct shm_iface *iface)
 	ASSERT(!iface->peers.count && !iface->pending.count);
 	util_table_clear(&iface->peers.by_id);
 	free(iface->peers.slots);
+	free(iface->peers.recent);
 }
 
 struct shm_peer *shm_peers_rotate(struct shm_iface *iface)

@@ -205,7 +205,7 @@ util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c \
 	util/ls.c \
 	util/main.c \
 	util/network.c \
-	util/pair.c util/pair.h \
+	util/rank.c util/rank.h util/team.c util/team.h util/trial.c util/trial.h \
 	util/plot.c \
 	util/port.c util/port.h \
 	util/run.c \

@@ -22,6 +22,8 @@ struct options {
 	const char *svg;
 	const char *network;
 	size_t max_size;
+	/* Or 0 for one on each core. */
+	size_t ranks;
 	/* What follows the options, up to a NULL. */
 	char **words;
 };

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_shm doctor: what a program in this environment would get, and whether that works. */
 #include "command.h"
-#include "pair.h"
+#include "team.h"
 
 #include "os/memory.h"
 #include "os/process.h"
@@ -381,12 +381,14 @@ static void check_kernel_copy(struct checkup *checkup)
 
 static void check_transfer(struct checkup *checkup)
 {
-	struct pair_run run = { .count = 2, .trials = { { PING_PONG, 8 }, { PING_PONG, MIB } } };
+	struct team_run run = { .ranks = 2,
+				.count = 2,
+				.trials = { { PING_PONG, 8 }, { PING_PONG, MIB } } };
 
-	if (select_plugin() && pair_measure(&run))
+	if (select_plugin() && team_measure(&run))
 		note(checkup, OK, "transfer", "",
-		     "two processes over the plugin: 8 B in %.0f ns, 1 MiB in %.0f us",
-		     run.trials[0].ns, run.trials[1].ns / 1000);
+		     "two processes over the plugin: 8 B in %.0f ns, 1 MiB in %.0f us", run.ns[0],
+		     run.ns[1] / 1000);
 	else
 		note(checkup, FAIL, "transfer",
 		     "mend the findings above, and run again with FI_LOG_LEVEL=warn",

@@ -2,6 +2,7 @@
 /* fi_shm: the command line. */
 #include "command.h"
 
+#include "rank.h"
 #include "segment/segment.h"
 
 #include <getopt.h>
@@ -23,7 +24,7 @@ static const char usage[] =
 	"  doctor [--json]                          check this node, and name the remedies\n"
 	"  run [--all] [--network NAME] [--dry-run] [--] COMMAND...\n"
 	"                                           run a program, or mpirun, over the provider\n"
-	"  bench [--device cuda] [--max-size SIZE] [--csv FILE] [--svg FILE]\n"
+	"  bench [--device cuda] [--max-size SIZE] [--ranks N] [--csv FILE] [--svg FILE]\n"
 	"                                           race the provider against the built-in one\n"
 	"  --help, --version\n"
 	"\n"
@@ -35,9 +36,9 @@ static const struct command {
 	/* The letters of the long options that it takes. */
 	const char *takes;
 } commands[] = {
-	{ "ls", command_ls, "jd" },	    { "clean", command_clean, "jdn" },
-	{ "stat", command_stat, "jd" },	    { "doctor", command_doctor, "j" },
-	{ "bench", command_bench, "csmv" }, { "run", command_run, "anw" },
+	{ "ls", command_ls, "jd" },	     { "clean", command_clean, "jdn" },
+	{ "stat", command_stat, "jd" },	     { "doctor", command_doctor, "j" },
+	{ "bench", command_bench, "csmrv" }, { "run", command_run, "anw" },
 	{ "rm", command_rm, "d" },
 };
 
@@ -49,6 +50,7 @@ static const struct option long_options[] = {
 	{ "svg", required_argument, NULL, 's' },
 	{ "help", no_argument, NULL, 'h' },
 	{ "max-size", required_argument, NULL, 'm' },
+	{ "ranks", required_argument, NULL, 'r' },
 	{ "all", no_argument, NULL, 'a' },
 	{ "device", required_argument, NULL, 'v' },
 	{ "network", required_argument, NULL, 'w' },
@@ -145,6 +147,10 @@ static int run(const struct command *command, int argc, char **argv)
 			return complain(EXIT_USAGE,
 					"--max-size is \"%s\": give a size from 8 to 1GiB",
 					text_printable(optarg).chars);
+		if (letter == 'r' && (!text_to_size(optarg, &options.ranks) || options.ranks < 2 ||
+				      options.ranks > RANKS_MAX))
+			return complain(EXIT_USAGE, "--ranks is \"%s\": give a number from 2 to %d",
+					text_printable(optarg).chars, RANKS_MAX);
 	}
 	options.words = argv + optind;
 	if (*options.words && command->run != command_run && command->run != command_rm)

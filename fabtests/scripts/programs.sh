@@ -323,12 +323,13 @@ test_the_plugin_stands_aside_for_accelerators() {
 
 test_bench() {
 	need_plain_build
-	fi_shm bench --max-size ' 64 B' --csv - --svg b.svg 2>&1 >b.csv | grep 'first message'
+	fi_shm bench --max-size ' 64 B' --ranks ' 3' --csv - --svg b.svg 2>&1 >b.csv | grep 'first message'
 	[ "$(grep -c '^plugin,\|^built-in,' b.csv)" -eq 4 ]
-	awk -F, 'NR > 1 && !($6 > 0 && $7 > 0) { exit 1 }' b.csv
+	awk -F, 'NR > 1 && !($6 > 0 && $7 > 0 && $9 > 0 && $10 > 0 && $11 > 0) { exit 1 }' b.csv
 	fails 2 fi_shm bench --device abacus
+	fails 2 fi_shm bench --ranks 1 2>&1 | grep 'from 2 to'
 	[ -e /dev/nvidiactl ] || fails 1 fi_shm bench --device ' CUDA' --max-size 8 2>&1 | grep 'needs a GPU'
-	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 4'
+	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 12'
 }
 
 check_cxx_wrapper() {

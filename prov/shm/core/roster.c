@@ -26,6 +26,9 @@ static struct rosters {
 	struct roster *newest;
 } * own;
 
+/* Leak checkers do not search that memory, and would blame a program that exits without a close. */
+static const struct roster *volatile newest_for_leak_checkers;
+
 bool shm_rosters_init(void)
 {
 	if (!own)
@@ -76,7 +79,7 @@ static void enter_named(void)
 	}
 	roster->id = hash_mix(roster->file.seg.id.inode, roster->file.seg.id.birth) | 1;
 	roster->older = own->newest;
-	own->newest = roster;
+	newest_for_leak_checkers = own->newest = roster;
 }
 
 static bool has_name(const struct roster *roster)

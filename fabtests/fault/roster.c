@@ -24,6 +24,15 @@ static void greet_watcher(struct node *node)
 	node_send(node, node_insert(node, "watcher"), 8, 1);
 }
 
+/* A namespace whose first process has died takes no other, and a leak checker starts one. */
+static void keep_children_beside_us(void)
+{
+	const int own = open("/proc/self/ns/pid", O_RDONLY);
+
+	OK(setns(own, CLONE_NEWPID));
+	close(own);
+}
+
 static void watch_a_life_and_a_death(unsigned int hardships)
 {
 	struct node node;
@@ -35,6 +44,8 @@ static void watch_a_life_and_a_death(unsigned int hardships)
 	}
 	const pid_t victim = node_spawn(SETUP(.name = "victim"), greet_watcher);
 
+	if (hardships & OTHER_PIDS)
+		keep_children_beside_us();
 	if (hardships & DELETED)
 		delete_files("*");
 	test_deny_descriptors(hardships & NO_DESCRIPTORS);

@@ -69,6 +69,7 @@ test_command_line() {
 }
 
 test_run_shows_its_settings() {
+	need_plain_build
 	eval "$(OMPI_MCA_btl="it's \$HOME" LD_PRELOAD=libm.so.6 fi_shm run --all --dry-run | sed s/LD_PRELOAD=/preloads=/)"
 	# shellcheck disable=SC2016,SC2154
 	[ "$OMPI_MCA_osc_sm_priority $OMPI_MCA_btl" = '0 it'\''s $HOME' ]

@@ -85,6 +85,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/core/peer.c prov/shm/core/peer.h \
 	prov/shm/core/op.c prov/shm/core/op.h \
 	prov/shm/core/comp.c prov/shm/core/comp.h \
+	prov/shm/transport/shuttle.c prov/shm/transport/shuttle.h \
 	prov/shm/transport/lane_io.c prov/shm/transport/lane_io.h \
 	prov/shm/transport/remote.c prov/shm/transport/remote.h \
 	prov/shm/transport/copy.c prov/shm/transport/copy.h \
@@ -96,6 +97,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/proto/access.c prov/shm/proto/access.h \
 	prov/shm/proto/eager.c prov/shm/proto/eager.h \
 	prov/shm/proto/sar.c \
+	prov/shm/proto/shuttle.c \
 	prov/shm/proto/rndv.c \
 	prov/shm/proto/am.c \
 	prov/shm/proto/stream.c \
@@ -288,7 +290,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/refusal.c \
 	fabtests/fault/restart.c \
 	fabtests/fault/roster.c \
-	fabtests/fault/shortage.c \
+	fabtests/fault/shortage.c fabtests/fault/shuttle.c \
 	fabtests/fault/waiters.c \
 	fabtests/fault/windows.c \
 	fabtests/fault/worker.c fabtests/fault/worker.h \

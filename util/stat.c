@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 static const char *const protocol_names[WIRE_PROTOCOLS_END] = {
-	[WIRE_EAGER] = "eager", [WIRE_SAR] = "sar",	  [WIRE_RNDV] = "rndv",
-	[WIRE_AM] = "am",	[WIRE_STREAM] = "stream", [WIRE_WINDOW] = "window",
-	[WIRE_ZCOPY] = "zcopy",
+	[WIRE_EAGER] = "eager",	  [WIRE_SAR] = "sar",	  [WIRE_SHUTTLE] = "shuttle",
+	[WIRE_RNDV] = "rndv",	  [WIRE_AM] = "am",	  [WIRE_STREAM] = "stream",
+	[WIRE_WINDOW] = "window", [WIRE_ZCOPY] = "zcopy",
 };
 static const char *const traffic_names[WIRE_TRAFFIC_COUNT] = { "messages", "writes", "reads" };
 

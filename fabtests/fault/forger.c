@@ -215,6 +215,7 @@ static void run_script(struct forger *forger, struct wire_port *own, struct os_f
 {
 	struct wire_part out = { forger->port, &forger->ref };
 	struct wire_part in = { own, ref };
+	struct wire_part extent = out;
 	struct play play = { forger };
 
 	OK(wire_lane_map(&in));
@@ -223,6 +224,9 @@ static void run_script(struct forger *forger, struct wire_port *own, struct os_f
 	EQUAL(play.op_count, PENDING_COUNT);
 	OK(wire_lane_claim(&out, own->owner.source, &own->owner));
 	lane_writer_init(&play.writer, &out);
+	/* For a script to name as a ring or a shuttle, while the budget lasts. */
+	if (!wire_extent_claim(&extent, out.index, false, 0))
+		os_unmap_part(extent.start, WIRE_SMALL_EXTENT_SIZE);
 	while (script.left && !(play.writer.at.lane->signals & WIRE_REFUSED)) {
 		forge_record(&play, &script);
 		wire_ring_doorbell(forger->port, out.index);

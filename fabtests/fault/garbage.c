@@ -30,7 +30,7 @@ TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 	forger_play(forger, (const uint8_t[]){ __VA_ARGS__ }, \
 		    sizeof((const uint8_t[]){ __VA_ARGS__ }))
 /* Choices of a length. */
-enum { EMPTY, SPAN };
+enum { EMPTY, SPAN, SHUTTLE };
 
 static struct forger forger;
 
@@ -71,6 +71,28 @@ TEST(a_cts_gets_nothing_from_beyond_its_message)
 	EQUAL(forger.codes[PENDING_RNDV], EPROTO);
 	PLAY(&forger, WIRE_CTS, 0, SPAN, PENDING_RNDV, 1, 9, 8);
 	EQUAL(forger.codes[PENDING_RNDV], EPROTO);
+	forger_close(&forger);
+}
+
+/* A SHUTTLE record of this size in the shuttle of that name, and a DATA record of so many bytes. */
+#define SHUTTLE_OF(size, name) WIRE_SHUTTLE, 0, SHUTTLE, NO_OP, 0, size, 0, name, 0, 0
+#define DATA_OF(bytes) WIRE_DATA, 0, EMPTY, NO_OP, 0, bytes, 0
+
+TEST(a_shuttle_is_read_only_where_it_is_and_in_its_turn)
+{
+	enum { NO_OP = 192 };
+
+	forger_open(&forger);
+	PLAY(&forger, SHUTTLE_OF(100, 1), DATA_OF(60), DATA_OF(40));
+	EQUAL(forger.codes[PENDING_EAGER], FI_ECONNRESET);
+	PLAY(&forger, SHUTTLE_OF(100, 2), DATA_OF(100), SHUTTLE_OF(100, 2));
+	EQUAL(forger.codes[PENDING_EAGER], EPROTO);
+	PLAY(&forger, SHUTTLE_OF(100, 3), DATA_OF(101));
+	EQUAL(forger.codes[PENDING_EAGER], EPROTO);
+	PLAY(&forger, SHUTTLE_OF(100, 0));
+	EQUAL(forger.codes[PENDING_EAGER], EPROTO);
+	PLAY(&forger, SHUTTLE_OF(100, 99));
+	EQUAL(forger.codes[PENDING_EAGER], EPROTO);
 	forger_close(&forger);
 }
 

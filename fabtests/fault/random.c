@@ -175,7 +175,7 @@ static bool accesses_can_bypass_lanes(void)
 	char byte = 0;
 	const struct iovec iov = { &byte, 1 };
 
-	if (mode && (!strcmp(mode, "cache") || !strcmp(mode, "memory")))
+	if (mode && (!strcmp(mode, "cache") || !strcmp(mode, "memory") || !strcmp(mode, "shuttle")))
 		return false;
 	return !getenv("FI_SHM_DISABLE_CMA") &&
 	       process_vm_readv(getpid(), &iov, 1, &iov, 1, 0) == 1;

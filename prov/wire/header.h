@@ -6,7 +6,7 @@
 #include "base/compiler.h"
 
 /* Any change to a structure in this directory is a new version. */
-#define WIRE_VERSION 7
+#define WIRE_VERSION 8
 #define WIRE_FILE_PREFIX "fi_shm."
 /* With a gid after it: the directory of a group's files. */
 #define WIRE_GROUP_DIR "fi_shm_group."

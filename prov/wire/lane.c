@@ -137,7 +137,8 @@ bool lane_has_passed(struct lane_writer *writer, uint64_t position)
 int lane_grow(struct lane_writer *writer, bool large)
 {
 	struct wire_part extent = { writer->at.port, writer->at.ref };
-	const int err = wire_extent_claim(&extent, writer->at.index, large);
+	const size_t returned = writer->at.extent ? wire_extent_size(writer->at.extent - 1) : 0;
+	const int err = wire_extent_claim(&extent, writer->at.index, large, returned);
 
 	if (!err)
 		jump(writer, extent.index + 1, extent.start);
@@ -156,15 +157,11 @@ int lane_follow(struct lane_cursor *at, uint64_t extent)
 				  extent ? at->ring : at->lane->ring };
 
 	if (extent && extent != at->extent) {
-		int err;
+		const int err =
+			extent > WIRE_EXTENT_COUNT ? -EPROTO : wire_extent_join(&next, at->index);
 
-		if (extent > WIRE_EXTENT_COUNT ||
-		    load_relaxed(&at->port->extent_users[next.index]) != at->index + 1)
-			return -EPROTO;
-		/* The writer has reserved it. */
-		err = wire_extent_map(&next);
 		if (err)
-			return err == -ENOSPC ? -EPROTO : -EAGAIN;
+			return err;
 	}
 	if (at->extent && at->extent != extent)
 		wire_extent_free(&left);

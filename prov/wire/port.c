@@ -46,9 +46,18 @@ static void *reach_extent(struct wire_part *extent)
 	return extent->start;
 }
 
-int wire_extent_map(struct wire_part *extent)
+int wire_extent_join(struct wire_part *extent, uint32_t lane)
 {
-	return map_part(extent, wire_extent_offset(extent->index), wire_extent_size(extent->index));
+	if (load_relaxed(&extent->port->extent_users[extent->index]) != lane + 1)
+		return -EPROTO;
+
+	const int err = map_part(extent, wire_extent_offset(extent->index),
+				 wire_extent_size(extent->index));
+
+	/* The writer should have reserved it. */
+	if (err == -ENOSPC)
+		return -EPROTO;
+	return err ? -EAGAIN : 0;
 }
 
 int wire_lane_claim(struct wire_part *lane, uint64_t writer_id, const struct wire_identity *writer)
@@ -109,20 +118,16 @@ void wire_lane_free(const struct wire_part *lane)
 	store_release(&wire_claims(lane->port)[lane->index], 0);
 }
 
-/* A lane gives its old extent back as it moves, so that does not count. */
-static bool is_within_budget(const struct wire_part *extent, uint32_t lane)
+static size_t bytes_lent(const struct wire_port *port)
 {
-	size_t total = wire_extent_size(extent->index);
+	size_t total = 0;
 
-	for (uint32_t i = 0; i < WIRE_EXTENT_COUNT; i++) {
-		const uint32_t user = atomic_load(&extent->port->extent_users[i]);
-
-		total += user && user != lane + 1 ? wire_extent_size(i) : 0;
-	}
-	return total <= extent->port->extent_budget;
+	for (uint32_t i = 0; i < WIRE_EXTENT_COUNT; i++)
+		total += atomic_load(&port->extent_users[i]) ? wire_extent_size(i) : 0;
+	return total;
 }
 
-int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large)
+int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large, size_t returned)
 {
 	const uint32_t end = large ? WIRE_EXTENT_COUNT : wire_banks(extent->port);
 
@@ -133,7 +138,8 @@ int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large)
 
 		if (load_relaxed(user) || !atomic_compare_exchange_strong(user, &none, lane + 1))
 			continue;
-		if (!is_within_budget(extent, lane) || !reach_extent(extent)) {
+		if (bytes_lent(extent->port) - returned > extent->port->extent_budget ||
+		    !reach_extent(extent)) {
 			store_release(user, 0);
 			return -EDQUOT;
 		}

@@ -188,8 +188,8 @@ struct wire_lane {
 
 	/* The reader writes these rarely, and the writer reads them with every record. */
 	alignas(LINE_PAIR) _Atomic uint32_t signals;
-	/* A mode for each size class, two bits each. */
-	_Atomic uint32_t mode_hints;
+	/* A copy mode for each size class. */
+	_Atomic uint8_t mode_hints[WIRE_SIZE_CLASSES];
 	/* Set by a writer that goes to sleep, and cleared by the reader, which then wakes it. */
 	_Atomic uint32_t wants_room;
 	/*
@@ -211,6 +211,8 @@ struct wire_lane {
 
 	/* Both sides': the chunks of the writer's current CMA copy (chunks.h). */
 	alignas(LINE_PAIR) _Atomic uint64_t chunk_queue;
+	/* Counted up by the reader to use the lane's shuttle, and by the writer to retire it. */
+	_Atomic uint32_t shuttle_turn;
 
 	struct wire_tickets tickets;
 
@@ -288,9 +290,13 @@ struct wire_part {
  * rest, for a part that is reserved and zeroed; a mapping needs the index too.
  */
 int wire_lane_claim(struct wire_part *lane, uint64_t writer_id, const struct wire_identity *writer);
-int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large);
 int wire_lane_map(struct wire_part *lane);
-int wire_extent_map(struct wire_part *extent);
+
+/* The lane is about to give back this many bytes, which do not count against the budget. */
+int wire_extent_claim(struct wire_part *extent, uint32_t lane, bool large, size_t returned);
+
+/* The reader's: maps what the lane's writer has claimed. -EPROTO if it has not, or -EAGAIN. */
+int wire_extent_join(struct wire_part *extent, uint32_t lane);
 
 /* The id that has claimed a lane, or 0. */
 uint64_t wire_lane_claimant(struct wire_port *port, uint32_t index);

@@ -20,6 +20,7 @@
  * kind    tag           data     op         body
  * EAGER   tag           CQ data  to answer  the message
  * SAR     tag           CQ data  to answer  wire_msg_header; DATA with op 0 follows
+ * SHUTTLE tag           CQ data  -          wire_shuttle; DATA with op 0 follows
  * RNDV    tag           CQ data  to answer  wire_rts
  * AM      wire_access   CQ data  to answer  ranges, operands, then comparands
  * STREAM  wire_access   CQ data  to answer  ranges, a wire_span; a write's DATA has op 0
@@ -27,6 +28,7 @@
  * ZCOPY   the same
  * CTS     writer's op   -        the RTS's  the wire_span that is wanted
  * DATA    errno or 0    -        reader's   the next bytes
+ *         or, after SHUTTLE, no body, and as data how many more bytes are in the shuttle
  * ACK     errno or 0    -        reader's   what a short read or an atomic found
  * ASSIST  -             -        the RTS's  wire_assist
  * CM      wire_cm_msg   -        -          connection data
@@ -42,6 +44,7 @@ enum wire_kind {
 	/* One for each protocol, whose first record it is. */
 	WIRE_EAGER = 1,
 	WIRE_SAR,
+	WIRE_SHUTTLE,
 	WIRE_RNDV,
 	WIRE_AM,
 	WIRE_STREAM,
@@ -128,9 +131,8 @@ struct wire_span {
 	uint64_t end;
 };
 
-/* Memory of a process, at its own addresses. */
+/* Memory of a process, at its own addresses. Parts that are not needed are empty. */
 struct wire_buffer {
-	uint64_t count;
 	struct {
 		uint64_t address;
 		uint64_t len;
@@ -153,12 +155,20 @@ struct wire_msg_header {
 	uint64_t sent_at;
 };
 
-/* Ready to send. The record ends before the handle, unless its one buffer has one. */
+struct wire_shuttle {
+	struct wire_msg_header header;
+	/* That of the record's own lane, as its extent + 1; or 0 for that of the lane back. */
+	uint64_t name;
+};
+
+/* Ready to send. What the record leaves out of its end is zero, so one buffer takes one line. */
 struct wire_rts {
 	struct wire_msg_header header;
 	struct wire_buffer buffer;
 	struct wire_device_handle handle;
 };
+
+static_assert(offsetof(struct wire_rts, buffer.parts[1]) <= WIRE_INLINE_MAX, "as said");
 
 /* Asks the reader to take chunks of a CMA copy from the chunk queue. */
 struct wire_assist {
@@ -197,11 +207,13 @@ enum wire_cm_msg {
 	WIRE_SHUTDOWN,
 };
 
-/* How bytes get from one process to another. A hint, or a setting, names one of the first four. */
+/* How bytes get from one process to another. A hint, or a setting, names any but a window. */
 enum wire_copy_mode {
 	/* Two copies, by way of a lane. */
 	WIRE_MODE_CACHE,
 	WIRE_MODE_MEMORY,
+	/* The same, by way of the lines that the last message from the other side came in. */
+	WIRE_MODE_SHUTTLE,
 	/* One copy by CMA, which the two ends share or one does alone. */
 	WIRE_MODE_KERNEL,
 	WIRE_MODE_KERNEL_ALONE,
@@ -212,8 +224,8 @@ enum wire_copy_mode {
 
 static inline const char *wire_mode_name(enum wire_copy_mode mode)
 {
-	static const char *const names[] = { "cache", "memory", "kernel", "kernel-alone",
-					     "window" };
+	static const char *const names[] = { "cache",  "memory",       "shuttle",
+					     "kernel", "kernel-alone", "window" };
 
 	return names[mode];
 }

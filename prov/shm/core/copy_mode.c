@@ -8,152 +8,142 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A choice that lost is tried again after this many times what its trial wasted. The best then has
-   to warm its caches again, which wastes as much and is not seen. */
-#define BACKOFF 256
-#define SAMPLES_PER_SHORT_ROUND 3
-#define SLOW_ROUNDS_FOR_CHANGE 3
-#define LONGEST_TRIAL 16
-#define SHORTEST_WAIT (4 * MILLISECOND)
-#define LONGEST_WAIT (2 * SECOND)
+/*
+ * After a loss, the best runs for this many times what the trial has wasted. Each further loss
+ * doubles that: a first trial may have met cold caches or new pages, and a fourth hardly has.
+ */
+#define FIRST_PATIENCE 64
+#define MOST_DOUBLINGS 3
+/* Even a choice that is as good as the best wastes this part of a round, to warm its caches. */
+#define WARM_UP_PARTS 8
+/* A choice has to be cheaper by this part to take over. */
+#define MARGIN_PARTS 32
+#define LONGEST_DURATION (2 * SECOND)
 /* A receiver without a core is late with its receives, and a longer message should wait for one. */
 #define OVERSUBSCRIBED_CMA_ABOVE (32 * KIB)
 /* Messages that are further apart than this many latencies measure the program, not the mode. */
 #define FLIGHTS_WHILE_BUSY 4
 #define LANE_MODES (1U << WIRE_MODE_CACHE | (OS_CAN_BYPASS_CACHE ? 1U << WIRE_MODE_MEMORY : 0))
+#define KERNEL_MODES (1U << WIRE_MODE_KERNEL | 1U << WIRE_MODE_KERNEL_ALONE)
 
 uint32_t shm_cost_of(uint64_t duration, size_t size)
 {
-	return (uint32_t)clamp_u64(min_u64(duration, LONGEST_WAIT) * KIB / size, 1, UINT32_MAX / 2);
+	return (uint32_t)clamp_u64(min_u64(duration, LONGEST_DURATION) * KIB / size, 1,
+				   UINT32_MAX / 2);
 }
 
 /* Makes a choice the best, without a trial. */
 static void settle(struct shm_chooser *chooser, uint8_t choice)
 {
 	chooser->current = chooser->best = choice;
-	chooser->sample_count = chooser->trial_rounds = 0;
+	chooser->sample_count = 0;
+	chooser->last_round_of_best = 0;
 }
 
-/* Keeps a choice from being tried for long enough to make up for the time that it has wasted. */
-static void back_off(struct shm_chooser *chooser, uint8_t choice, uint64_t wasted, uint64_t now)
+static void add_sample(struct shm_chooser *chooser, uint32_t cost)
 {
-	chooser->next_trial[choice] =
-		now + clamp_u64(BACKOFF * wasted, SHORTEST_WAIT, LONGEST_WAIT);
+	size_t at = chooser->sample_count++;
+
+	for (; at && chooser->samples[at - 1] > cost; at--)
+		chooser->samples[at] = chooser->samples[at - 1];
+	chooser->samples[at] = cost;
 }
 
-/* A round's first samples find cold caches, unless each goes all the way round the ring. */
-static size_t round_length(size_t size)
+/* Noise only adds, so the cheaper of two rounds counts. */
+static void note_round_of_best(struct shm_chooser *chooser, uint32_t cost)
 {
-	return size > WIRE_LARGE_EXTENT_SIZE ? SAMPLES_PER_SHORT_ROUND : SHM_SAMPLES_PER_ROUND;
+	const uint32_t before = chooser->last_round_of_best;
+
+	chooser->choices[chooser->best].cost = before && before < cost ? before : cost;
+	chooser->last_round_of_best = cost;
+	for (struct shm_choice *at = chooser->choices; at < chooser->choices + SHM_CHOICES; at++)
+		if (at->rounds_since_trial < UINT16_MAX)
+			at->rounds_since_trial++;
 }
 
-/* Any sample may have met an interruption. */
-static uint32_t median(uint32_t *samples, size_t count)
+static void note_trial(struct shm_chooser *chooser, uint32_t cost)
 {
-	for (size_t i = 1; i < count; i++) {
-		const uint32_t sample = samples[i];
-		size_t at = i;
+	struct shm_choice *tried = &chooser->choices[chooser->current];
+	struct shm_choice *best = &chooser->choices[chooser->best];
 
-		for (; at && samples[at - 1] > sample; at--)
-			samples[at] = samples[at - 1];
-		samples[at] = sample;
-	}
-	return samples[count / 2];
-}
-
-static uint32_t blend(uint32_t old, uint32_t latest, uint32_t parts)
-{
-	return (uint32_t)(((uint64_t)old * (parts - 1) + latest) / parts);
-}
-
-static void judge_trial(struct shm_chooser *chooser, uint64_t now)
-{
-	const uint32_t cost = chooser->trial_cost;
-	const uint64_t spent = min_u64(now - chooser->trial_start, LONGEST_WAIT);
-
-	if (cost + cost / 16 < chooser->best_cost) {
-		/* Its last rounds may have been unlucky, so the loser soon has another chance. */
-		back_off(chooser, chooser->best, 0, now);
-		chooser->best = chooser->current;
-		chooser->best_cost = cost;
+	if (cost + cost / MARGIN_PARTS >= best->cost) {
+		if (tried->cost && tried->losses < MOST_DOUBLINGS)
+			tried->losses++;
+		tried->cost = cost;
+		tried->rounds_since_trial = 0;
 		return;
 	}
-	const uint64_t wasted = spent * (cost - min_u64(cost, chooser->best_cost)) / cost;
-
-	back_off(chooser, chooser->current, wasted + spent / 8, now);
+	*best = (struct shm_choice){ best->cost, .trial_length = SHM_SAMPLES_PER_ROUND };
+	*tried = (struct shm_choice){ cost };
+	chooser->best = chooser->current;
+	chooser->last_round_of_best = cost;
 }
 
-/* A choice needs some rounds to warm its caches, which cost little if it is nearly the best. */
-static uint8_t after_trial_round(struct shm_chooser *chooser, uint32_t cost, uint64_t now)
+/* That is at once if it has not been tried, or the best has since become clearly the dearer. */
+static bool is_due(const struct shm_choice *choice, int64_t best_cost)
 {
-	chooser->trial_cost = chooser->trial_rounds++ ? blend(chooser->trial_cost, cost, 2) : cost;
-	if (chooser->trial_cost / 2 < chooser->best_cost && chooser->trial_rounds < LONGEST_TRIAL &&
-	    now - chooser->trial_start < SHORTEST_WAIT / 2)
-		return chooser->current;
-	chooser->trial_rounds = 0;
-	judge_trial(chooser, now);
-	return chooser->best;
+	const int64_t waste =
+		(choice->cost - best_cost + best_cost / WARM_UP_PARTS) * choice->trial_length;
+
+	return choice->rounds_since_trial == UINT16_MAX ||
+	       best_cost * choice->rounds_since_trial * SHM_SAMPLES_PER_ROUND >=
+		       (FIRST_PATIENCE << choice->losses) * waste;
 }
 
-static uint8_t after_round(struct shm_chooser *chooser, uint32_t cost, unsigned int usable,
-			   uint64_t now)
+static uint8_t next_choice(const struct shm_chooser *chooser, unsigned int usable)
 {
-	/* One slow round may be noise. Several mean that what was learned no longer holds. */
-	chooser->slow_rounds = cost / 2 > chooser->best_cost ? chooser->slow_rounds + 1 : 0;
-	if (chooser->slow_rounds == SLOW_ROUNDS_FOR_CHANGE || !chooser->best_cost) {
-		memset(chooser->next_trial, 0, sizeof(chooser->next_trial));
-		chooser->slow_rounds = 0;
-		chooser->best_cost = cost;
-	} else if (chooser->slow_rounds) {
-		return chooser->best;
-	}
-	chooser->best_cost = blend(chooser->best_cost, cost, 4);
-	chooser->trial_start = now;
 	for (uint8_t choice = SHM_CHOICES; choice--;)
-		if (choice != chooser->best && now >= chooser->next_trial[choice] &&
-		    (usable >> choice & 1))
+		if (choice != chooser->best && (usable >> choice & 1) &&
+		    is_due(&chooser->choices[choice], chooser->choices[chooser->best].cost))
 			return choice;
 	return chooser->best;
 }
 
-void shm_chooser_learn(struct shm_chooser *chooser, uint32_t cost, size_t size, unsigned int usable,
-		       uint64_t now)
+/* A round's cost is its median, since any sample may have met an interruption. */
+void shm_chooser_learn(struct shm_chooser *chooser, uint8_t choice, uint32_t cost,
+		       unsigned int usable)
 {
-	chooser->samples[chooser->sample_count++] = cost;
-	if (chooser->sample_count < round_length(size))
-		return;
-	cost = median(chooser->samples, chooser->sample_count);
-	chooser->sample_count = 0;
-	chooser->current = chooser->current == chooser->best ?
-				   after_round(chooser, cost, usable, now) :
-				   after_trial_round(chooser, cost, now);
-}
+	uint8_t *length = &chooser->choices[choice].trial_length;
+	const size_t middle = SHM_SAMPLES_PER_ROUND / 2;
+	const bool is_trial = chooser->current != chooser->best;
 
-static void update_hint(struct shm_modes *modes, unsigned int index)
-{
-	modes->mode_hints = (modes->mode_hints & ~(3U << 2 * index)) |
-			    (uint32_t)modes->classes[index].chooser.current << 2 * index;
+	/* Messages that were under way as their trial ended are part of its waste. */
+	if (*length < UINT8_MAX)
+		++*length;
+	if (choice != chooser->current)
+		return;
+	add_sample(chooser, cost);
+	if (is_trial && chooser->sample_count == middle + 1 &&
+	    chooser->samples[0] > chooser->choices[chooser->best].cost)
+		note_trial(chooser, chooser->samples[0]);
+	else if (chooser->sample_count == SHM_SAMPLES_PER_ROUND)
+		(is_trial ? note_trial : note_round_of_best)(chooser, chooser->samples[middle]);
+	else
+		return;
+	chooser->sample_count = 0;
+	chooser->current = next_choice(chooser, usable);
+	chooser->choices[chooser->current].trial_length = 0;
 }
 
 void shm_modes_init(struct shm_modes *modes)
 {
 	*modes = (struct shm_modes){ 0 };
 	/* A CMA copy needs no shared memory, so a pair that talks once takes none. */
-	for (unsigned int i = wire_size_class(SHM_RNDV_ABOVE + 1); i < WIRE_SIZE_CLASSES; i++) {
+	for (unsigned int i = wire_size_class(SHM_RNDV_ABOVE + 1); i < WIRE_SIZE_CLASSES; i++)
 		settle(&modes->classes[i].chooser, WIRE_MODE_KERNEL);
-		update_hint(modes, i);
-	}
 }
 
-static unsigned int usable_modes(const struct shm_sample *sample)
+static unsigned int usable_modes(const struct shm_sample *sample, bool two_way)
 {
-	/* For a message of one record, the system call alone costs more than two copies. */
-	const bool by_cma = sample->cma_works && sample->size > WIRE_EAGER_IN_EXTENT_MAX;
+	const bool by_shuttle =
+		two_way && sample->size > WIRE_EAGER_MAX && sample->size <= SHM_RNDV_ABOVE;
+	const bool by_cma = sample->cma_works && sample->size > WIRE_EAGER_MAX;
 
 	if (sample->oversubscribed)
 		return 1U << (by_cma && sample->size > OVERSUBSCRIBED_CMA_ABOVE ? WIRE_MODE_KERNEL :
 										  WIRE_MODE_CACHE);
-	return LANE_MODES | (by_cma ? 1U << WIRE_MODE_KERNEL : 0);
+	return LANE_MODES | (by_shuttle ? 1U << WIRE_MODE_SHUTTLE : 0) |
+	       (by_cma ? KERNEL_MODES : 0);
 }
 
 /* While a program is busy with messages, their spacing is what a mode costs it in all: on both
@@ -170,30 +160,39 @@ static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample
 	return (uint32_t)min_u64(FLIGHTS_WHILE_BUSY * flight, spacing);
 }
 
-bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample)
+/* A message takes the lane while the shuttles are away, and that is part of their mode's cost. */
+static enum wire_copy_mode mode_of(const struct shm_sample *sample, enum wire_copy_mode current)
+{
+	return sample->mode == WIRE_MODE_CACHE && current == WIRE_MODE_SHUTTLE ? current :
+										 sample->mode;
+}
+
+void shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample,
+		     _Atomic uint8_t *hints)
 {
 	const unsigned int index = wire_size_class(sample->size);
-	struct shm_chooser *chooser = &modes->classes[index].chooser;
-	const unsigned int usable = usable_modes(sample);
-	const uint32_t before = modes->mode_hints;
+	struct shm_size_class_stats *stats = &modes->classes[index];
+	struct shm_chooser *chooser = &stats->chooser;
 
 	modes->bytes_since += sample->size;
 	if (!sample->since)
-		return false;
-	if (sample->leader && modes->classes[index].two_way) {
-		modes->classes[index].two_way--;
-		settle(chooser, shm_hinted_mode(load_relaxed(sample->leader), sample->size));
-	} else {
-		const uint32_t cost = cost_of(modes, sample);
+		return;
 
-		if (sample->mode == chooser->current)
-			shm_chooser_learn(chooser, cost, sample->size, usable, sample->now);
-	}
+	const unsigned int usable = usable_modes(sample, stats->two_way);
+	const uint32_t cost = cost_of(modes, sample);
+
+	if (sample->leader && stats->two_way)
+		settle(chooser, shm_hinted_mode(sample->leader, sample->size));
+	else
+		shm_chooser_learn(chooser, mode_of(sample, chooser->current), cost, usable);
 	if (!(usable >> chooser->current & 1))
 		settle(chooser, usable >> chooser->best & 1 ? chooser->best :
 							      (uint8_t)__builtin_ctz(usable));
-	update_hint(modes, index);
-	return modes->mode_hints != before;
+	if (stats->two_way)
+		stats->two_way--;
+	/* The sender reads that line with every record. */
+	if (load_relaxed(&hints[index]) != chooser->current)
+		store_relaxed(&hints[index], chooser->current);
 }
 
 enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,
@@ -208,19 +207,18 @@ enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t
 
 	modes->timing = chooser;
 	modes->since = now;
-	modes->usable = 1U << WIRE_MODE_KERNEL | 1U << WIRE_MODE_KERNEL_ALONE |
-			(may_use_lane ? LANE_MODES : 0);
+	modes->usable = KERNEL_MODES | (may_use_lane ? LANE_MODES : 0);
 	/* As with messages, the first ones take no shared memory. */
 	if (!(modes->usable >> chooser->current & 1) ||
-	    (!chooser->best_cost && !chooser->sample_count))
+	    (!chooser->choices[chooser->best].cost && !chooser->sample_count))
 		settle(chooser, WIRE_MODE_KERNEL);
 	return chooser->current;
 }
 
 void shm_access_modes_learn(struct shm_access_modes *modes, size_t size, uint64_t now)
 {
-	shm_chooser_learn(modes->timing, shm_cost_of(now - modes->since, size), size, modes->usable,
-			  now);
+	shm_chooser_learn(modes->timing, modes->timing->current,
+			  shm_cost_of(now - modes->since, size), modes->usable);
 	modes->timing = NULL;
 }
 

@@ -17,32 +17,38 @@
 #include "base/compiler.h"
 #include "wire/port.h"
 
-#define SHM_CHOICES 4
+#define SHM_CHOICES WIRE_MODE_WINDOW
 #define SHM_SAMPLES_PER_ROUND 5
 
 /*
- * Picks the cheapest of a few ways to do one thing, by their measured costs. It tries the others
- * now and then, as seldom as keeps the waste small. Zeros start with choice 0.
+ * Picks the cheapest of a few ways to do one thing. It measures one at a time, for a round of
+ * samples, and remembers what each has cost. A loser is tried again once the best has run for
+ * long enough to make up for the loss. Zeros start with choice 0, and then try each of the others.
  */
 struct shm_chooser {
 	uint8_t current;
 	uint8_t best;
 	uint8_t sample_count;
-	uint8_t slow_rounds;
-	uint8_t trial_rounds;
+	/* In rising order. */
 	uint32_t samples[SHM_SAMPLES_PER_ROUND];
-	uint32_t best_cost;
-	uint32_t trial_cost;
-	uint64_t trial_start;
-	uint64_t next_trial[SHM_CHOICES];
+	uint32_t last_round_of_best;
+	struct shm_choice {
+		/* 0 until it has been tried. */
+		uint32_t cost;
+		/* The rounds that the best has run since its trial, and the samples that that took.
+		 */
+		uint16_t rounds_since_trial;
+		uint8_t trial_length;
+		uint8_t losses;
+	} choices[SHM_CHOICES];
 };
 
 /* What a transfer costs, in nanoseconds a KiB. */
 uint32_t shm_cost_of(uint64_t duration, size_t size);
 
-/* Takes a cost of the current choice, and may move on to one of those whose bits are given. */
-void shm_chooser_learn(struct shm_chooser *chooser, uint32_t cost, size_t size, unsigned int usable,
-		       uint64_t now);
+/* Takes what a choice has cost, and may move on to one of those whose bits are given. */
+void shm_chooser_learn(struct shm_chooser *chooser, uint8_t choice, uint32_t cost,
+		       unsigned int usable);
 
 /* A message over this waits for its receive, and the receiver picks the mode. */
 #define SHM_RNDV_ABOVE (256 * KIB)
@@ -62,7 +68,6 @@ struct shm_size_class_stats {
 struct shm_modes {
 	uint64_t last_sample_at;
 	uint64_t bytes_since;
-	uint32_t mode_hints;
 	struct shm_size_class_stats classes[WIRE_SIZE_CLASSES];
 };
 
@@ -75,8 +80,8 @@ struct shm_sample {
 	bool cma_works;
 	/* Then times say when each side had a core, and nothing of the mode. */
 	bool oversubscribed;
-	/* The sender's hint to us, if it is the side that leads. */
-	const _Atomic uint32_t *leader;
+	/* The sender's hints to us, if it is the side that leads. */
+	const _Atomic uint8_t *leader;
 };
 
 struct shm_access_modes {
@@ -93,17 +98,31 @@ static inline bool shm_mode_is_kernel(enum wire_copy_mode mode)
 	return mode == WIRE_MODE_KERNEL || mode == WIRE_MODE_KERNEL_ALONE;
 }
 
-static inline enum wire_copy_mode shm_hinted_mode(uint32_t mode_hints, size_t size)
+/* How bytes go that have to take the lane. */
+static inline enum wire_copy_mode shm_mode_for_lane(enum wire_copy_mode mode)
 {
-	return mode_hints >> 2 * wire_size_class(size) & 3;
+	return mode == WIRE_MODE_MEMORY ? mode : WIRE_MODE_CACHE;
 }
 
-/* The mode for a message that we send, by its reader's hint. */
-static inline enum wire_copy_mode shm_modes_send(struct shm_modes *modes, uint32_t mode_hints,
-						 size_t size)
+static inline enum wire_copy_mode shm_hinted_mode(const _Atomic uint8_t *hints, size_t size)
+{
+	const uint8_t hint = load_relaxed(&hints[wire_size_class(size)]);
+
+	return hint < SHM_CHOICES ? hint : WIRE_MODE_CACHE;
+}
+
+/* The mode for a message that we receive. */
+static inline enum wire_copy_mode shm_modes_current(const struct shm_modes *modes, size_t size)
+{
+	return modes->classes[wire_size_class(size)].chooser.current;
+}
+
+/* The mode for a message that we send, by its reader's hints. */
+static inline enum wire_copy_mode shm_modes_send(struct shm_modes *modes,
+						 const _Atomic uint8_t *hints, size_t size)
 {
 	modes->classes[wire_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
-	return shm_hinted_mode(mode_hints, size);
+	return shm_hinted_mode(hints, size);
 }
 
 /* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */
@@ -124,8 +143,9 @@ static inline void shm_modes_count(struct shm_modes *modes, size_t size)
 
 void shm_modes_init(struct shm_modes *modes);
 
-/* Takes note of a message that has just arrived whole. True if the hints have changed. */
-bool shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample);
+/* Takes note of a message that has just arrived whole, and updates the hints to its sender. */
+void shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample,
+		     _Atomic uint8_t *hints);
 
 /* Picks the mode of a large access that the kernel can do, and starts to time it. */
 enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,

@@ -193,10 +193,10 @@ static void read_windows(void)
 
 static void read_copy_mode(void)
 {
-	const char *text =
-		declare("copy_mode",
-			"Pins how bytes move, and so the protocols: auto, cache, "
-			"memory, kernel or kernel-alone (default: auto, the fastest by timing)");
+	const char *text = declare(
+		"copy_mode",
+		"Pins how bytes move, and so the protocols: auto, cache, "
+		"memory, shuttle, kernel or kernel-alone (default: auto, the fastest by timing)");
 
 	shm_env.pins_mode = false;
 	for (enum wire_copy_mode mode = 0; text && mode < WIRE_MODE_WINDOW; mode++) {
@@ -206,7 +206,7 @@ static void read_copy_mode(void)
 		}
 	}
 	if (text && !shm_env.pins_mode && !text_is(text, "auto"))
-		ignore("copy_mode", text, "auto, cache, memory, kernel or kernel-alone");
+		ignore("copy_mode", text, "auto, cache, memory, shuttle, kernel or kernel-alone");
 }
 
 static void read_ptracer(void)

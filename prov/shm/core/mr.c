@@ -6,7 +6,7 @@
 
 void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count)
 {
-	buffer->count = count;
+	*buffer = (struct wire_buffer){ 0 };
 	for (size_t i = 0; i < count; i++) {
 		buffer->parts[i].address = (uintptr_t)iov[i].iov_base;
 		buffer->parts[i].len = iov[i].iov_len;
@@ -15,11 +15,14 @@ void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, si
 
 struct shm_buffer shm_buffer_described(const struct wire_buffer *described)
 {
-	struct shm_buffer buffer = { min_u64(described->count, WIRE_IOV_MAX) };
+	struct shm_buffer buffer = { 0 };
 
-	for (size_t i = 0; i < buffer.count; i++)
-		buffer.iov[i] = (struct iovec){ (void *)(uintptr_t)described->parts[i].address,
-						described->parts[i].len };
+	for (size_t i = 0; i < WIRE_IOV_MAX; i++) {
+		buffer.iov[buffer.count] =
+			(struct iovec){ (void *)(uintptr_t)described->parts[i].address,
+					described->parts[i].len };
+		buffer.count += !!buffer.iov[buffer.count].iov_len;
+	}
 	return buffer;
 }
 

@@ -71,7 +71,7 @@ void *shm_mr_resolve_fast(struct shm_iface *iface, const struct wire_range *rang
 
 void shm_buffer_describe(struct wire_buffer *buffer, const struct iovec *iov, size_t count);
 
-/* Another process's buffer, at its addresses. Parts beyond WIRE_IOV_MAX are left out. */
+/* Another process's buffer, at its addresses. Empty parts are left out. */
 struct shm_buffer shm_buffer_described(const struct wire_buffer *described);
 
 #endif

@@ -76,6 +76,7 @@ struct shm_inbound {
 	/* That of an RTS, until we take it. */
 	uint16_t ticket;
 	struct iovec bounce;
+	struct shm_shuttle *shuttle;
 	struct wire_rts rts;
 };
 

@@ -53,6 +53,16 @@ struct shm_copy_loop {
 	struct shm_chooser chooser;
 };
 
+/* One end's view of a lane's shuttle (transport/shuttle.h). Its start is NULL if it has none. */
+struct shm_shuttle {
+	struct wire_part extent;
+	/* Whether the next message in it is ours to write, and whether it came after the other. */
+	bool is_here;
+	bool came_last;
+	bool was_refused;
+	uint32_t turn;
+};
+
 struct shm_tx_state {
 	struct lane_writer writer;
 	/* Whether the peer pays for the fences between us (os/cpu.h). */
@@ -70,13 +80,14 @@ struct shm_tx_state {
 	/* What it had carried, and the endpoint had sent, when its share was last reckoned. */
 	uint64_t share_carried;
 	uint64_t share_total;
-	/* The bytes that have gone by CMA, for want of an extent. */
+	/* The bytes that have gone in a shuttle, or by CMA for want of an extent. */
 	uint64_t bypassed;
 	/* Requests have waited for room for a whole scan. */
 	bool stalled;
 	/* For small extents, and for large ones. */
 	bool may_not_grow[2];
 	struct shm_copy_loop copy_loop;
+	struct shm_shuttle shuttle;
 	struct ticket_issuer tickets;
 };
 
@@ -88,6 +99,7 @@ struct shm_rx_state {
 	bool skips_data;
 	uint64_t ticket_taken_at;
 	struct shm_copy_loop copy_loop;
+	struct shm_shuttle shuttle;
 };
 
 /* A copy straight between our memory and the peer's, in chunks. Zeros are a peer's first state. */
@@ -296,7 +308,7 @@ static ALWAYS_INLINE struct shm_peer *shm_peer_if_ready(struct shm_iface *iface,
 /* How a message of this size is to come from the peer, or to go to it. */
 static inline enum wire_copy_mode shm_mode_from(const struct shm_peer *peer, size_t size)
 {
-	return shm_env.pins_mode ? shm_env.mode : shm_hinted_mode(peer->modes.mode_hints, size);
+	return shm_env.pins_mode ? shm_env.mode : shm_modes_current(&peer->modes, size);
 }
 
 static inline enum wire_copy_mode shm_mode_to(struct shm_peer *peer, size_t size)
@@ -305,8 +317,7 @@ static inline enum wire_copy_mode shm_mode_to(struct shm_peer *peer, size_t size
 		return WIRE_MODE_CACHE;
 	return shm_env.pins_mode ?
 		       shm_env.mode :
-		       shm_modes_send(&peer->modes, load_relaxed(&shm_tx_lane(peer)->mode_hints),
-				      size);
+		       shm_modes_send(&peer->modes, shm_tx_lane(peer)->mode_hints, size);
 }
 
 /* Its name, for a log line. */

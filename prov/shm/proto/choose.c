@@ -8,10 +8,10 @@
 #include "shm/transport/remote.h"
 
 const struct shm_proto *const shm_protos[WIRE_PROTOCOLS_END] = {
-	[WIRE_EAGER] = &shm_proto_eager,   [WIRE_SAR] = &shm_proto_sar,
-	[WIRE_RNDV] = &shm_proto_rndv,	   [WIRE_AM] = &shm_proto_am,
-	[WIRE_STREAM] = &shm_proto_stream, [WIRE_WINDOW] = &shm_proto_window,
-	[WIRE_ZCOPY] = &shm_proto_zcopy,
+	[WIRE_EAGER] = &shm_proto_eager,     [WIRE_SAR] = &shm_proto_sar,
+	[WIRE_SHUTTLE] = &shm_proto_shuttle, [WIRE_RNDV] = &shm_proto_rndv,
+	[WIRE_AM] = &shm_proto_am,	     [WIRE_STREAM] = &shm_proto_stream,
+	[WIRE_WINDOW] = &shm_proto_window,   [WIRE_ZCOPY] = &shm_proto_zcopy,
 };
 
 struct choice {
@@ -79,9 +79,10 @@ static ALWAYS_INLINE struct choice choose(struct shm_peer *peer, const struct sh
 		mode = shm_mode_to(peer, len);
 		const bool by_kernel = !is_short && shm_mode_is_kernel(mode) && !on_device &&
 				       shm_cma_may_work(peer);
-		const enum wire_copy_mode by_lane =
-			shm_mode_is_kernel(mode) ? WIRE_MODE_CACHE : mode;
+		const enum wire_copy_mode by_lane = shm_mode_for_lane(mode);
 
+		if (mode == WIRE_MODE_SHUTTLE && !is_short && shm_shuttle_fits(peer, request))
+			return (struct choice){ WIRE_SHUTTLE, mode };
 		if (is_short || (len <= WIRE_EAGER_IN_EXTENT_MAX && peer->tx.writer.at.extent &&
 				 !on_device && !by_kernel))
 			return (struct choice){ WIRE_EAGER, by_lane };
@@ -104,10 +105,10 @@ static ALWAYS_INLINE struct choice choose(struct shm_peer *peer, const struct sh
 	    may_go_directly(peer) && kernel_can_do(peer, request))
 		mode = direct_mode(peer, request);
 	else
-		mode = shm_env.pins_mode && !shm_mode_is_kernel(shm_env.mode) ? shm_env.mode :
-										WIRE_MODE_CACHE;
+		mode = shm_env.pins_mode ? shm_mode_for_lane(shm_env.mode) : WIRE_MODE_CACHE;
 	if (shm_mode_is_kernel(mode))
 		return (struct choice){ WIRE_ZCOPY, mode };
+	mode = shm_mode_for_lane(mode);
 	if (is_short || (!request->access.fetches && len <= WIRE_WRITE_MAX &&
 			 mode == WIRE_MODE_CACHE && shm_lane_has_extent_for(peer, len)))
 		return (struct choice){ WIRE_AM, WIRE_MODE_CACHE };

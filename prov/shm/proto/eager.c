@@ -54,9 +54,7 @@ int shm_send_eager(struct shm_iface *iface, const struct shm_request *send)
 	if (unlikely(!peer || shm_op_reserve(iface)))
 		return -FI_EAGAIN;
 
-	const enum wire_copy_mode mode = shm_mode_to(peer, send->len);
-
-	return issue(peer, send, shm_mode_is_kernel(mode) ? WIRE_MODE_CACHE : mode);
+	return issue(peer, send, shm_mode_for_lane(shm_mode_to(peer, send->len)));
 }
 
 /* Delivers a message that is not timed, if a plain receive awaits it. */

@@ -17,15 +17,15 @@ void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_
 		.now = since ? os_now() : 0,
 		.cma_works = shm_cma_may_work(peer),
 		.oversubscribed = peer->iface->timer.oversubscribed,
-		.leader = follows ? &shm_tx_lane(peer)->mode_hints : NULL,
+		.leader = follows ? shm_tx_lane(peer)->mode_hints : NULL,
 	};
 
 	wire_count(&peer->iface->port->stats.modes[mode], size);
 	if (size <= WIRE_SHORT_MAX)
 		return;
 	wire_note_use(shm_rx_lane(peer), WIRE_MESSAGES, size, protocol, mode);
-	if (mode != WIRE_MODE_WINDOW && shm_modes_learn(&peer->modes, &sample))
-		store_relaxed(&shm_rx_lane(peer)->mode_hints, peer->modes.mode_hints);
+	if (mode != WIRE_MODE_WINDOW)
+		shm_modes_learn(&peer->modes, &sample, shm_rx_lane(peer)->mode_hints);
 }
 
 static void aim_at(struct shm_op *op, struct util_recv *recv)

@@ -8,6 +8,7 @@
 /* For messages. */
 extern const struct shm_proto shm_proto_eager;
 extern const struct shm_proto shm_proto_sar;
+extern const struct shm_proto shm_proto_shuttle;
 extern const struct shm_proto shm_proto_rndv;
 
 /* For accesses that their target serves. */
@@ -17,6 +18,9 @@ extern const struct shm_proto shm_proto_stream;
 /* For direct accesses. */
 extern const struct shm_proto shm_proto_window;
 extern const struct shm_proto shm_proto_zcopy;
+
+/* Whether a message can go in a shuttle, and one is here. It claims one if it has to. */
+bool shm_shuttle_fits(struct shm_peer *peer, const struct shm_request *request);
 
 /* A stream's steps, for the span of an access's payload that is still missing. */
 int shm_stream_resume(struct shm_op *op);

@@ -10,7 +10,6 @@
 
 /* No process has more address space than this. */
 #define LARGEST_MESSAGE (UINT64_C(1) << 56)
-#define RTS_WITHOUT_HANDLE offsetof(struct wire_rts, handle)
 
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
@@ -26,7 +25,9 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 		shm_buffer_describe(&rts.buffer,
 				    &(struct iovec){ hmem_unmark(iov->iov_base), request->len }, 1);
 
-	const size_t len = rts.handle.id ? sizeof(rts) : RTS_WITHOUT_HANDLE;
+	const size_t len = rts.handle.id ? sizeof(rts) :
+					   sizeof(rts.header) + request->buffer.count *
+									sizeof(*rts.buffer.parts);
 
 	if (!shm_lane_reserve(peer, len))
 		return -FI_EAGAIN;
@@ -52,9 +53,9 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 	struct shm_op *op;
 	int err;
 
-	if (fields->len != sizeof(rts) && fields->len != RTS_WITHOUT_HANDLE)
+	if (fields->len > sizeof(rts))
 		return -EPROTO;
-	memcpy(&rts, body, fields->len);
+	copy_bytes(&rts, body, fields->len);
 	if (!rts.header.size || rts.header.size >= LARGEST_MESSAGE || !fields->op)
 		return -EPROTO;
 
@@ -78,9 +79,7 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 
 static void ask_for_data(struct shm_op *op)
 {
-	const enum wire_copy_mode mode = shm_mode_from(op->peer, op->in.message.size);
-
-	op->payload.mode = shm_mode_is_kernel(mode) ? WIRE_MODE_CACHE : mode;
+	op->payload.mode = shm_mode_for_lane(shm_mode_from(op->peer, op->in.message.size));
 	shm_op_defer(op, SHM_ANNOUNCING);
 }
 
@@ -103,10 +102,10 @@ static void start_copy(struct shm_op *op)
 	const uint64_t address = rts->buffer.parts[0].address;
 	const struct hmem_mapping *mapping = shm_ipc_map(
 		peer, &rts->handle, address, op->payload.end, op->payload.iov->iov_base);
-	const enum wire_copy_mode mode = rts->header.size <= SHM_RNDV_ABOVE && !shm_env.pins_mode ?
-						 WIRE_MODE_KERNEL :
-						 shm_mode_from(peer, rts->header.size);
+	enum wire_copy_mode mode = shm_mode_from(peer, rts->header.size);
 
+	if (!shm_mode_is_kernel(mode) && rts->header.size <= SHM_RNDV_ABOVE && !shm_env.pins_mode)
+		mode = WIRE_MODE_KERNEL_ALONE;
 	if (mapping) {
 		op->payload.mode = WIRE_MODE_WINDOW;
 		shm_copy_start_on_device(op, OS_PULL, mapping, address - rts->handle.base);

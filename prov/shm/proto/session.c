@@ -9,6 +9,7 @@
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 #include "shm/transport/remote.h"
+#include "shm/transport/shuttle.h"
 
 /* How long operations wait for room, memory or a descriptor, before they fail for lack of it. */
 #define SHORTAGE_TIMEOUT (1500 * MILLISECOND)
@@ -397,7 +398,7 @@ void shm_session_let_go(struct shm_peer *peer)
 		return;
 	forget_regions(peer);
 	if (!list_empty(&peer->directed) || peer->copy.assist.size ||
-	    (shm_tx_lane(peer) && !has_read_our_lane(peer)))
+	    (shm_tx_lane(peer) && !has_read_our_lane(peer)) || shm_shuttle_retire(peer))
 		return;
 	reset(peer, WIRE_LANE_RELEASED, 0);
 	end_if_laneless(peer);

@@ -8,8 +8,6 @@
 
 #define MOST_MAPPINGS 256
 #define IDLE_SCANS 4
-/* A system call and the chunk queue's round trips cost as much as copying half of this. */
-#define SHARED_ABOVE (16 * KIB)
 /* Bounds the work of one poll. */
 #define LARGEST_CHUNK MIB
 #define PAGE (4 * KIB)
@@ -164,7 +162,7 @@ static bool wants_assist(const struct shm_op *op)
 {
 	struct shm_peer *peer = op->peer;
 
-	return op->payload.mode == WIRE_MODE_KERNEL && op->payload.end > SHARED_ABOVE &&
+	return op->payload.mode == WIRE_MODE_KERNEL && op->payload.end > PAGE &&
 	       !peer->ops.unanswered[false] &&
 	       lane_has_passed(&peer->tx.writer,
 			       peer->copy.assist_asked_at + LANE_FIRST_POSITION) &&

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "shm/transport/lane_io.h"
 
+#include "shm/transport/shuttle.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -162,11 +164,9 @@ void shm_copy_long(struct shm_copy_loop *loop, void *to, const void *from, size_
 		memcpy(to, from, len);
 	if (!start)
 		return;
-	const uint64_t now = os_now();
-
 	loop->untimed = 0;
-	shm_chooser_learn(&loop->chooser, shm_cost_of(now - start, len), len,
-			  1U << LIBC | 1U << VECTOR, now);
+	shm_chooser_learn(&loop->chooser, loop->chooser.current, shm_cost_of(os_now() - start, len),
+			  1U << LIBC | 1U << VECTOR);
 }
 
 static size_t chunk_for(struct shm_peer *peer, const struct shm_payload *payload)
@@ -269,6 +269,7 @@ void shm_tx_lane_close(struct shm_peer *peer, enum wire_lane_state state)
 		store_release(&shm_tx_lane(peer)->state, state);
 		shm_extents_count(-!!peer->tx.writer.at.extent);
 		lane_cursor_destroy(&peer->tx.writer.at);
+		shm_shuttle_unmap(&peer->tx.shuttle);
 		os_unmap_part(shm_tx_lane(peer), WIRE_LANE_SIZE);
 		shm_mappings_count(-1);
 	}
@@ -357,8 +358,13 @@ void shm_rx_lane_open(struct shm_peer *peer, uint32_t index)
 int shm_rx_lane_follow(struct shm_peer *peer, uint64_t extent)
 {
 	const bool had_one = peer->rx.cursor.extent;
-	const int err = lane_follow(&peer->rx.cursor, extent);
+	const struct wire_part *shuttle = &peer->rx.shuttle.extent;
+	const int err = shuttle->start && extent == shuttle->index + 1 ?
+				-EPROTO :
+				lane_follow(&peer->rx.cursor, extent);
 
+	if (!extent)
+		shm_shuttle_free(peer);
 	if (had_one != !!peer->rx.cursor.extent)
 		shm_extents_count(had_one ? -1 : 1);
 	return err;
@@ -369,6 +375,7 @@ void shm_rx_lane_close(struct shm_peer *peer, bool writer_may_live)
 	list_remove(&peer->active.link);
 	shm_extents_count(-!!peer->rx.cursor.extent);
 	lane_cursor_destroy(&peer->rx.cursor);
+	shm_shuttle_unmap(&peer->rx.shuttle);
 	/* The timer frees a refused lane when its writer has let go. */
 	if (writer_may_live)
 		shm_lane_signal(peer, WIRE_REFUSED | (peer->rx.signals & WIRE_ACCESS_FAILED));
@@ -384,7 +391,8 @@ void shm_tx_lane_scan(struct shm_peer *peer)
 	const uint64_t position = shm_tx_position(peer);
 
 	if (peer->tx.writer.at.extent && position == peer->tx.position_at_scan &&
-	    !peer->ops.backlog_len && lane_has_passed(&peer->tx.writer, position)) {
+	    !peer->ops.backlog_len && lane_has_passed(&peer->tx.writer, position) &&
+	    !shm_shuttle_retire(peer)) {
 		lane_shrink(&peer->tx.writer);
 		shm_extents_count(-1);
 		shm_doorbell_ring_if_needed(peer);
@@ -394,6 +402,7 @@ void shm_tx_lane_scan(struct shm_peer *peer)
 	peer->tx.position_at_scan = shm_tx_position(peer);
 	restart_share(peer);
 	memset(peer->tx.may_not_grow, 0, sizeof(peer->tx.may_not_grow));
+	peer->tx.shuttle.was_refused = false;
 	store_relaxed(&lane->head, shm_tx_position(peer) - LANE_FIRST_POSITION);
 	store_relaxed(&lane->queued, (uint32_t)peer->ops.backlog_len);
 	store_relaxed(&lane->unanswered, (uint32_t)shm_peer_unanswered(peer));

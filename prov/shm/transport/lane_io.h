@@ -34,7 +34,8 @@ struct wire_record *shm_lane_make_room(struct shm_peer *peer, size_t len);
 /* Before a long transfer: whether the lane has an extent, or gets one now. */
 bool shm_lane_has_extent_for(struct shm_peer *peer, size_t size);
 
-/* Takes note of a message that goes another way for want of one. */
+/* Takes note of a message that goes another way, and counts toward the lane's share all the same.
+ */
 static inline void shm_lane_count_bypass(struct shm_peer *peer, size_t size)
 {
 	peer->tx.bypassed += size;

@@ -60,6 +60,19 @@ static inline void os_copy_non_temporal(void *to, const void *from, size_t len)
 #define os_copy_non_temporal memcpy
 #endif
 
+/* Moves lines to the cache that cores share. Of x86 processors, those that cannot ignore it. */
+static inline void os_demote(const void *start, size_t len)
+{
+#ifdef __x86_64__
+	/* This is cldemote (%rax), which older assemblers lack. */
+	for (size_t at = 0; at < len; at += CACHE_LINE)
+		__asm__ volatile(".byte 0x0f, 0x1c, 0x00"
+				 :
+				 : "a"((const char *)start + at)
+				 : "memory");
+#endif
+}
+
 /* Starts to take a line from whoever holds it, so that a store to it will not wait. */
 static inline void os_prefetch_for_write(const void *line)
 {

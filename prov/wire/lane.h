@@ -205,6 +205,13 @@ static ALWAYS_INLINE uint64_t lane_peek(const struct lane_cursor *at)
 	return (uint32_t)head == at->stamp ? head : 0;
 }
 
+/* Asks for the lines of the records that follow the next, so that their misses overlap. */
+static ALWAYS_INLINE void lane_read_ahead(const struct lane_cursor *at)
+{
+	for (size_t line = 2; line < LANE_LINES_AHEAD; line++)
+		__builtin_prefetch(at->next + line * CACHE_LINE);
+}
+
 /* Whether the next record leaves room for a JUMP in the ring, as it must. */
 static ALWAYS_INLINE bool lane_holds(const struct lane_cursor *at, const struct wire_fields *fields)
 {

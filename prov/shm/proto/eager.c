@@ -4,6 +4,9 @@
 
 #include "shm/proto/protocols.h"
 
+/* A reader that waits finds a body sooner in the shared cache. A stream or a longer body loses. */
+#define DEMOTED_MAX KIB
+
 /* The record goes first, and an op is filled in while it travels. */
 static ALWAYS_INLINE int issue(struct shm_peer *peer, const struct shm_request *request,
 			       enum wire_copy_mode mode)
@@ -22,6 +25,9 @@ static ALWAYS_INLINE int issue(struct shm_peer *peer, const struct shm_request *
 		shm_complete_tx(peer->iface, request->flags, request->context, -FI_EIO);
 		return 0;
 	}
+	if (len > WIRE_SHORT_MAX && len <= DEMOTED_MAX && mode == WIRE_MODE_CACHE &&
+	    !shm_lane_sent_since_reply(peer))
+		os_demote(wire_record_body(record, len), len);
 
 	struct shm_op *op = shm_awaits_delivery(peer->iface, request->flags) ?
 				    shm_op_new(peer, &shm_proto_eager, SHM_SEND) :

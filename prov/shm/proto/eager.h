@@ -50,6 +50,9 @@ static ALWAYS_INLINE bool shm_recv_suits_run(const struct util_recv *recv,
 	       (recv->flags & (FI_COMPLETION | FI_MULTI_RECV | SHM_DEVICE)) == FI_COMPLETION;
 }
 
+/* A reader that finds this many records at once is behind their writer. */
+#define SHM_RUN_IS_BURST 3
+
 /*
  * Takes a run of short messages of like flags, each for the oldest receive, with
  * completions that go straight into the array of the read that is polling. It does what
@@ -89,6 +92,8 @@ static ALWAYS_INLINE size_t shm_receive_run(struct shm_peer *peer, uint64_t head
 		    !shm_recv_suits_run(recv, &message))
 			break;
 		message.data = load_relaxed(&record->data);
+		if (count == SHM_RUN_IS_BURST)
+			lane_read_ahead(&at);
 		oldest = oldest->next;
 		list_cut(&recv->directed);
 		copy_bytes(recv->iov[0].iov_base, wire_record_body(record, like.len), like.len);

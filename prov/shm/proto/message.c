@@ -109,7 +109,8 @@ static void match_late(struct shm_op *op, struct util_recv *recv, int err)
 	if (op->step == SHM_BUFFERED) {
 		shm_receive_finish(op);
 	} else if (op->step == SHM_AWAITING_MATCH) {
-		op->in.rts.header.sent_at = os_now();
+		if (op->in.rts.header.sent_at)
+			op->in.rts.header.sent_at = os_now();
 		shm_op_defer(op, SHM_COPYING);
 	}
 }

@@ -14,7 +14,7 @@
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
 	const struct iovec *iov = request->buffer.iov;
-	struct wire_rts rts = { { request->len, os_now() } };
+	struct wire_rts rts = { { request->len } };
 
 	/* The kernel cannot copy device memory, so only a handle has a use for its address. */
 	if (!(request->flags & SHM_DEVICE))
@@ -36,6 +36,7 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	struct wire_fields fields = shm_send_fields(request, WIRE_RNDV, len, op);
 
 	fields.ticket = shm_op_draw_ticket(op);
+	rts.header.sent_at = shm_send_time(peer, request->len);
 	shm_lane_write(peer, &fields, &rts);
 	shm_lane_end_message(peer, request->len);
 	if (request->len <= SHM_RNDV_ABOVE && !shm_mode_is_kernel(mode))

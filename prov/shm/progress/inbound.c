@@ -101,6 +101,10 @@ static NOINLINE int read_batch(struct shm_peer *peer, uint64_t head)
 	const bool awaited = is_awaited(peer);
 
 	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->rx.cursor)) {
+		if (RECORDS_PER_BATCH - left == SHM_RUN_IS_BURST &&
+		    lane_len_of(head) <= WIRE_INLINE_MAX)
+			lane_read_ahead(&peer->rx.cursor);
+
 		const int err = dispatch(peer, head);
 
 		if (err)

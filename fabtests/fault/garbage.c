@@ -30,7 +30,7 @@ TEST(a_damaged_file_is_an_error_for_that_peer_alone)
 	forger_play(forger, (const uint8_t[]){ __VA_ARGS__ }, \
 		    sizeof((const uint8_t[]){ __VA_ARGS__ }))
 /* Choices of a length. */
-enum { EMPTY, SPAN, SHUTTLE };
+enum { EMPTY, SPAN, SHUTTLE = 3 };
 
 static struct forger forger;
 
@@ -75,7 +75,7 @@ TEST(a_cts_gets_nothing_from_beyond_its_message)
 }
 
 /* A SHUTTLE record of this size in the shuttle of that name, and a DATA record of so many bytes. */
-#define SHUTTLE_OF(size, name) WIRE_SHUTTLE, 0, SHUTTLE, NO_OP, 0, size, 0, name, 0, 0
+#define SHUTTLE_OF(size, name) WIRE_SHUTTLE, 0, SHUTTLE, NO_OP, 0, size, 0, name, 0, 0, 0
 #define DATA_OF(bytes) WIRE_DATA, 0, EMPTY, NO_OP, 0, bytes, 0
 
 TEST(a_shuttle_is_read_only_where_it_is_and_in_its_turn)

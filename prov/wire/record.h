@@ -159,6 +159,8 @@ struct wire_shuttle {
 	struct wire_msg_header header;
 	/* That of the record's own lane, as its extent + 1; or 0 for that of the lane back. */
 	uint64_t name;
+	/* How many bytes are in it already. */
+	uint64_t filled;
 };
 
 /* Ready to send. What the record leaves out of its end is zero, so one buffer takes one line. */

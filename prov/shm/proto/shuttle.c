@@ -9,7 +9,7 @@
 
 /* The reader starts on a chunk while the next is written, but each chunk costs both a miss. */
 #define CHUNKS_PER_MESSAGE 6
-#define SMALLEST_CHUNK (4 * KIB)
+#define SMALLEST_CHUNK (8 * KIB)
 #define LARGEST_CHUNK (16 * KIB)
 
 static_assert(SHM_RNDV_ABOVE <= WIRE_SMALL_EXTENT_SIZE, "a message fits");
@@ -25,7 +25,7 @@ static size_t chunk_for(size_t len)
 {
 	const size_t most = clamp_u64(len / CHUNKS_PER_MESSAGE, SMALLEST_CHUNK, LARGEST_CHUNK);
 
-	return round_up(len / (len / most) + 1, CACHE_LINE);
+	return round_up(len / max_u64(len / most, 1) + 1, CACHE_LINE);
 }
 
 /* It takes room for all its records first, so it is over within the call. */
@@ -40,22 +40,40 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 		return -FI_EAGAIN;
 
 	const struct wire_shuttle header = { { len, shm_send_time(peer, len) },
-					     shm_shuttle_name(peer, shuttle) };
+					     shm_shuttle_name(peer, shuttle),
+					     min_u64(chunk, len) };
 	const struct wire_fields first =
 		shm_send_fields(request, WIRE_SHUTTLE, sizeof(header), NULL);
 
-	shm_lane_write(peer, &first, &header);
 	for (size_t done = 0; done < len; done += chunk) {
 		const size_t part = min_u64(chunk, len - done);
 
 		shm_lane_fill(peer, (char *)shuttle->extent.start + done, mode, request->buffer.iov,
 			      request->buffer.count, done, part);
-		shm_lane_write(peer, &(struct wire_fields){ WIRE_DATA, .data = part }, NULL);
+		shm_lane_write(peer,
+			       done ? &(struct wire_fields){ WIRE_DATA, .data = part } : &first,
+			       &header);
 	}
 	lane_run_ahead(&peer->tx.writer);
 	shm_lane_end_message(peer, len);
 	shm_lane_count_bypass(peer, len);
 	shm_succeed_tx(peer->iface, request->flags, request->context);
+	return 0;
+}
+
+static int take_chunk(struct shm_op *op, uint64_t len)
+{
+	struct shm_shuttle *shuttle = op->in.shuttle;
+
+	if (op->step != SHM_FILLING || !shuttle->extent.start || len > UINT16_MAX ||
+	    shm_lane_read_data(op->peer, &op->payload,
+			       &(struct wire_fields){ WIRE_DATA, .len = (uint16_t)len },
+			       (char *)shuttle->extent.start + op->payload.done))
+		return -EPROTO;
+	if (op->payload.done == op->payload.end) {
+		shm_shuttle_arrive(op->peer, shuttle);
+		shm_receive_finish(op);
+	}
 	return 0;
 }
 
@@ -81,23 +99,12 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 	op->in.rts.header = first.header;
 	op->in.shuttle = shuttle;
 	shm_op_start_filling(op);
-	return 0;
+	return take_chunk(op, first.filled);
 }
 
 static int on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
 {
-	const struct wire_fields chunk = { fields->kind, .len = (uint16_t)fields->data };
-	struct shm_shuttle *shuttle = op->in.shuttle;
-
-	if (op->step != SHM_FILLING || !shuttle->extent.start ||
-	    shm_lane_read_data(op->peer, &op->payload, &chunk,
-			       (char *)shuttle->extent.start + op->payload.done))
-		return -EPROTO;
-	if (op->payload.done == op->payload.end) {
-		shm_shuttle_arrive(op->peer, shuttle);
-		shm_receive_finish(op);
-	}
-	return 0;
+	return fields->kind == WIRE_DATA ? take_chunk(op, fields->data) : -EPROTO;
 }
 
 const struct shm_proto shm_proto_shuttle = {

@@ -13,7 +13,7 @@ struct wire_port *forger_map(const char *name)
 	struct wire_port *found = NULL;
 	glob_t files;
 
-	OK(glob(test_path(WIRE_FILE_PREFIX "ep.*"), 0, NULL, &files));
+	OK(glob(test_path(WIRE_FILE_PREFIX "ep.????????????????"), 0, NULL, &files));
 	for (size_t i = 0; i < files.gl_pathc && !found; i++) {
 		const int fd = open(files.gl_pathv[i], O_RDWR | O_CLOEXEC);
 		struct wire_port *port =

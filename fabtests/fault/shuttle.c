@@ -63,6 +63,43 @@ TEST(an_exchange_swaps_two_shuttles_and_a_burst_takes_the_lane_too)
 	team_end(&node);
 }
 
+static void send_for_delivery(const struct node *node, void *buf, void *context)
+{
+	OK(fi_tsendmsg(node->ep,
+		       &(struct fi_msg_tagged){ &(struct iovec){ buf, SIZE }, NULL, 1, node->peer,
+						2, 0, context },
+		       FI_COMPLETION | FI_DELIVERY_COMPLETE));
+}
+
+TEST(a_cancelled_answer_is_not_delivered_and_still_brings_the_shuttle)
+{
+	char *buf = test_buffer(SIZE);
+	struct node node;
+
+	start_pair(&node);
+	ask(&node, 1);
+	team_meet(NULL);
+	if (node.rank) {
+		send_for_delivery(&node, buf, &node);
+		OK(fi_cancel(&node.ep->fid, &node));
+		node_expect_error(&node, FI_ECANCELED, &node);
+	}
+	team_meet(NULL);
+	if (!node.rank) {
+		OK(fi_trecv(node.ep, buf, SIZE, NULL, node.peer, 2, 0, buf));
+		node_expect_nothing(&node);
+	}
+	ask(&node, 3);
+	if (node.rank) {
+		EQUAL(received_by_shuttle(&node), 2);
+		test_fill(buf, SIZE, 2);
+		send_for_delivery(&node, buf, buf);
+	}
+	node_expect_success(&node, buf);
+	CHECK(test_holds(buf, SIZE, 2));
+	team_end(&node);
+}
+
 TEST(an_answer_outlives_the_port_that_it_lies_in)
 {
 	struct node node;

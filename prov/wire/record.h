@@ -20,7 +20,7 @@
  * kind    tag           data     op         body
  * EAGER   tag           CQ data  to answer  the message
  * SAR     tag           CQ data  to answer  wire_msg_header; DATA with op 0 follows
- * SHUTTLE tag           CQ data  -          wire_shuttle; DATA with op 0 follows
+ * SHUTTLE tag           CQ data  to answer  wire_shuttle; DATA with op 0 follows
  * RNDV    tag           CQ data  to answer  wire_rts
  * AM      wire_access   CQ data  to answer  ranges, operands, then comparands
  * STREAM  wire_access   CQ data  to answer  ranges, a wire_span; a write's DATA has op 0

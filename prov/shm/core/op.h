@@ -42,6 +42,8 @@ typedef int shm_record_handler(struct shm_peer *peer, const struct wire_fields *
 struct shm_proto {
 	/* The kind of its first record. */
 	enum wire_kind kind;
+	/* Whether it sees that record even if it is cancelled, and takes the ticket itself. */
+	bool takes_ticket;
 	/* Starts a request, and may complete it. After -FI_EAGAIN, nothing has changed. */
 	int (*issue)(struct shm_peer *peer, const struct shm_request *request,
 		     enum wire_copy_mode mode);

@@ -31,8 +31,7 @@ static ALWAYS_INLINE int on_first_record(struct shm_peer *peer, const struct wir
 		os_prefetch_for_write(peer->tx.writer.at.next);
 	if (peer->ops.filling)
 		return -EPROTO;
-	/* An RTS can be cancelled until it is matched. */
-	if (fields->kind != WIRE_RNDV && shm_lane_take_ticket(peer, fields->ticket))
+	if (!shm_protos[fields->kind]->takes_ticket && shm_lane_take_ticket(peer, fields->ticket))
 		return 0;
 	return shm_op_reserve(peer->iface) ?
 		       -FI_EAGAIN :

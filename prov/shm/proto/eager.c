@@ -44,12 +44,7 @@ static ALWAYS_INLINE int issue(struct shm_peer *peer, const struct shm_request *
 		lane_run_ahead(&peer->tx.writer);
 	else
 		shm_lane_expect_again(peer, len, gap);
-	if (op) {
-		shm_op_keep(op, request, mode);
-		shm_op_wait(op, SHM_AWAITING_ACK);
-	} else {
-		shm_succeed_tx(peer->iface, request->flags, request->context);
-	}
+	shm_send_written(peer, request, op, mode);
 	return 0;
 }
 

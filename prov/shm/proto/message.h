@@ -5,7 +5,7 @@
 #define SHM_PROTO_MESSAGE_H
 
 #include "os/clock.h"
-#include "shm/core/op.h"
+#include "shm/core/comp.h"
 
 /* An unexpected message. */
 struct shm_unexp {
@@ -70,6 +70,18 @@ static ALWAYS_INLINE struct wire_fields shm_send_fields(const struct shm_request
 
 	return (struct wire_fields){ kind,	   flags,	  (uint16_t)len,
 				     request->tag, request->data, op ? op->id : 0 };
+}
+
+/* A send whose bytes are all written completes, or with an op waits for its answer. */
+static ALWAYS_INLINE void shm_send_written(struct shm_peer *peer, const struct shm_request *request,
+					   struct shm_op *op, enum wire_copy_mode mode)
+{
+	if (op) {
+		shm_op_keep(op, request, mode);
+		shm_op_wait(op, SHM_AWAITING_ACK);
+	} else {
+		shm_succeed_tx(peer->iface, request->flags, request->context);
+	}
 }
 
 /* The time for a message's header, or 0. */

@@ -193,6 +193,8 @@ static int on_record(struct shm_op *op, const struct wire_fields *fields, const 
 
 const struct shm_proto shm_proto_rndv = {
 	.kind = WIRE_RNDV,
+	/* An RTS can be cancelled until it is matched. */
+	.takes_ticket = true,
 	.issue = issue,
 	.resume = resume,
 	.on_first_record = on_first_record,

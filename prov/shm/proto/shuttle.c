@@ -17,7 +17,6 @@ static_assert(SHM_RNDV_ABOVE <= WIRE_SMALL_EXTENT_SIZE, "a message fits");
 bool shm_shuttle_fits(struct shm_peer *peer, const struct shm_request *request)
 {
 	return request->len <= SHM_RNDV_ABOVE && !(request->flags & SHM_DEVICE) &&
-	       !shm_awaits_delivery(peer->iface, request->flags) &&
 	       shm_lane_has_extent_for(peer, request->len) && shm_shuttle_find(peer);
 }
 
@@ -28,7 +27,7 @@ static size_t chunk_for(size_t len)
 	return round_up(len / max_u64(len / most, 1) + 1, CACHE_LINE);
 }
 
-/* It takes room for all its records first, so it is over within the call. */
+/* It takes room for all its records first, so the message is whole within the call. */
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
 	const size_t len = request->len;
@@ -42,9 +41,12 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	const struct wire_shuttle header = { { len, shm_send_time(peer, len) },
 					     shm_shuttle_name(peer, shuttle),
 					     min_u64(chunk, len) };
-	const struct wire_fields first =
-		shm_send_fields(request, WIRE_SHUTTLE, sizeof(header), NULL);
+	struct shm_op *op = shm_awaits_delivery(peer->iface, request->flags) ?
+				    shm_op_new(peer, &shm_proto_shuttle, SHM_SEND) :
+				    NULL;
+	struct wire_fields first = shm_send_fields(request, WIRE_SHUTTLE, sizeof(header), op);
 
+	first.ticket = op ? shm_op_draw_ticket(op) : 0;
 	for (size_t done = 0; done < len; done += chunk) {
 		const size_t part = min_u64(chunk, len - done);
 
@@ -57,7 +59,7 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 	lane_run_ahead(&peer->tx.writer);
 	shm_lane_end_message(peer, len);
 	shm_lane_count_bypass(peer, len);
-	shm_succeed_tx(peer->iface, request->flags, request->context);
+	shm_send_written(peer, request, op, mode);
 	return 0;
 }
 
@@ -83,7 +85,7 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 	const struct wire_shuttle first = *(const struct wire_shuttle *)body;
 	const struct util_message message = shm_message_of(peer, fields, first.header.size);
 	struct shm_shuttle *shuttle;
-	struct shm_match found;
+	struct shm_match found = { 0 };
 	struct shm_op *op;
 	int err;
 
@@ -91,10 +93,14 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 		return -EPROTO;
 	err = shm_shuttle_expect(peer, first.name, &shuttle);
 	if (!err)
+		err = shm_lane_take_ticket(peer, fields->ticket);
+	if (!err)
 		err = shm_match(peer, &message, message.size, 0, &found);
-	if (err)
+	/* A cancelled message is read into nothing, since it brings the shuttle all the same. */
+	if (err && err != -ECANCELED)
 		return err;
 	op = shm_receive_new(peer, &shm_proto_shuttle, fields, &message, found);
+	op->remote = err ? 0 : op->remote;
 	op->payload.mode = WIRE_MODE_SHUTTLE;
 	op->in.rts.header = first.header;
 	op->in.shuttle = shuttle;
@@ -104,11 +110,14 @@ static int on_first_record(struct shm_peer *peer, const struct wire_fields *fiel
 
 static int on_record(struct shm_op *op, const struct wire_fields *fields, const void *body)
 {
+	if (op->role == SHM_SEND)
+		return shm_send_on_ack(op, fields, body);
 	return fields->kind == WIRE_DATA ? take_chunk(op, fields->data) : -EPROTO;
 }
 
 const struct shm_proto shm_proto_shuttle = {
 	.kind = WIRE_SHUTTLE,
+	.takes_ticket = true,
 	.issue = issue,
 	.on_first_record = on_first_record,
 	.on_record = on_record,

@@ -189,13 +189,15 @@ int command_bench(const struct options *options)
 		return EXIT_TROUBLE;
 	print_table(out, &results);
 	print_one_sided(out, &results);
-	if (results.count_among_all) {
-		if (!measure(&results, true))
-			return EXIT_TROUBLE;
+
+	const bool fine = !results.count_among_all || measure(&results, true);
+
+	if (!fine)
+		results.count_among_all = 0;
+	if (results.count_among_all)
 		print_among_all(out, &results);
-	}
 	return save(options->csv, write_csv, &results) &&
-			       save(options->svg, plot_results, &results) ?
+			       save(options->svg, plot_results, &results) && fine ?
 		       EXIT_FINE :
 		       EXIT_TROUBLE;
 }

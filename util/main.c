@@ -147,7 +147,8 @@ static int run(const struct command *command, int argc, char **argv)
 			return complain(EXIT_USAGE,
 					"--max-size is \"%s\": give a size from 8 to 1GiB",
 					text_printable(optarg).chars);
-		if (letter == 'r' && (!text_to_size(optarg, &options.ranks) || options.ranks < 2 ||
+		if (letter == 'r' && (optarg[strspn(optarg, "0123456789 ")] ||
+				      !text_to_size(optarg, &options.ranks) || options.ranks < 2 ||
 				      options.ranks > RANKS_MAX))
 			return complain(EXIT_USAGE, "--ranks is \"%s\": give a number from 2 to %d",
 					text_printable(optarg).chars, RANKS_MAX);

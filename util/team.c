@@ -115,6 +115,15 @@ static bool all_succeed(const pid_t *children, size_t count)
 	return fine;
 }
 
+/* The built-in provider leaves the file of a process that is killed. */
+static void remove_builtins_file(pid_t child)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "/%d:%u:0", child, getuid());
+	shm_unlink(name);
+}
+
 bool team_measure(struct team_run *run)
 {
 	struct shared *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
@@ -141,6 +150,8 @@ bool team_measure(struct team_run *run)
 
 	const bool fine = all_succeed(children, run->ranks);
 
+	for (size_t i = 0; i < run->ranks && run->builtin && !fine; i++)
+		remove_builtins_file(children[i]);
 	*run = shared->run;
 	if (*shared->meeting.failure)
 		memcpy(run->failure, shared->meeting.failure, sizeof(run->failure));

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Many peers, many messages, many cycles. */
-#include "node.h"
+#include "forger.h"
 
 #include <linux/membarrier.h>
 #include <sys/resource.h>
@@ -188,5 +188,61 @@ TEST(a_receiver_that_only_polls_interrupts_no_other_core)
 			EVENTUALLY(fi_cq_read(node.cq, &entry, 1) == 1);
 		}
 	}
+	team_end(&node);
+}
+
+static volatile sig_atomic_t fences;
+
+static void count_fence(int signal)
+{
+	fences++;
+}
+
+TEST(a_sender_that_often_sleeps_for_room_seldom_interrupts_other_cores)
+{
+	enum { COUNT = 300 };
+	char *buf = test_buffer(4 * KIB);
+	struct node node;
+
+	setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
+	if (team_start(&node, 2, SETUP(.wait = FI_WAIT_UNSPEC))) {
+		for (int i = 0; i < COUNT; i++) {
+			os_nap(300 * MICROSECOND);
+			OK(fi_recv(node.ep, buf, 4 * KIB, NULL, node.peer, NULL));
+			EVENTUALLY(fi_cq_read(node.cq, &(struct fi_cq_err_entry){ 0 }, 1) == 1);
+		}
+	} else {
+		const uint64_t start = os_now();
+
+		signal(SIGSYS, count_fence);
+		test_die_on(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+		for (int i = 0; i < COUNT; i++)
+			OK(fi_send(node.ep, buf, 4 * KIB, NULL, node.peer, NULL));
+		node_await(&node, COUNT);
+		CHECK(fences > 0);
+		CHECK((uint64_t)fences <= 1 + (os_now() - start) / (4 * MILLISECOND));
+	}
+	team_end(&node);
+}
+
+/* Each side completes its send before it posts a receive, so an RTS can only time out. */
+TEST(sends_that_come_before_their_receives_soon_stop_taking_a_rendezvous)
+{
+	struct node node;
+	size_t stalls = 0;
+
+	unsetenv("FI_SHM_COPY_MODE");
+	team_start(&node, 2, PLAIN);
+
+	const struct wire_lane *lane =
+		(const void *)((const char *)forger_map(node.name) + wire_lane_offset(0));
+
+	for (uint64_t turn = 0; turn < 400; turn++) {
+		node_send(&node, node.peer, 8 * KIB, turn);
+		node_receive(&node, node.peer, 8 * KIB, turn);
+		stalls += lane->uses[WIRE_MESSAGES][wire_size_class(8 * KIB)] ==
+			  (WIRE_RNDV << 4 | WIRE_MODE_CACHE);
+	}
+	CHECK(stalls <= 3);
 	team_end(&node);
 }

@@ -127,6 +127,13 @@ static void await_shrinking(const struct node *node, const struct wire_port *por
 		CHECK(os_now() < end);
 }
 
+static void await_return_of_extents(const struct node *node)
+{
+	for (const uint64_t end = os_deadline(PATIENCE_MS); test_allocated(test_dir) >= EXTENT;
+	     node_progress(node, 10))
+		CHECK(os_now() < end);
+}
+
 TEST(an_answer_takes_another_way_if_its_shuttle_was_retired_unseen)
 {
 	char *name = test_shared(NAME_SIZE);
@@ -144,9 +151,25 @@ TEST(an_answer_takes_another_way_if_its_shuttle_was_retired_unseen)
 		answer(&node, tag);
 		ask(&node, tag + 1);
 	}
-	for (const uint64_t end = os_deadline(PATIENCE_MS); test_allocated(test_dir) >= EXTENT;
-	     node_progress(&node, 10))
-		CHECK(os_now() < end);
+	await_return_of_extents(&node);
+	team_end(&node);
+}
+
+TEST(a_send_that_finds_no_room_and_is_cancelled_leaves_no_shuttle)
+{
+	char *buf = test_buffer(SIZE);
+	struct node node;
+
+	start_pair(&node);
+	if (!node.rank) {
+		while (!fi_tinject(node.ep, buf, 8, node.peer, 1))
+			continue;
+		send_for_delivery(&node, buf, &node);
+		OK(fi_cancel(&node.ep->fid, &node));
+		node_expect_error(&node, FI_ECANCELED, &node);
+	}
+	team_meet(NULL);
+	await_return_of_extents(&node);
 	team_end(&node);
 }
 
@@ -169,8 +192,6 @@ TEST(a_removed_peers_answer_is_read_before_its_shuttle_goes)
 		node_receive(&node, FI_ADDR_UNSPEC, SIZE, 2);
 		EQUAL(received_by_shuttle(&node), 1);
 	}
-	for (const uint64_t end = os_deadline(PATIENCE_MS); test_allocated(test_dir) >= EXTENT;
-	     node_progress(&node, 10))
-		CHECK(os_now() < end);
+	await_return_of_extents(&node);
 	team_end(&node);
 }

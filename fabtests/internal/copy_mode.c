@@ -62,6 +62,19 @@ TEST(cma_is_hinted_for_all_but_short_messages_unless_it_fails)
 	      90);
 }
 
+TEST(a_stalled_rts_ends_the_use_of_cma_at_once_and_for_long)
+{
+	const uint64_t cost[] = { 20, 30, 20, 1, 5 };
+	const struct shm_sample sample = { SIZE, .cma_works = true };
+
+	start_over();
+	CHECK(share_of(WIRE_MODE_KERNEL, cost, sample) > 90);
+	shm_modes_note_stall(&modes, SIZE, hints);
+	for (int i = 0; i < 3; i++)
+		EQUAL(share_of(WIRE_MODE_KERNEL, cost, sample), 0);
+	CHECK(share_of(WIRE_MODE_KERNEL, cost, sample) > 50);
+}
+
 TEST(a_hint_that_names_no_mode_means_the_lane)
 {
 	for (unsigned int hint = WIRE_MODE_WINDOW; hint <= UINT8_MAX; hint++) {

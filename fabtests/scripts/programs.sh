@@ -329,6 +329,7 @@ test_bench() {
 	awk -F, 'NR > 1 && !($6 > 0 && $7 > 0 && $9 > 0 && $10 > 0 && $11 > 0) { exit 1 }' b.csv
 	fails 2 fi_shm bench --device abacus
 	fails 2 fi_shm bench --ranks 1 2>&1 | grep 'from 2 to'
+	fails 2 fi_shm bench --ranks 2.5
 	[ -e /dev/nvidiactl ] || fails 1 fi_shm bench --device ' CUDA' --max-size 8 2>&1 | grep 'needs a GPU'
 	python3 -c 'import xml.dom.minidom as m; assert len(m.parse("b.svg").getElementsByTagName("polyline")) == 12'
 }

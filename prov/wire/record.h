@@ -150,8 +150,12 @@ struct wire_device_handle {
 	unsigned char bytes[64];
 };
 
+/* The low bits of a time of sending hold the copy mode that the sender was asked for. */
+#define WIRE_MODE_IN_TIME UINT64_C(7)
+
 struct wire_msg_header {
 	uint64_t size;
+	/* Or 0, if it is not timed. */
 	uint64_t sent_at;
 };
 

@@ -133,11 +133,13 @@ void shm_modes_init(struct shm_modes *modes)
 		settle(&modes->classes[i].chooser, WIRE_MODE_KERNEL);
 }
 
-static unsigned int usable_modes(const struct shm_sample *sample, bool two_way)
+static unsigned int usable_modes(const struct shm_sample *sample,
+				 const struct shm_size_class_stats *stats)
 {
 	const bool by_shuttle =
-		two_way && sample->size > WIRE_EAGER_MAX && sample->size <= SHM_RNDV_ABOVE;
-	const bool by_cma = sample->cma_works && sample->size > WIRE_EAGER_MAX;
+		stats->two_way && sample->size > WIRE_EAGER_MAX && sample->size <= SHM_RNDV_ABOVE;
+	const bool by_cma =
+		sample->cma_works && sample->size > WIRE_EAGER_MAX && !stats->without_kernel;
 
 	if (sample->oversubscribed)
 		return 1U << (by_cma && sample->size > OVERSUBSCRIBED_CMA_ABOVE ? WIRE_MODE_KERNEL :
@@ -160,11 +162,22 @@ static uint32_t cost_of(struct shm_modes *modes, const struct shm_sample *sample
 	return (uint32_t)min_u64(FLIGHTS_WHILE_BUSY * flight, spacing);
 }
 
-/* A message takes the lane while the shuttles are away, and that is part of their mode's cost. */
-static enum wire_copy_mode mode_of(const struct shm_sample *sample, enum wire_copy_mode current)
+static void update_hint(struct shm_chooser *chooser, unsigned int usable, _Atomic uint8_t *hint)
 {
-	return sample->mode == WIRE_MODE_CACHE && current == WIRE_MODE_SHUTTLE ? current :
-										 sample->mode;
+	if (!(usable >> chooser->current & 1))
+		settle(chooser, usable >> chooser->best & 1 ? chooser->best :
+							      (uint8_t)__builtin_ctz(usable));
+	/* The sender reads that line with every record. */
+	if (load_relaxed(hint) != chooser->current)
+		store_relaxed(hint, chooser->current);
+}
+
+void shm_modes_note_stall(struct shm_modes *modes, size_t size, _Atomic uint8_t *hints)
+{
+	const unsigned int index = wire_size_class(size);
+
+	modes->classes[index].without_kernel = UINT16_MAX;
+	update_hint(&modes->classes[index].chooser, ~KERNEL_MODES, &hints[index]);
 }
 
 void shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample,
@@ -178,21 +191,18 @@ void shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample,
 	if (!sample->since)
 		return;
 
-	const unsigned int usable = usable_modes(sample, stats->two_way);
+	const unsigned int usable = usable_modes(sample, stats);
 	const uint32_t cost = cost_of(modes, sample);
 
 	if (sample->leader && stats->two_way)
 		settle(chooser, shm_hinted_mode(sample->leader, sample->size));
 	else
-		shm_chooser_learn(chooser, mode_of(sample, chooser->current), cost, usable);
-	if (!(usable >> chooser->current & 1))
-		settle(chooser, usable >> chooser->best & 1 ? chooser->best :
-							      (uint8_t)__builtin_ctz(usable));
+		shm_chooser_learn(chooser, sample->mode, cost, usable);
+	update_hint(chooser, usable, &hints[index]);
 	if (stats->two_way)
 		stats->two_way--;
-	/* The sender reads that line with every record. */
-	if (load_relaxed(&hints[index]) != chooser->current)
-		store_relaxed(&hints[index], chooser->current);
+	if (stats->without_kernel)
+		stats->without_kernel--;
 }
 
 enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,

@@ -60,6 +60,8 @@ void shm_chooser_learn(struct shm_chooser *chooser, uint8_t choice, uint32_t cos
 
 struct shm_size_class_stats {
 	struct shm_chooser chooser;
+	/* For how many more samples the kernel's modes are left out. */
+	uint16_t without_kernel;
 	uint8_t two_way;
 	/* Messages that we have sent since one that was timed. */
 	uint8_t untimed;
@@ -73,6 +75,7 @@ struct shm_modes {
 
 struct shm_sample {
 	size_t size;
+	/* The one that was asked for. If the message had to go otherwise, that is what it costs. */
 	enum wire_copy_mode mode;
 	/* When the transfer could start, or 0 if it is not timed. */
 	uint64_t since;
@@ -104,11 +107,15 @@ static inline enum wire_copy_mode shm_mode_for_lane(enum wire_copy_mode mode)
 	return mode == WIRE_MODE_MEMORY ? mode : WIRE_MODE_CACHE;
 }
 
+/* By a number from a peer. */
+static inline enum wire_copy_mode shm_mode_named(uint8_t number)
+{
+	return number < SHM_CHOICES ? number : WIRE_MODE_CACHE;
+}
+
 static inline enum wire_copy_mode shm_hinted_mode(const _Atomic uint8_t *hints, size_t size)
 {
-	const uint8_t hint = load_relaxed(&hints[wire_size_class(size)]);
-
-	return hint < SHM_CHOICES ? hint : WIRE_MODE_CACHE;
+	return shm_mode_named(load_relaxed(&hints[wire_size_class(size)]));
 }
 
 /* The mode for a message that we receive. */
@@ -146,6 +153,9 @@ void shm_modes_init(struct shm_modes *modes);
 /* Takes note of a message that has just arrived whole, and updates the hints to its sender. */
 void shm_modes_learn(struct shm_modes *modes, const struct shm_sample *sample,
 		     _Atomic uint8_t *hints);
+
+/* An RTS has held up its sender for milliseconds, which no faster copy soon makes up for. */
+void shm_modes_note_stall(struct shm_modes *modes, size_t size, _Atomic uint8_t *hints);
 
 /* Picks the mode of a large access that the kernel can do, and starts to time it. */
 enum wire_copy_mode shm_access_modes_pick(struct shm_access_modes *modes, size_t size, bool reads,

@@ -80,6 +80,7 @@ struct shm_iface {
 		struct list peers;
 		/* When we last stopped polling one, or 0 once its writer must have heard. */
 		uint64_t unpolled_at;
+		uint64_t fenced_at;
 	} active; /* progress/inbound */
 	struct {
 		/* Those for which progress has work. */

@@ -20,6 +20,8 @@
 /* A running core makes its stores visible within microseconds, and one that is preempted at once.
  */
 #define LONGEST_BUFFERED_STORE (2 * MILLISECOND)
+/* A heavy fence interrupts other cores. One that sleeps more often than this naps instead. */
+#define SHORTEST_FENCE_PERIOD (4 * MILLISECOND)
 /* Each takes some tens of microseconds. */
 #define ADOPTIONS_PER_POLL 4
 
@@ -193,6 +195,16 @@ void shm_deactivate_quiet(struct shm_iface *iface)
 	}
 }
 
+static int fence_writers(struct shm_iface *iface)
+{
+	const uint64_t now = os_now();
+
+	if (now - iface->active.fenced_at < SHORTEST_FENCE_PERIOD)
+		return -FI_EAGAIN;
+	iface->active.fenced_at = now;
+	return os_heavy_fence();
+}
+
 int shm_deactivate_all(struct shm_iface *iface, bool needs_fence)
 {
 	list_for_each (at, &iface->active.peers)
@@ -201,7 +213,7 @@ int shm_deactivate_all(struct shm_iface *iface, bool needs_fence)
 	/* Pairs with shm_doorbell_ring_if_needed(): it sees the signal, or we see its record. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if ((needs_fence || !is_heard(iface)) &&
-	    (iface->domain->fabric->features & WIRE_HEAVY_FENCE) && os_heavy_fence())
+	    (iface->domain->fabric->features & WIRE_HEAVY_FENCE) && fence_writers(iface))
 		return -FI_EAGAIN;
 	iface->active.unpolled_at = 0;
 	list_for_each (at, &iface->active.peers)

@@ -32,8 +32,8 @@
 #define PROBE_MAX_AGE (100 * MILLISECOND)
 /* A process with cores of its own loses them far less often than once in this time. */
 #define SHORTEST_OWN_TURN (2 * MILLISECOND)
-/* An assisting peer does not wake us when its chunk is done. */
-#define NAP_FOR_ASSIST (200 * MICROSECOND)
+/* For when a peer may not wake us: it assists with a chunk, or has not heard that we sleep. */
+#define NAP (200 * MICROSECOND)
 /* After a peer has failed to ring it, other ways of waking are used for so long. */
 #define DOUBT_OF_FIFO (60 * SECOND)
 
@@ -265,7 +265,7 @@ static uint64_t ask_for_room(struct shm_iface *iface)
 		if (shm_tx_lane(peer))
 			store_relaxed(&shm_tx_lane(peer)->wants_room, 1);
 		if (peer->copy.payload)
-			return os_now() + NAP_FOR_ASSIST;
+			return os_now() + NAP;
 		if (!shm_tx_lane(peer) || shm_session_is_ending(peer))
 			until = iface->timer.next_tick;
 	}
@@ -290,7 +290,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 		until = min_u64(until, os_now() + TICK);
 	atomic_fetch_or(&iface->port->asleep, alarm ? WIRE_ON_FUTEX : WIRE_ON_FIFO);
 	if (shm_deactivate_all(iface, iface->pending.count))
-		return os_now() + NAP_FOR_ASSIST;
+		return os_now() + NAP;
 	if (shm_progress_all_pending(iface) || !list_empty(&iface->active.peers) ||
 	    atomic_load(&iface->port->summary) || is_scanning(iface))
 		return 0;

@@ -12,7 +12,7 @@ void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_
 	const bool follows = shm_tx_lane(peer) && peer->iface->id > peer->node.hash;
 	const struct shm_sample sample = {
 		.size = size,
-		.mode = mode,
+		.mode = shm_mode_named(since & WIRE_MODE_IN_TIME),
 		.since = since,
 		.now = since ? os_now() : 0,
 		.cma_works = shm_cma_may_work(peer),
@@ -109,7 +109,8 @@ static void match_late(struct shm_op *op, struct util_recv *recv, int err)
 	if (op->step == SHM_BUFFERED) {
 		shm_receive_finish(op);
 	} else if (op->step == SHM_AWAITING_MATCH) {
-		if (op->in.rts.header.sent_at)
+		/* A shorter one had to wait only because of its mode. */
+		if (op->in.message.size > SHM_RNDV_ABOVE)
 			op->in.rts.header.sent_at = os_now();
 		shm_op_defer(op, SHM_COPYING);
 	}

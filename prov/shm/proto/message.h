@@ -84,10 +84,17 @@ static ALWAYS_INLINE void shm_send_written(struct shm_peer *peer, const struct s
 	}
 }
 
+static inline uint64_t shm_time_with_mode(uint64_t time, enum wire_copy_mode mode)
+{
+	return (time & ~WIRE_MODE_IN_TIME) | mode;
+}
+
 /* The time for a message's header, or 0. */
 static inline uint64_t shm_send_time(struct shm_peer *peer, size_t size)
 {
-	return size > WIRE_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ? os_now() : 0;
+	return size > WIRE_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ?
+		       shm_time_with_mode(os_now(), shm_mode_to(peer, size)) :
+		       0;
 }
 
 static ALWAYS_INLINE struct util_message

@@ -19,7 +19,7 @@ extern const struct shm_proto shm_proto_stream;
 extern const struct shm_proto shm_proto_window;
 extern const struct shm_proto shm_proto_zcopy;
 
-/* Whether a message can go in a shuttle, and one is here. It claims one if it has to. */
+/* Whether a message can go in a shuttle now. It claims one if it has to. */
 bool shm_shuttle_fits(struct shm_peer *peer, const struct shm_request *request);
 
 /* A stream's steps, for the span of an access's payload that is still missing. */

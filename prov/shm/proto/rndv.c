@@ -87,6 +87,8 @@ static void ask_for_data(struct shm_op *op)
 /* Buffers a message that has found no receive, so that its sender can go on. */
 static void time_out(struct shm_op *op)
 {
+	shm_modes_note_stall(&op->peer->modes, op->in.message.size,
+			     shm_rx_lane(op->peer)->mode_hints);
 	if (op->peer->unexp.bytes + op->payload.end > shm_env.unexpected_limit ||
 	    shm_unexp_commit(op->in.unexp) || shm_unexp_make_room(op->in.unexp, op->payload.end))
 		return;
@@ -105,6 +107,8 @@ static void start_copy(struct shm_op *op)
 		peer, &rts->handle, address, op->payload.end, op->payload.iov->iov_base);
 	enum wire_copy_mode mode = shm_mode_from(peer, rts->header.size);
 
+	if (rts->header.size > SHM_RNDV_ABOVE && rts->header.sent_at)
+		op->in.rts.header.sent_at = shm_time_with_mode(rts->header.sent_at, mode);
 	if (!shm_mode_is_kernel(mode) && rts->header.size <= SHM_RNDV_ABOVE && !shm_env.pins_mode)
 		mode = WIRE_MODE_KERNEL_ALONE;
 	if (mapping) {

@@ -14,12 +14,6 @@
 
 static_assert(SHM_RNDV_ABOVE <= WIRE_SMALL_EXTENT_SIZE, "a message fits");
 
-bool shm_shuttle_fits(struct shm_peer *peer, const struct shm_request *request)
-{
-	return request->len <= SHM_RNDV_ABOVE && !(request->flags & SHM_DEVICE) &&
-	       shm_lane_has_extent_for(peer, request->len) && shm_shuttle_find(peer);
-}
-
 static size_t chunk_for(size_t len)
 {
 	const size_t most = clamp_u64(len / CHUNKS_PER_MESSAGE, SMALLEST_CHUNK, LARGEST_CHUNK);
@@ -27,15 +21,25 @@ static size_t chunk_for(size_t len)
 	return round_up(len / max_u64(len / most, 1) + 1, CACHE_LINE);
 }
 
-/* It takes room for all its records first, so the message is whole within the call. */
+/* The room comes first: a shuttle that is claimed has to be used, or its reader never frees it. */
+bool shm_shuttle_fits(struct shm_peer *peer, const struct shm_request *request)
+{
+	const size_t len = request->len;
+
+	return len <= SHM_RNDV_ABOVE && !(request->flags & SHM_DEVICE) &&
+	       shm_lane_has_extent_for(peer, len) &&
+	       shm_lane_reserve(peer, len / chunk_for(len) * CACHE_LINE + CACHE_LINE) &&
+	       shm_shuttle_find(peer);
+}
+
+/* All its records have room, so the message is whole within the call. */
 static int issue(struct shm_peer *peer, const struct shm_request *request, enum wire_copy_mode mode)
 {
 	const size_t len = request->len;
 	const size_t chunk = chunk_for(len);
 	struct shm_shuttle *shuttle = shm_shuttle_find(peer);
 
-	if (!shm_lane_reserve(peer, (len / chunk + 1) * CACHE_LINE) ||
-	    shm_shuttle_depart(peer, shuttle))
+	if (shm_shuttle_depart(peer, shuttle))
 		return -FI_EAGAIN;
 
 	const struct wire_shuttle header = { { len, shm_send_time(peer, len) },

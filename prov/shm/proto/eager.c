@@ -7,12 +7,18 @@
 /* A reader that waits finds a body sooner in the shared cache. A stream or a longer body loses. */
 #define DEMOTED_MAX KIB
 
+/* The long records of a stream are read best in one sweep. */
+static ALWAYS_INLINE bool wants_gap(const struct shm_peer *peer, size_t len)
+{
+	return len > WIRE_SHORT_MAX && (len <= WIRE_GAP || shm_lane_sent_since_reply(peer) <= len);
+}
+
 /* The record goes first, and an op is filled in while it travels. */
 static ALWAYS_INLINE int issue(struct shm_peer *peer, const struct shm_request *request,
 			       enum wire_copy_mode mode)
 {
 	const size_t len = request->len;
-	const size_t gap = len > WIRE_SHORT_MAX ? shm_lane_gap(peer, len, mode) : 0;
+	const size_t gap = wants_gap(peer, len) ? shm_lane_gap(peer, len, mode) : 0;
 	struct wire_record *record = shm_lane_reserve(peer, len + gap);
 
 	if (!record)

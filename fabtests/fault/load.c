@@ -243,6 +243,7 @@ TEST(sends_that_come_before_their_receives_soon_stop_taking_a_rendezvous)
 		stalls += lane->uses[WIRE_MESSAGES][wire_size_class(8 * KIB)] ==
 			  (WIRE_RNDV << 4 | WIRE_MODE_CACHE);
 	}
-	CHECK(stalls <= 3);
+	/* A stall stays noted until the next message that is timed, which is one in eight. */
+	CHECK(stalls <= 16);
 	team_end(&node);
 }

@@ -195,7 +195,7 @@ uninstall-hook:
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(bindir),$(plugindir))"'
 util/fi_shm-find.$(OBJEXT): Makefile
-util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm
+util_fi_shm_LDADD = prov/libbase.la $(FABRIC_LIBS) -lm -lrt
 util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c \
 	prov/shm/core/env.c prov/hmem/cuda_driver.c \
 	util/bench.c util/bench.h \

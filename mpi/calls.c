@@ -22,11 +22,6 @@
 #define OLDEST_GLIBC "GLIBC_2.2.5"
 #endif
 
-/*
- * Each MPI has its own types for handles. But all parameters are integers or pointers, which
- * travel in a register or a stack slot each. So they pass through here as words.
- */
-typedef uintptr_t word;
 #define EACH_1(F) F(0)
 #define EACH_2(F) EACH_1(F), F(1)
 #define EACH_3(F) EACH_2(F), F(2)

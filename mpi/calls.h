@@ -10,6 +10,12 @@
 #include "base/compiler.h"
 
 /*
+ * Each MPI has its own types for handles. But all parameters are integers or pointers, which
+ * travel in a register or a stack slot each. So they pass through here as words.
+ */
+typedef uintptr_t word;
+
+/*
  * A call's name, and how many parameters it has. One with large counts also has a bit for each of
  * those, since an MPI may lack it: see narrow().
  */

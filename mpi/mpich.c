@@ -37,12 +37,9 @@ static bool is_intel(const char *file, const char *version)
 
 static const char *mpich_objection(void)
 {
-	const char *no_local = getenv("MPIR_CVAR_NOLOCAL");
-	bool value;
-
 	if (!has_ofi || !mpi_function("fi_version"))
 		return "this MPICH is not built on a shared libfabric";
-	if (no_local && text_to_bool(no_local, &value) && !value)
+	if (text_variable_says("MPIR_CVAR_NOLOCAL", false))
 		return "MPIR_CVAR_NOLOCAL says so: unset it";
 	return job_has_other("MPIR_CVAR_CH4_NETMOD", "ofi") ?
 		       "MPIR_CVAR_CH4_NETMOD is not ofi: unset it" :

@@ -60,10 +60,7 @@ static bool rules_out(const char *variable, const char *component)
 
 static const char *objection(void)
 {
-	const char *tolerance = getenv("OMPI_MCA_mpi_ft_enable");
-	bool tolerates_faults = false;
-
-	if (tolerance && text_to_bool(tolerance, &tolerates_faults) && tolerates_faults)
+	if (text_variable_says("OMPI_MCA_mpi_ft_enable", true))
 		return "only that tolerates faults";
 	if (rules_out("OMPI_MCA_pml", "cm"))
 		return "OMPI_MCA_pml or your mca-params.conf rules out cm: unset it";

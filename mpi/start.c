@@ -31,13 +31,6 @@ static const struct mpi_kind *identify(const void *start)
 	return NULL;
 }
 
-static bool is_switched(const char *name, bool to)
-{
-	bool value;
-
-	return getenv(name) && text_to_bool(getenv(name), &value) && value == to;
-}
-
 /* Has libfabric find the plugin first, or not at all. */
 static void place_plugin(bool wanted)
 {
@@ -103,7 +96,7 @@ static bool surely_helps(void)
 static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 {
 	const char *objection =
-		is_switched("FI_SHM_MPI", false) ? "FI_SHM_MPI says so" : kind->objection();
+		text_variable_says("FI_SHM_MPI", false) ? "FI_SHM_MPI says so" : kind->objection();
 
 	if (getenv("FI_LNX_PROV_LINKS") && !is_asked_for)
 		return kind == &mpi_open_mpi && !objection;
@@ -113,7 +106,7 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 		if (!access("/sys/module/efa", F_OK))
 			return false;
 		place_plugin(false);
-		if (!is_switched("FI_SHM_MPI", false))
+		if (!text_variable_says("FI_SHM_MPI", false))
 			job_say("this job is on many nodes, so it runs without the plugin: for "
 				"Open MPI 5, see fi_shm run --network");
 		return false;
@@ -122,7 +115,7 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 		give_provider_back();
 		return false;
 	}
-	if (job_has_other("FI_PROVIDER", "shm") || is_switched("FI_SHM_USE_BUILTIN", true) ||
+	if (job_has_other("FI_PROVIDER", "shm") || text_variable_says("FI_SHM_USE_BUILTIN", true) ||
 	    (!is_asked_for && (objection || !(job_is_spawned() || surely_helps()))))
 		return false;
 	if (objection) {
@@ -135,8 +128,6 @@ static bool choose(const struct mpi_kind *kind, bool is_asked_for)
 	kind->set_up();
 	return true;
 }
-
-typedef uintptr_t word;
 
 /* The first of the two calls takes one word less. Each returns when its children have started. */
 static int spawn_by(enum call call, word a, word b, word c, word d, word e, word f, word g, word h,

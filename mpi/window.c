@@ -13,44 +13,49 @@
 
 #define BUCKETS 512
 
-static struct window *_Atomic buckets[BUCKETS];
+struct entry {
+	/* 0 while it is spare. None is freed, so that a search needs no lock. */
+	_Atomic mpich_win handle;
+	struct entry *next;
+	struct window window;
+};
+
+static struct entry *_Atomic buckets[BUCKETS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static struct window *find(unsigned int bucket, mpich_win handle)
+static struct entry *find(unsigned int bucket, mpich_win handle)
 {
-	struct window *window = load_acquire(&buckets[bucket % BUCKETS]);
+	struct entry *entry = load_acquire(&buckets[bucket % BUCKETS]);
 
-	while (window && load_acquire(&window->handle) != handle)
-		window = window->next;
-	return window;
+	while (entry && load_acquire(&entry->handle) != handle)
+		entry = entry->next;
+	return entry;
 }
 
 struct window *window_find(mpich_win handle)
 {
-	return handle ? find((unsigned int)handle, handle) : NULL;
+	struct entry *entry = handle ? find((unsigned int)handle, handle) : NULL;
+
+	return entry ? &entry->window : NULL;
 }
 
 static int list(const struct window *draft, mpich_win handle)
 {
-	struct window *_Atomic *bucket = &buckets[(unsigned int)handle % BUCKETS];
+	struct entry *_Atomic *bucket = &buckets[(unsigned int)handle % BUCKETS];
 
 	pthread_mutex_lock(&mutex);
-	struct window *window = find((unsigned int)handle, 0);
+	struct entry *entry = find((unsigned int)handle, 0);
 
-	if (!window && (window = calloc(1, sizeof(*window)))) {
-		window->next = *bucket;
-		*bucket = window;
+	if (!entry && (entry = calloc(1, sizeof(*entry)))) {
+		entry->next = *bucket;
+		*bucket = entry;
 	}
-	if (window) {
-		window->flavor = draft->flavor;
-		window->rank = draft->rank;
-		window->ranks = draft->ranks;
-		window->parts = draft->parts;
-		window->seg = draft->seg;
-		window->handle = handle;
+	if (entry) {
+		entry->window = *draft;
+		entry->handle = handle;
 	}
 	pthread_mutex_unlock(&mutex);
-	return window ? 0 : MPICH_NO_MEMORY;
+	return entry ? 0 : MPICH_NO_MEMORY;
 }
 
 bool mpich_info_says(mpich_info info, const char *key, const char *word)
@@ -106,9 +111,8 @@ static int reserve_part(const struct window *window, struct seg_fault *fault)
 static int map_segment(struct window *window, size_t size, mpich_comm comm, struct seg_fault *fault)
 {
 	const int rank = window->rank;
-	const char *dir = text_variable("FI_SHM_DIR");
-	const int dir_len = (int)text_trim(&dir, strlen(dir));
-	char path[1024];
+	const struct text dir = text_variable_or("FI_SHM_DIR", SEG_DEFAULT_DIR);
+	char path[sizeof(dir) + 32];
 	struct seg_params params = { path,
 				     size,
 				     .reserve = head_size(window),
@@ -120,8 +124,7 @@ static int map_segment(struct window *window, size_t size, mpich_comm comm, stru
 	int err = 0;
 
 	os_random(&id);
-	snprintf(path, sizeof(path), "%.*s/mpi_window.%016" PRIx64, dir_len ? dir_len : INT_MAX,
-		 dir_len ? dir : SEG_DEFAULT_DIR, id);
+	snprintf(path, sizeof(path), "%s/mpi_window.%016" PRIx64, dir.chars, id);
 	if (!rank)
 		err = seg_open(&params, &window->seg, fault);
 	mpich.bcast(path, sizeof(path), MPICH_BYTE, 0, comm);
@@ -294,14 +297,10 @@ static int win_free(mpich_win *handle)
 	if (!window)
 		return mpich.win_free(handle);
 
-	struct window last = { .flavor = window->flavor,
-			       .rank = window->rank,
-			       .ranks = window->ranks,
-			       .parts = window->parts,
-			       .seg = window->seg };
+	struct window last = *window;
 	int err;
 
-	window->handle = 0;
+	container_of(window, struct entry, window)->handle = 0;
 	err = mpich.win_free(handle);
 	if (err) {
 		list(&last, *handle);

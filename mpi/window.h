@@ -31,9 +31,6 @@ struct window_lock {
 };
 
 struct window {
-	/* 0 while this structure is spare. None is freed, so that a search needs no lock. */
-	_Atomic mpich_win handle;
-	struct window *next;
 	/* 0 if its memory is not in the segment. */
 	int flavor;
 	int rank;

@@ -364,10 +364,7 @@ static bool kernel_copy_works(void)
 
 static void check_kernel_copy(struct checkup *checkup)
 {
-	const char *setting = getenv("FI_SHM_DISABLE_CMA");
-	bool disabled = false;
-
-	if (setting && text_to_bool(setting, &disabled) && disabled)
+	if (text_variable_says("FI_SHM_DISABLE_CMA", true))
 		note(checkup, WARN, "cross-memory attach", "unset FI_SHM_DISABLE_CMA",
 		     "disabled, so large transfers take two copies");
 	else if (kernel_copy_works())

@@ -94,16 +94,6 @@ void json_end(size_t count)
 	puts(count ? "}]" : "[]");
 }
 
-static const char *default_dir(void)
-{
-	static char dir[PATH_MAX];
-	const char *text = getenv("FI_SHM_DIR");
-	const size_t len = text ? text_trim(&text, strlen(text)) : 0;
-
-	snprintf(dir, sizeof(dir), "%.*s", (int)len, len ? text : "");
-	return len ? dir : SEG_DEFAULT_DIR;
-}
-
 static bool is_same_dir(const char *a, const char *b)
 {
 	struct stat x;
@@ -114,7 +104,8 @@ static bool is_same_dir(const char *a, const char *b)
 
 static int run(const struct command *command, int argc, char **argv)
 {
-	struct options options = { .dir = default_dir(), .max_size = 4 * MIB };
+	const struct text dir = text_variable_or("FI_SHM_DIR", SEG_DEFAULT_DIR);
+	struct options options = { .dir = dir.chars, .max_size = 4 * MIB };
 	int letter;
 
 	if (!is_same_dir(options.dir, SEG_DEFAULT_DIR))

@@ -52,24 +52,22 @@ size_t team_cores(void)
 	return (size_t)CPU_COUNT(&cores);
 }
 
-static void pin(size_t nth)
+static void pin(cpu_set_t cores, size_t nth)
 {
-	cpu_set_t cores = usable_cores();
-
 	for (size_t cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++)
 		if (CPU_ISSET(cpu, &cores) && seen++ != nth)
 			CPU_CLR(cpu, &cores);
 	sched_setaffinity(0, sizeof(cores), &cores);
 }
 
-static _Noreturn void play(struct team_run *run, struct rank *rank)
+static _Noreturn void play(struct team_run *run, struct rank *rank, const cpu_set_t *cores)
 {
 	size_t len = 8;
 
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	alarm(SECONDS_PER_TRIAL);
 	if (!rank->meeting->crowded)
-		pin(rank->me);
+		pin(*cores, rank->me);
 	if (run->on_device)
 		setenv("FI_SHM_CUDA", "yes", 1);
 	if (run->builtin)
@@ -128,6 +126,7 @@ bool team_measure(struct team_run *run)
 {
 	struct shared *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
 				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	const cpu_set_t cores = usable_cores();
 	pid_t children[RANKS_MAX];
 	char launcher[16];
 
@@ -136,7 +135,7 @@ bool team_measure(struct team_run *run)
 		return false;
 	shared->run = *run;
 	shared->meeting.ranks = run->ranks;
-	shared->meeting.crowded = run->ranks > team_cores();
+	shared->meeting.crowded = run->ranks > (size_t)CPU_COUNT(&cores);
 	shared->meeting.builtin = run->builtin;
 	shared->meeting.on_device = run->on_device;
 	snprintf(launcher, sizeof(launcher), "%d", getpid());
@@ -145,7 +144,7 @@ bool team_measure(struct team_run *run)
 	for (size_t me = 0; me < run->ranks; me++) {
 		children[me] = fork();
 		if (!children[me])
-			play(&shared->run, &(struct rank){ me, &shared->meeting });
+			play(&shared->run, &(struct rank){ me, &shared->meeting }, &cores);
 	}
 
 	const bool fine = all_succeed(children, run->ranks);

@@ -39,6 +39,12 @@ struct forger {
 /* The port of the endpoint with this name, in the test's directory. */
 struct wire_port *forger_map(const char *name);
 
+/* The first lane that a peer has claimed in it. */
+static inline const struct wire_lane *forger_map_lane(const char *name)
+{
+	return (const void *)((const char *)forger_map(name) + wire_lane_offset(0));
+}
+
 void forger_open(struct forger *forger);
 
 /*

@@ -234,8 +234,7 @@ TEST(sends_that_come_before_their_receives_soon_stop_taking_a_rendezvous)
 	unsetenv("FI_SHM_COPY_MODE");
 	team_start(&node, 2, PLAIN);
 
-	const struct wire_lane *lane =
-		(const void *)((const char *)forger_map(node.name) + wire_lane_offset(0));
+	const struct wire_lane *lane = forger_map_lane(node.name);
 
 	for (uint64_t turn = 0; turn < 400; turn++) {
 		node_send(&node, node.peer, 8 * KIB, turn);

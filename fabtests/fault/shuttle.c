@@ -118,10 +118,8 @@ TEST(an_answer_outlives_the_port_that_it_lies_in)
 	team_end(&node);
 }
 
-static void await_shrinking(const struct node *node, const struct wire_port *port)
+static void await_shrinking(const struct node *node, const struct wire_lane *lane)
 {
-	const struct wire_lane *lane = (const void *)((const char *)port + wire_lane_offset(0));
-
 	for (const uint64_t end = os_deadline(PATIENCE_MS); !lane->shuttle_turn;
 	     node_progress(node, 10))
 		CHECK(os_now() < end);
@@ -145,7 +143,7 @@ TEST(an_answer_takes_another_way_if_its_shuttle_was_retired_unseen)
 	ask(&node, 1);
 	team_meet(NULL);
 	if (!node.rank)
-		await_shrinking(&node, forger_map(name));
+		await_shrinking(&node, forger_map_lane(name));
 	team_meet(NULL);
 	for (uint64_t tag = 2; tag < 8; tag += 2) {
 		answer(&node, tag);

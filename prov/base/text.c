@@ -164,3 +164,20 @@ const char *text_variable(const char *name)
 
 	return value ? value : "";
 }
+
+bool text_variable_says(const char *name, bool answer)
+{
+	bool value;
+
+	return text_to_bool(text_variable(name), &value) && value == answer;
+}
+
+struct text text_variable_or(const char *name, const char *fallback)
+{
+	const char *value = text_variable(name);
+	const int len = (int)text_trim(&value, strlen(value));
+	struct text text;
+
+	snprintf(text.chars, sizeof(text.chars), "%.*s%s", len, value, len ? "" : fallback);
+	return text;
+}

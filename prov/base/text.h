@@ -24,9 +24,15 @@ size_t text_trim(const char **text, size_t len);
 /* A variable of the environment, which is empty if it is not set. */
 const char *text_variable(const char *name);
 
+/* Whether it is set to a word for yes, or with false to one for no. */
+bool text_variable_says(const char *name, bool answer);
+
 struct text {
 	char chars[1024];
 };
+
+/* A variable without the space around it. One that is blank or not set gives the fallback. */
+struct text text_variable_or(const char *name, const char *fallback);
 
 struct short_text {
 	char chars[16];

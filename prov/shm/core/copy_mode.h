@@ -65,6 +65,8 @@ struct shm_size_class_stats {
 	uint8_t two_way;
 	/* Messages that we have sent since one that was timed. */
 	uint8_t untimed;
+	/* The hint that we have last read, which is the one that we act on. */
+	uint8_t hinted;
 };
 
 struct shm_modes {
@@ -128,8 +130,11 @@ static inline enum wire_copy_mode shm_modes_current(const struct shm_modes *mode
 static inline enum wire_copy_mode shm_modes_send(struct shm_modes *modes,
 						 const _Atomic uint8_t *hints, size_t size)
 {
-	modes->classes[wire_size_class(size)].two_way = SHM_TWO_WAY_SAMPLES;
-	return shm_hinted_mode(hints, size);
+	struct shm_size_class_stats *stats = &modes->classes[wire_size_class(size)];
+
+	stats->two_way = SHM_TWO_WAY_SAMPLES;
+	stats->hinted = shm_hinted_mode(hints, size);
+	return stats->hinted;
 }
 
 /* Reading the clock on both sides adds a tenth to a short message's time, so few are timed. */

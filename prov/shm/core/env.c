@@ -47,12 +47,7 @@ enum shm_selection shm_selection_in(const char *providers)
 /* Any, or with FI_SHM_CUDA one that is not NVIDIA's. */
 static bool has_unreachable_accelerator(void)
 {
-	const char *wanted = getenv("FI_SHM_CUDA");
-	bool cuda = false;
-
-	if (wanted)
-		text_to_bool(wanted, &cuda);
-	return os_has_accelerator(cuda);
+	return os_has_accelerator(text_variable_says("FI_SHM_CUDA", true));
 }
 
 /* Every core has lnx from 2.0 on. Before, only efa sits on shm, and it needs its device. */

@@ -93,7 +93,8 @@ static inline uint64_t shm_time_with_mode(uint64_t time, enum wire_copy_mode mod
 static inline uint64_t shm_send_time(struct shm_peer *peer, size_t size)
 {
 	return size > WIRE_SHORT_MAX && shm_modes_want_time(&peer->modes, size) ?
-		       shm_time_with_mode(os_now(), shm_mode_to(peer, size)) :
+		       shm_time_with_mode(os_now(),
+					  peer->modes.classes[wire_size_class(size)].hinted) :
 		       0;
 }
 

@@ -14,7 +14,8 @@ static ALWAYS_INLINE void shm_doorbell_ring_if_needed(struct shm_peer *peer)
 {
 	/* Pairs with the heavy fence after which the reader stops polling, in inbound.c. */
 	os_light_fence(peer->tx.peer_fences);
-	if (unlikely(load_relaxed(&shm_tx_lane(peer)->signals) != (WIRE_ADOPTED | WIRE_POLLED)))
+	if (unlikely((load_relaxed(&shm_tx_lane(peer)->signals) &
+		      (WIRE_POLLED | WIRE_XOFF | WIRE_REFUSED)) != WIRE_POLLED))
 		shm_doorbell_ring(peer);
 }
 

@@ -42,17 +42,19 @@ static NOINLINE ssize_t submit_one(struct fid_ep *fid, const void *buf, size_t l
 	struct shm_handle *handle = shm_handle_of(fid);
 	void *descs[] = { unconst(desc) };
 
-	if ((flags & FI_SEND) && len <= WIRE_EAGER_MAX && buf && !hmem_describes_device(desc)) {
+	if (((flags & FI_RECV) || len <= WIRE_EAGER_MAX) && buf && !hmem_describes_device(desc)) {
 		struct util_biased_lock *lock = util_lock(&handle->group);
 		struct shm_iface *iface = &handle->ep->iface;
-		struct shm_request send;
+		struct shm_request request;
 
-		shm_request_init(&send, shm_with_implied(iface, flags), addr, context, tag, data);
-		send.buffer.count = 1;
-		send.buffer.iov[0] = (struct iovec){ unconst(buf), len };
-		send.len = len;
+		shm_request_init(&request, shm_with_implied(iface, flags), addr, context, tag,
+				 data);
+		request.buffer.count = 1;
+		request.buffer.iov[0] = (struct iovec){ unconst(buf), len };
+		request.len = len;
 
-		const int err = shm_send_eager(iface, &send);
+		const int err = flags & FI_RECV ? shm_recv_fast(iface, &request, true) :
+						  shm_send_eager(iface, &request);
 
 		util_unlock(lock);
 		if (!err)
@@ -81,7 +83,7 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 				 data);
 		request.buffer.iov[0] = (struct iovec){ unconst(buf), len };
 		request.len = len;
-		err = kind & FI_RECV ? shm_recv_fast(iface, &request) :
+		err = kind & FI_RECV ? shm_recv_fast(iface, &request, false) :
 				       shm_send_short(iface, &request);
 		util_unlock_fast(lock);
 		if (likely(!err))

@@ -75,7 +75,7 @@ void shm_complete_rx(struct shm_peer *peer, struct util_recv *recv,
 	const size_t len = err ? 0 : min_u64(message->size, recv->len);
 	const size_t olen = err ? 0 : message->size - len;
 	const bool wanted = recv->flags & FI_COMPLETION;
-	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(peer, recv);
+	struct fi_cq_tagged_entry *place = err || olen ? NULL : shm_place_rx(peer, recv->flags);
 	struct fi_cq_tagged_entry own;
 	struct fi_cq_tagged_entry *entry = place ? place : &own;
 

@@ -82,10 +82,9 @@ static ALWAYS_INLINE bool shm_rx_is_plain(struct shm_peer *peer)
 }
 
 /* The place for a receive's success, if filling it is all that there is to do. */
-static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_peer *peer,
-							     const struct util_recv *recv)
+static ALWAYS_INLINE struct fi_cq_tagged_entry *shm_place_rx(struct shm_peer *peer, uint64_t flags)
 {
-	return likely((recv->flags & FI_COMPLETION) && shm_rx_is_plain(peer)) ?
+	return likely((flags & FI_COMPLETION) && shm_rx_is_plain(peer)) ?
 		       util_cq_place(peer->iface->comp.rx_cq, shm_rx_source(peer)) :
 		       NULL;
 }

@@ -81,7 +81,7 @@ static ALWAYS_INLINE int receive_fast(struct shm_peer *peer, const struct wire_f
 	if (unlikely(!recv || recv->iov[0].iov_len < fields->len ||
 		     (recv->flags & (FI_MULTI_RECV | SHM_DEVICE))))
 		return -FI_EAGAIN;
-	entry = shm_place_rx(peer, recv);
+	entry = shm_place_rx(peer, recv->flags);
 	if (unlikely(!entry))
 		return -FI_EAGAIN;
 	shm_copy_body(&peer->rx.copy_loop, recv->iov[0].iov_base, body, message.size);

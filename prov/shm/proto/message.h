@@ -111,9 +111,17 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 	};
 }
 
+void shm_receive_note_long(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
+			   size_t size, uint64_t since);
+
 /* Counts a message that has arrived whole. It could have started at this time, if that is not 0. */
-void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
-		      size_t size, uint64_t since);
+static inline void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol,
+				    enum wire_copy_mode mode, size_t size, uint64_t since)
+{
+	wire_count(&peer->iface->port->stats.modes[mode], size);
+	if (size > WIRE_SHORT_MAX)
+		shm_receive_note_long(peer, protocol, mode, size, since);
+}
 
 /* An op for a message that outlasts its first record. It aims at the receive or the buffer. */
 struct shm_op *shm_receive_new(struct shm_peer *peer, const struct shm_proto *proto,

@@ -63,6 +63,25 @@ static void deliver(struct shm_iface *iface, struct shm_unexp *unexp, struct uti
 	shm_unexp_deliver(unexp, recv);
 }
 
+int shm_recv_buffered(struct util_unexp *found, const struct shm_request *call)
+{
+	const struct util_message *message = &found->message;
+	struct shm_unexp *unexp = unexp_of(found);
+	void *buf = call->buffer.iov[0].iov_base;
+	struct fi_cq_tagged_entry *entry = unexp->op || unexp->err || message->size > call->len ?
+						   NULL :
+						   shm_place_rx(unexp->peer, call->flags);
+
+	if (!entry)
+		return -FI_EAGAIN;
+	copy_bytes(buf, unexp->bytes, message->size);
+	*entry = (struct fi_cq_tagged_entry){ call->context, message->flags, message->size,
+					      buf,	     message->data,  message->tag };
+	util_match_dequeue(unexp->peer->iface->match.queues, found);
+	shm_unexp_free(unexp);
+	return 0;
+}
+
 static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)
 {
 	struct util_match_kind *kind = util_match_kind(iface->match.queues, request->flags);

@@ -145,7 +145,7 @@ static inline size_t mpich_plain_size(mpich_type type)
 }
 
 /* Whether an info has this word under a key. */
-bool mpich_info_says(mpich_info info, const char *key, const char *word);
+bool mpich_info_says(mpich_info info, const char *key, const char *answer);
 
 void mpich_mend_graphs(void);
 

@@ -58,14 +58,14 @@ static int list(const struct window *draft, mpich_win handle)
 	return entry ? 0 : MPICH_NO_MEMORY;
 }
 
-bool mpich_info_says(mpich_info info, const char *key, const char *word)
+bool mpich_info_says(mpich_info info, const char *key, const char *answer)
 {
 	char value[32];
 	int found = 0;
 
 	return info != MPICH_NO_INFO &&
 	       !mpich.info_get(info, key, &(int){ sizeof(value) }, value, &found) && found &&
-	       text_is(value, word);
+	       text_is(value, answer);
 }
 
 static size_t head_size(const struct window *window)

@@ -227,7 +227,7 @@ TEST(another_directory_and_another_host_are_told_apart)
 	OK(sethostname("home", 4));
 	OK(umount2(test_dir, MNT_DETACH));
 	OK(fi_av_insert(here.av, there.name, 1, NULL, 0, NULL));
-	CHECK(test_logged("another host, \"far-away\""));
+	CHECK(test_logged("another host"));
 	CHECK(test_logged("lnx"));
 	node_close(&there);
 	node_close(&here);

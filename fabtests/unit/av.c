@@ -61,7 +61,7 @@ TEST(a_short_name_is_not_taken_for_a_pointer)
 	node_close(&node);
 }
 
-TEST(made_up_names_fit_48_bytes_and_are_not_waited_for)
+TEST(made_up_names_fit_32_bytes_and_are_not_waited_for)
 {
 	struct node gone;
 	struct node node;
@@ -69,7 +69,7 @@ TEST(made_up_names_fit_48_bytes_and_are_not_waited_for)
 	setenv("FI_SHM_CONNECT_TIMEOUT", "1000s", 1);
 	node_open(&node, PLAIN);
 	node_open(&gone, PLAIN);
-	EQUAL(strlen(gone.name) + 1, 48);
+	EQUAL(strlen(gone.name) + 1, 32);
 	node_close(&gone);
 	OK(fi_send(node.ep, "", 1, NULL, node_insert(&node, gone.name), &node));
 	node_expect_error(&node, FI_EHOSTUNREACH, &node);

@@ -7,7 +7,6 @@
 #include "util/core.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <ifaddrs.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -19,12 +18,12 @@
 
 #define OWN_PREFIX "fi_shm://"
 #define SERVICE_PREFIX "fi_ns://"
-#define HOST_DIGITS 12
-#define PLACE_DIGITS 8
-#define NONCE_DIGITS 16
-/* What follows the host. */
-#define TAIL_DIGITS (1 + PLACE_DIGITS + 1 + NONCE_DIGITS)
-#define PADDING '_'
+/* The parts of a name that we make up. Each digit holds six bits. */
+#define MADE_UP_MARK '@'
+#define HOST_DIGITS 4
+#define DIR_DIGITS 6
+#define NONCE_DIGITS 11
+#define ALL_DIGITS (HOST_DIGITS + DIR_DIGITS + NONCE_DIGITS)
 #define FIRST_FREE_SERVICE 32768
 #define SERVICE_TRIES 1000
 
@@ -129,7 +128,9 @@ int shm_inet_print(char *body, size_t room, const void *bytes, size_t len)
 	return 0;
 }
 
-static_assert(sizeof(OWN_PREFIX) + HOST_DIGITS + TAIL_DIGITS <= 48, "LCI keeps names in 48 bytes");
+static_assert(sizeof(OWN_PREFIX) + 1 + ALL_DIGITS <= 32, "fabtests keep names in 32 bytes");
+
+static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_";
 
 static const char *without_prefix(const char *name)
 {
@@ -138,46 +139,42 @@ static const char *without_prefix(const char *name)
 	return separator ? separator + strlen("://") : name;
 }
 
-/* Hosts tend to differ at the end of their first label. */
-static void padded_host(char host[HOST_DIGITS + 1])
+/* Returns the end of what it has written. */
+static char *spell(char *at, uint64_t value, size_t count)
 {
-	char full[HOST_NAME_MAX + 1] = "";
+	for (; count--; value /= 64)
+		*at++ = digits[value % 64];
+	return at;
+}
 
-	gethostname(full, sizeof(full) - 1);
-	const size_t end = strcspn(full, ".");
-	const size_t len = min_u64(end, HOST_DIGITS);
+/* Where a name is made: its host, and then its directory. */
+static char *spell_place(char *at, uint32_t dir_id)
+{
+	char host[HOST_NAME_MAX + 1] = "";
 
-	memset(host, PADDING, HOST_DIGITS);
-	for (size_t i = 0; i < len; i++)
-		host[i] = isalnum((unsigned char)full[end - len + i]) ? full[end - len + i] : '-';
-	host[HOST_DIGITS] = '\0';
+	gethostname(host, sizeof(host) - 1);
+	return spell(spell(at, hash_text(0, host), HOST_DIGITS), dir_id, DIR_DIGITS);
 }
 
 int shm_name_make_up(char name[WIRE_NAME_MAX], uint32_t dir_id)
 {
-	char host[HOST_DIGITS + 1];
+	char *body = stpcpy(name, OWN_PREFIX);
 	uint64_t nonce;
 	const int err = os_random(&nonce);
 
 	if (err)
 		return util_err(-err, FI_LOG_EP_CTRL, "cannot make up a name: allow getrandom(2)");
-	padded_host(host);
-	snprintf(name, WIRE_NAME_MAX, OWN_PREFIX "%s:%08" PRIx32 ":%016" PRIx64, host, dir_id,
-		 nonce);
+	*body = MADE_UP_MARK;
+	*spell(spell_place(body + 1, dir_id), nonce, NONCE_DIGITS) = '\0';
 	return 0;
 }
 
 bool shm_name_is_made_up(const char *name)
 {
-	static const char hex[] = "0123456789abcdef";
 	const char *body = without_prefix(name);
 
-	if (strlen(body) != HOST_DIGITS + TAIL_DIGITS)
-		return false;
-	const char *place = body + HOST_DIGITS + 1;
-
-	return place[-1] == ':' && strspn(place, hex) == PLACE_DIGITS &&
-	       place[PLACE_DIGITS] == ':' && strspn(place + PLACE_DIGITS + 1, hex) == NONCE_DIGITS;
+	return *body == MADE_UP_MARK && strspn(body + 1, digits) == ALL_DIGITS &&
+	       !body[1 + ALL_DIGITS];
 }
 
 bool shm_name_is_unique(const char *name)
@@ -343,27 +340,22 @@ void shm_name_try_wildcard(char name[WIRE_NAME_MAX])
 
 int shm_name_check_dir(const char *name, uint32_t dir_id)
 {
-	const char *body = without_prefix(name);
-	char own_host[HOST_DIGITS + 1];
-	char host[HOST_DIGITS + 1];
+	const char *place = without_prefix(name) + 1;
+	char here[HOST_DIGITS + DIR_DIGITS];
 
-	if (!shm_name_is_made_up(name) ||
-	    strtoul(strchr(body, 0) - TAIL_DIGITS + 1, NULL, 16) == dir_id)
+	if (!shm_name_is_made_up(name))
 		return 0;
-	padded_host(own_host);
-	snprintf(host, sizeof(host), "%.*s", HOST_DIGITS, body);
-	if (!strcmp(host, own_host)) {
+	spell_place(here, dir_id);
+	if (!memcmp(place + HOST_DIGITS, here + HOST_DIGITS, DIR_DIGITS))
+		return 0;
+	if (!memcmp(place, here, HOST_DIGITS))
 		util_alert(
 			"a peer on this host sees a different %s: share that directory (docker run "
 			"--ipc), or give both the same FI_SHM_DIR and FI_SHM_GROUP",
 			text_printable(shm_env.dir).chars);
-	} else {
-		*strchrnul(host, PADDING) = '\0';
-		util_alert(
-			"a peer is on another host, \"%s\", and shm cannot leave a node. Link it "
-			"with a network through lnx: fi_shm run --network tcp. If "
-			"that is a container on this host, give both the same FI_SHM_DIR",
-			text_printable(host).chars);
-	}
+	else
+		util_alert("a peer is on another host, and shm cannot leave a node. Link it "
+			   "with a network through lnx: fi_shm run --network tcp. If "
+			   "that is a container on this host, give both the same FI_SHM_DIR");
 	return -FI_EHOSTUNREACH;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Addresses are strings. One that we make up is fi_shm://HOST:DIR:NONCE, always of one length,
- * where DIR stands for the directory of our files. A program may choose any other. Either way,
+ * Addresses are strings. One that we make up is fi_shm://@ and then digits, always as many, for its
+ * host, the directory of our files and a nonce. A program may choose any other. Either way,
  * what follows "://" is hashed to an id, which names the endpoint's file.
  */
 #ifndef SHM_CORE_ADDR_H

@@ -9,6 +9,8 @@
 #define JOB_LIBRARY "libfi_shm_mpi.so"
 /* `fi_shm run` keeps here what FI_PROVIDER was, which is empty if that was not set. */
 #define JOB_REPLACED_PROVIDER "FI_SHM_REPLACED_PROVIDER"
+/* `fi_shm run --network` sets this. */
+#define JOB_WANTS_LINK "FI_SHM_NETWORK"
 
 enum job_extent { JOB_UNKNOWN, JOB_ON_ONE_NODE, JOB_ON_MANY_NODES };
 
@@ -46,6 +48,8 @@ struct mpi_kind {
 	void (*set_up)(void);
 	/* After the start. False if the MPI has not taken libfabric. */
 	bool (*mend)(void);
+	/* In the place of set_up, for a job over lnx. NULL or false if this MPI cannot use that. */
+	bool (*set_up_link)(void);
 };
 
 extern const struct mpi_kind mpi_open_mpi;

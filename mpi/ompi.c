@@ -18,6 +18,7 @@
 struct ompi ompi;
 static int major;
 static bool has_our_btls;
+static bool is_over_lnx;
 static int (*cancel_any)(struct ompi_mtl *, struct ompi_ofi_request *, int);
 
 static bool is(const char *file, const char *version)
@@ -83,6 +84,14 @@ static void set_up(void)
 	/* Allocated windows then go to the shared memory, whose priority is 100. */
 	if (major == 4 && !getenv("OMPI_MCA_osc_sm_priority"))
 		job_default("OMPI_MCA_osc_rdma_priority", "99");
+}
+
+static bool set_up_link(void)
+{
+	is_over_lnx = major == 5;
+	if (is_over_lnx)
+		ompi_set_up_lnx();
+	return is_over_lnx;
 }
 
 /*
@@ -198,7 +207,9 @@ static bool mend(void)
 		call_mend(CALL_Comm_create_from_group, comm_from_group);
 		call_mend(CALL_Intercomm_create_from_groups, comm_from_groups);
 	}
+	if (is_over_lnx)
+		ompi_mend_lnx(*mtl);
 	return true;
 }
 
-const struct mpi_kind mpi_open_mpi = { is, objection, set_up, mend };
+const struct mpi_kind mpi_open_mpi = { is, objection, set_up, mend, set_up_link };

@@ -31,11 +31,12 @@ struct ompi_status_public_t {
 #endif
 
 /* Our name, Open MPI's, and the value. */
-#define OMPI_CONSTANTS(CONSTANT)                          \
-	CONSTANT(OMPI_NAMED_TYPE, MPI_COMBINER_NAMED, 0)  \
-	CONSTANT(OMPI_NO_PROCESS, MPI_PROC_NULL, -2)      \
-	CONSTANT(OMPI_FLAVOR, MPI_WIN_CREATE_FLAVOR, 10)  \
-	CONSTANT(OMPI_DYNAMIC, MPI_WIN_FLAVOR_DYNAMIC, 3) \
+#define OMPI_CONSTANTS(CONSTANT)                                      \
+	CONSTANT(OMPI_NAMED_TYPE, MPI_COMBINER_NAMED, 0)              \
+	CONSTANT(OMPI_NO_PROCESS, MPI_PROC_NULL, -2)                  \
+	CONSTANT(OMPI_FLAVOR, MPI_WIN_CREATE_FLAVOR, 10)              \
+	CONSTANT(OMPI_DYNAMIC, MPI_WIN_FLAVOR_DYNAMIC, 3)             \
+	CONSTANT(OMPI_UNSUPPORTED, MPI_ERR_UNSUPPORTED_OPERATION, 52) \
 	CONSTANT(OMPI_NO_MEMORY, MPI_ERR_NO_MEM, 39)
 #define OMPI_INNER_CONSTANTS(CONSTANT)                               \
 	CONSTANT(OMPI_OUT_OF_RESOURCE, OMPI_ERR_OUT_OF_RESOURCE, -2) \
@@ -54,6 +55,8 @@ struct ompi_status_public_t {
 	FUNCTION(type_free, PMPI_Type_free, ompi_type *)                                         \
 	FUNCTION(comm_size, PMPI_Comm_size, ompi_comm, int *)                                    \
 	FUNCTION(comm_remote_size, PMPI_Comm_remote_size, ompi_comm, int *)                      \
+	FUNCTION(comm_raise, PMPI_Comm_call_errhandler, ompi_comm, int)                          \
+	FUNCTION(request_status, PMPI_Request_get_status, ompi_request, int *, ompi_status *)    \
 	FUNCTION(isend, PMPI_Isend, const void *, int, ompi_type, int, int, ompi_comm,           \
 		 ompi_request *)                                                                 \
 	FUNCTION(irecv, PMPI_Irecv, void *, int, ompi_type, int, int, ompi_comm, ompi_request *) \
@@ -120,7 +123,7 @@ struct ompi_comm_end {
 	bool are_collectives_revoked;
 };
 
-/* How 4.1's MTL starts, and each request of the MTL ofi. */
+/* How an MTL starts, and each request of the MTL ofi. */
 struct ompi_ofi_request {
 	void *request_and_callback[2];
 	enum { OMPI_OFI_SEND, OMPI_OFI_RECEIVE } type;
@@ -169,5 +172,9 @@ void ompi_mend_btl(void);
 
 /* Lets persistent buffered sends be started again. */
 void ompi_mend_buffered_sends(void);
+
+/* Before and after the start of a job over lnx. */
+void ompi_set_up_lnx(void);
+void ompi_mend_lnx(struct ompi_mtl *mtl);
 
 #endif

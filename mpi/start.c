@@ -2,6 +2,7 @@
 /* The start of MPI: which MPI this is, and whether its job is to use the plugin. */
 #include "calls.h"
 #include "job.h"
+#include "lnx.h"
 
 #include "base/text.h"
 #include "os/cpu.h"
@@ -15,6 +16,7 @@
 
 /* The largest MPI_MAX_LIBRARY_VERSION_STRING. */
 #define VERSION_MAX 8192
+#define OMPI_THREAD_MULTIPLE 3
 
 static const struct mpi_kind *identify(const void *start)
 {
@@ -92,12 +94,39 @@ static bool surely_helps(void)
 	       !has_other_client();
 }
 
+struct start {
+	bool is_session;
+	bool has_threads;
+};
+
+/* If that cannot be, the job runs as it would without us. */
+static bool link_with_network(const struct mpi_kind *kind, const char *objection, struct start how)
+{
+	if (!objection && how.is_session)
+		objection = "lnx carries no sessions";
+	if (!objection && !(kind->set_up_link && kind->set_up_link()))
+		objection = "only Open MPI 5 starts on lnx";
+	if (!objection && !lnx_make_links(how.has_threads))
+		objection = "lnx does not make the links of FI_LNX_PROV_LINKS: it takes libfabric "
+			    "2, with that provider";
+	if (!objection)
+		return true;
+	job_restore_variables();
+	job_replace("FI_LNX_PROV_LINKS", NULL);
+	give_provider_back();
+	place_plugin(false);
+	job_say("MPI keeps its own transport, since %s", objection);
+	return false;
+}
+
 /* Sets variables, and says whether the job is to go over the plugin. */
-static bool choose(const struct mpi_kind *kind, bool is_asked_for)
+static bool choose(const struct mpi_kind *kind, bool is_asked_for, struct start how)
 {
 	const char *objection =
 		text_variable_says("FI_SHM_MPI", false) ? "FI_SHM_MPI says so" : kind->objection();
 
+	if (getenv(JOB_WANTS_LINK) && !is_asked_for)
+		return link_with_network(kind, objection, how);
 	if (getenv("FI_LNX_PROV_LINKS") && !is_asked_for)
 		return kind == &mpi_open_mpi && !objection;
 	if (job_extent() == JOB_ON_MANY_NODES) {
@@ -167,8 +196,11 @@ static int start(enum call call, word a, word b, word c, word d)
 
 	const struct mpi_kind *kind = identify(own);
 	const bool is_asked_for = getenv("FI_PROVIDER") && text_is(getenv("FI_PROVIDER"), "shm");
+	const struct start how = { call == CALL_Session_init,
+				   (int)c == OMPI_THREAD_MULTIPLE ||
+					   getenv("OMPI_MPI_THREAD_LEVEL") };
 
-	is_ours = kind && choose(kind, is_asked_for);
+	is_ours = kind && choose(kind, is_asked_for, how);
 	/* Its libfabric finds its own providers only if ours is not the one directory named. */
 	if (!is_ours && kind == &mpi_intel)
 		place_plugin(false);

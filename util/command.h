@@ -54,14 +54,9 @@ void json_end(size_t count);
 /* Executes a command, after whose end another process removes what is stale. Returns a failure. */
 int job_become(char **words, const char *dir);
 
-/* The value of FI_LNX_PROV_LINKS for --network. False, with a message, if the job could not use it.
- */
+/* The value of FI_LNX_PROV_LINKS for --network. False, with a message, if there is none. */
 bool network_links(const struct options *options, char *links, size_t size);
 
-/* As a shell would. */
-bool find_program(const char *word, char path[PATH_MAX]);
-/* What exists at a path that is relative to the directory in which a program really is. */
-bool find_beside(const char *program, const char *relative, char path[PATH_MAX]);
 /* Of the tree that this command is installed in. */
 const char *plugin_dir(void);
 

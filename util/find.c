@@ -32,31 +32,18 @@ static bool is_our_plugin(const char *path)
 	return file_holds(path, "FI_SHM_USE_BUILTIN");
 }
 
-static bool is_program(const char *path)
-{
-	return !access(path, X_OK);
-}
-
-static bool search(const char *dirs, const char *name, bool (*suits)(const char *path),
-		   char path[PATH_MAX])
+static bool find_plugin(const char *dirs, char path[PATH_MAX])
 {
 	for (const char *at = dirs; at && *at; at += strcspn(at, ":"), at += *at == ':') {
-		snprintf(path, PATH_MAX, "%.*s/%s", (int)strcspn(at, ":"), at, name);
-		if (suits(path))
+		snprintf(path, PATH_MAX, "%.*s/libshm-fi.so", (int)strcspn(at, ":"), at);
+		if (is_our_plugin(path))
 			return true;
 	}
 	return false;
 }
 
-bool find_program(const char *word, char path[PATH_MAX])
-{
-	if (!strchr(word, '/'))
-		return search(getenv("PATH"), word, is_program, path);
-	snprintf(path, PATH_MAX, "%s", word);
-	return is_program(path);
-}
-
-bool find_beside(const char *program, const char *relative, char path[PATH_MAX])
+/* What exists at a path that is relative to the directory in which a program really is. */
+static bool find_beside(const char *program, const char *relative, char path[PATH_MAX])
 {
 	char joined[2 * PATH_MAX];
 
@@ -85,9 +72,9 @@ bool select_plugin(void)
 
 	setenv("FI_PROVIDER", "shm", 1);
 	unsetenv("FI_SHM_USE_BUILTIN");
-	if (search(given, "libshm-fi.so", is_our_plugin, found))
+	if (find_plugin(given, found))
 		return true;
-	if (!search(own, "libshm-fi.so", is_our_plugin, found))
+	if (!find_plugin(own, found))
 		return !complain(EXIT_TROUBLE,
 				 "libshm-fi.so is not in %s: run make install, or set "
 				 "FI_PROVIDER_PATH to its directory",
@@ -103,6 +90,5 @@ bool find_beside_plugin(const char *name, char path[PATH_MAX])
 {
 	char plugin[PATH_MAX];
 
-	return search(getenv("FI_PROVIDER_PATH"), "libshm-fi.so", is_our_plugin, plugin) &&
-	       find_beside(plugin, name, path);
+	return find_plugin(getenv("FI_PROVIDER_PATH"), plugin) && find_beside(plugin, name, path);
 }

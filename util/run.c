@@ -22,17 +22,6 @@ static const struct setting for_windows[] = {
 	{ 0 },
 };
 
-static const struct setting on_many_nodes[] = {
-	{ "FI_SHM_USE_BUILTIN", "no" },
-	{ "OMPI_MCA_pml", "cm" },
-	{ "OMPI_MCA_mtl", "ofi" },
-	{ "OMPI_MCA_osc", "^ucx" },
-	{ "OMPI_MCA_mtl_ofi_provider_include", "lnx" },
-	{ "OMPI_MCA_mtl_ofi_av", "table" },
-	{ "OMPI_MCA_btl", "^ofi" },
-	{ 0 },
-};
-
 static void print_export(const char *name)
 {
 	printf("export %s='", name);
@@ -95,8 +84,7 @@ static void keep_provider(const struct options *options)
 	if (*provider)
 		complain(EXIT_FINE, "FI_PROVIDER is \"%s\", which this job does not get",
 			 text_printable(provider).chars);
-	if (!options->network)
-		set(options, JOB_REPLACED_PROVIDER, provider);
+	set(options, JOB_REPLACED_PROVIDER, text_is(provider, "shm") ? "" : provider);
 }
 
 /* To the ranks that Open MPI starts on other hosts. Version 4 takes names and no patterns, and
@@ -130,7 +118,7 @@ int command_run(const struct options *options)
 	    (unsetenv("FI_PROVIDER") || !network_links(options, links, sizeof(links))))
 		return EXIT_TROUBLE;
 	if (options->dry_run) {
-		puts(options->network ? "unset FI_PROVIDER" : "unset FI_SHM_USE_BUILTIN");
+		printf("unset FI_SHM_USE_BUILTIN%s\n", options->network ? " FI_PROVIDER" : "");
 		if (!options->network)
 			print_export("FI_PROVIDER");
 		print_export("FI_PROVIDER_PATH");
@@ -139,7 +127,7 @@ int command_run(const struct options *options)
 	}
 	if (options->network) {
 		set(options, "FI_LNX_PROV_LINKS", links);
-		set_all(options, on_many_nodes);
+		set(options, JOB_WANTS_LINK, "yes");
 	}
 	if (options->all)
 		set_all(options, for_windows);

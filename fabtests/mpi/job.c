@@ -4,6 +4,7 @@
  *
  *	job		messages, collectives and windows
  *	job messages	no windows
+ *	job linked	windows too, but by Open MPI's own transports
  *	job passive	one-sided operations on a rank that computes
  *	job logout	collectives, after FI_SHM_DIR has been emptied
  *	job die		the last rank kills itself while the others wait for it
@@ -165,6 +166,8 @@ int main(int argc, char **argv)
 		run(collectives);
 	if (argc == 1)
 		run(windows);
+	if (argc > 1 && !strcmp(argv[1], "linked"))
+		windows();
 	if (argc > 1 && !strcmp(argv[1], "passive"))
 		run(passive_target);
 	return finish();

@@ -246,6 +246,27 @@ static void a_send_on_a_communicator_of_a_group_does_not_block(void)
 #endif
 }
 
+static void what_lnx_lacks_is_an_error(void)
+{
+#if OMPI_MAJOR_VERSION >= 5
+	MPI_Request request;
+	MPI_Group group;
+	MPI_Comm comm;
+
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+	MPI_Comm_group(WORLD, &group);
+	CHECK(MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm));
+	MPI_Group_free(&group);
+	MPI_Irecv(in, 1, MPI_INT, rank, 1, WORLD, &request);
+	CHECK(MPI_Cancel(&request) == MPI_ERR_UNSUPPORTED_OPERATION);
+	MPI_Ssend(out + 9, 1, MPI_INT, rank, 1, WORLD);
+	CHECK(!MPI_Cancel(&request));
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	CHECK(*in == 9);
+#endif
+}
+
 /* Each rank names an edge to itself, and two to its partner. */
 static void a_graph_has_its_edges(void)
 {
@@ -298,9 +319,13 @@ int main(int argc, char **argv)
 	a_truncated_matched_receive_fails_on_its_communicator();
 	each_start_of_a_buffered_send_takes_new_data(false);
 	each_start_of_a_buffered_send_takes_new_data(true);
-	a_send_on_a_communicator_of_a_group_does_not_block();
 	a_buffered_send_starts_again_before_it_is_received();
-	only_a_receive_is_cancelled();
+	if (getenv("FI_SHM_NETWORK")) {
+		what_lnx_lacks_is_an_error();
+	} else {
+		a_send_on_a_communicator_of_a_group_does_not_block();
+		only_a_receive_is_cancelled();
+	}
 	a_graph_has_its_edges();
 	sleeps = 0;
 	return finish() || sleeps;

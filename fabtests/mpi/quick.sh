@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # MPI jobs over the plugin. Open MPI on the PATH is always tried. OMPI5 and MPICH5 may name the
-# prefixes of others, with mpi4py; IMPI that of Intel MPI; LNX_CORE that of a libfabric on whose lnx
-# Open MPI 5 starts. MPICH5_FC may name a compiler that reads MPICH's Fortran modules.
+# prefixes of others, with mpi4py; IMPI that of Intel MPI; LNX_CORE that of a second libfabric with
+# lnx. MPICH5_FC may name a compiler that reads MPICH's Fortran modules.
 # shellcheck source=fabtests/mpi/lib.sh
 . "$SRCDIR/fabtests/mpi/lib.sh"
 
@@ -57,7 +57,6 @@ test_mpich_5() {
 	agree 2 ./app passive
 	declarations_agree
 	mends_hold
-	fails 1 fi_shm run --network tcp -- mpiexec -n 2 ./app 2>&1 | grep 'needs Open MPI 5'
 	agree 4 python -m mpi4py "$SRCDIR/fabtests/mpi/job.py"
 	MPICH_FC=${MPICH5_FC:-gfortran} fortran_agrees "$MPICH5"
 }
@@ -197,16 +196,16 @@ test_jobs_that_do_not_choose_us_run_as_before() {
 on_two_nodes() {
 	unshare -mnupf --mount-proc true || skip "no privilege to make namespaces"
 	build hello.c -o hello
-	timeout -s KILL 120 unshare -mnup --mount-proc --kill-child "$SRCDIR/fabtests/mpi/two-nodes.sh" "$1"
+	timeout -s KILL 120 unshare -mnup --mount-proc --kill-child "$SRCDIR/fabtests/mpi/two-nodes.sh" "$@"
 }
 
 test_open_mpi_5_on_two_nodes() {
 	use_mpi "${OMPI5:-none}"
 	[ -d "${LNX_CORE:-}" ] || skip "LNX_CORE is not set"
-	on_two_nodes ompi
+	on_two_nodes ompi "$OMPI5"
 }
 
 test_mpich_5_on_two_nodes() {
 	use_mpi "${MPICH5:-none}"
-	on_two_nodes mpich
+	on_two_nodes mpich "$MPICH5"
 }

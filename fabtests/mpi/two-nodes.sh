@@ -7,6 +7,7 @@ set -euxo pipefail
 # shellcheck source=fabtests/mpi/lib.sh
 . "$SRCDIR/fabtests/mpi/lib.sh"
 
+use_mpi "$2"
 printf '127.0.0.1 localhost\n192.0.2.1 node1\n192.0.2.2 node2\n' >hosts
 mount --bind hosts /etc/hosts
 unshare -mnu sleep infinity &
@@ -29,25 +30,31 @@ printf '#!/bin/sh\nshift\nexec env -i HOME=/ PATH="$PATH" nsenter -t %d -m -n -u
 chmod +x agent
 export PRTE_MCA_plm_ssh_agent=$PWD/agent
 
-# Each MPI runs as it would without us, and its first rank says so.
+# unlinked REASON COMMAND...: the MPI runs as it would without us, and its first rank says why.
 unlinked() {
-	for wrapper in 'fi_shm run --' with_module; do
-		$wrapper "$@" ./hello >output 2>errors
-		grep '2 ranks agree' output
-		[ "$(grep -c 'on many nodes' errors)" = 1 ]
-	done
+	"${@:2}" ./hello >output 2>errors
+	grep '2 ranks agree' output
+	[ "$(grep -c "$1" errors)" = 1 ]
 }
+launcher=(mpirun --host 'node1,node2')
+[ "$1" = ompi ] || launcher=(mpiexec -launcher rsh -launcher-exec "$PWD/agent" -hosts 'node1,node2' -n 2)
+unlinked 'on many nodes' fi_shm run -- "${launcher[@]}"
+unlinked 'on many nodes' with_module "${launcher[@]}"
 if [ "$1" = mpich ]; then
-	unlinked mpiexec -launcher rsh -launcher-exec "$PWD/agent" -hosts node1,node2 -n 2
+	unlinked 'only Open MPI 5' fi_shm run --network tcp -- "${launcher[@]}"
 	exit
 fi
-unlinked mpirun --host node1,node2
+unlinked 'lnx does not make the links' fi_shm run --network absent:eth0 -- "${launcher[@]}"
 
-fails 1 fi_shm run --network tcp -- mpirun --host node1:2,node2:2 ./app 2>&1 | grep 'on whose lnx no MPI starts'
-
-# The manual's command line runs the job's messages and collectives, over the other core.
+# The manual's command line runs a job that sees its traffic in fi_shm stat, over the MPI's own core and the other.
 mv app job
-# shellcheck disable=SC2016
-printf '#!/bin/sh\nLD_PRELOAD=%s/lib/libfabric.so.1 exec "$(dirname "$0")/job" messages\n' "$LNX_CORE" >app
-chmod +x app
-LD_PRELOAD=$LNX_CORE/lib/libfabric.so.1 run_manual 'sh lnx' | grep '4 ranks agree'
+build messages.c -o messages
+for core in "$OMPI5" "$LNX_CORE"; do
+	for program in 'job linked' messages 'messages threads'; do
+		# shellcheck disable=SC2016
+		printf '#!/bin/sh\nLD_PRELOAD="$LD_PRELOAD %s/lib/libfabric.so.1" exec "$(dirname "$0")"/%s\n' "$core" "$program" >app
+		chmod +x app
+		over_plugin run_manual 'sh lnx'
+		grep '4 ranks agree' output
+	done
+done

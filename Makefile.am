@@ -142,6 +142,7 @@ prov_libfi_shm_mpi_la_LDFLAGS = -module -avoid-version -Wl,-z,now
 prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/calls.c mpi/calls.h \
 	mpi/job.c mpi/job.h \
+	mpi/lnx.c mpi/lnx.h \
 	mpi/mpich.h mpi/window.h \
 	mpi/window.c \
 	mpi/epoch.c \
@@ -150,6 +151,7 @@ prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/mpich.c \
 	mpi/ompi.h \
 	mpi/ompi_bsend.c \
+	mpi/ompi_lnx.c \
 	mpi/ompi_mrecv.c \
 	mpi/ompi_window.c \
 	mpi/ompi.c \
@@ -217,17 +219,28 @@ util_fi_shm_SOURCES = prov/segment/library.c prov/util/core.c \
 TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests/common
 TEST_LIBS = fabtests/libcommon.la prov/libbase.la prov/libfi_shm.la $(FABRIC_LIBS) -lrt
 RUNNER = fabtests/common/runner.c
-check_LTLIBRARIES = fabtests/libcommon.la
+check_LTLIBRARIES = fabtests/libcommon.la fabtests/librandom.la
 fabtests_libcommon_la_SOURCES = \
 	fabtests/common/connection.c fabtests/common/connection.h \
 	fabtests/common/node.c fabtests/common/node.h \
 	fabtests/common/region.c fabtests/common/region.h \
 	fabtests/common/system.c \
 	fabtests/common/test.c fabtests/common/test.h
+fabtests_librandom_la_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_librandom_la_SOURCES = \
+	fabtests/fault/episode.c fabtests/fault/episode.h \
+	fabtests/fault/ledger.c fabtests/fault/ledger.h \
+	fabtests/fault/plan.c \
+	fabtests/fault/worker.c fabtests/fault/worker.h \
+	fabtests/fault/worker_accesses.c \
+	fabtests/fault/worker_buffers.c \
+	fabtests/fault/worker_endpoint.c \
+	fabtests/fault/worker_messages.c \
+	fabtests/fault/worker_regions.c
 
 check_PROGRAMS = fabtests/bin/wire fabtests/bin/internal fabtests/bin/unit fabtests/bin/functional \
 	fabtests/bin/fault fabtests/bin/pingpong fabtests/bin/scale fabtests/bin/segment_wake \
-	fabtests/bin/old_kernel fabtests/bin/hmem fabtests/bin/limits
+	fabtests/bin/old_kernel fabtests/bin/hmem fabtests/bin/limits fabtests/bin/owners
 fabtests_bin_old_kernel_SOURCES = fabtests/common/old_kernel.c
 fabtests_bin_wire_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_wire_LDADD = fabtests/libcommon.la prov/libbase.la
@@ -269,7 +282,7 @@ fabtests_bin_functional_SOURCES = $(RUNNER) \
 	fabtests/functional/trigger.c \
 	fabtests/functional/waiting.c
 fabtests_bin_fault_CPPFLAGS = $(TEST_CPPFLAGS)
-fabtests_bin_fault_LDADD = $(TEST_LIBS)
+fabtests_bin_fault_LDADD = fabtests/librandom.la $(TEST_LIBS)
 # The plugin must bind to this program's malloc and its like, which fail on request.
 fabtests_bin_fault_LDFLAGS = -export-dynamic
 fabtests_bin_fault_SOURCES = $(RUNNER) \
@@ -283,22 +296,17 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \
-	fabtests/fault/ledger.c fabtests/fault/ledger.h \
 	fabtests/fault/load.c \
-	fabtests/fault/plan.c \
 	fabtests/fault/random.c \
 	fabtests/fault/refusal.c \
 	fabtests/fault/restart.c \
 	fabtests/fault/roster.c \
 	fabtests/fault/shortage.c fabtests/fault/shuttle.c \
 	fabtests/fault/waiters.c \
-	fabtests/fault/windows.c \
-	fabtests/fault/worker.c fabtests/fault/worker.h \
-	fabtests/fault/worker_accesses.c \
-	fabtests/fault/worker_buffers.c \
-	fabtests/fault/worker_endpoint.c \
-	fabtests/fault/worker_messages.c \
-	fabtests/fault/worker_regions.c
+	fabtests/fault/windows.c
+fabtests_bin_owners_CPPFLAGS = $(TEST_CPPFLAGS)
+fabtests_bin_owners_LDADD = fabtests/librandom.la $(TEST_LIBS)
+fabtests_bin_owners_SOURCES = $(RUNNER) fabtests/owners/programs.c
 fabtests_bin_limits_CPPFLAGS = $(TEST_CPPFLAGS)
 fabtests_bin_limits_LDADD = $(TEST_LIBS)
 fabtests_bin_limits_SOURCES = $(RUNNER) fabtests/limits/limits.c
@@ -390,5 +398,5 @@ CLEANFILES = $(EXTRA_PROGRAMS) $(pkgconfig_DATA) $(cmake_DATA) $(module_DATA)
 EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
 	$(pkgconfig_DATA:=.in) $(cmake_DATA:=.in) $(module_DATA:=.in) packaging/libfabric-shm.spec \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/hmem/check_header.c fabtests/models \
-	fabtests/mpi fabtests/scripts
+	fabtests/mpi fabtests/owners fabtests/scripts
 .PHONY: test-programs check-mpi coverage bench fuzz format lint deb rpm

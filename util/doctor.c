@@ -397,8 +397,8 @@ int command_doctor(const struct options *options)
 {
 	struct checkup checkup = { .options = options };
 
-	check_provider(&checkup);
 	check_variables(&checkup);
+	check_provider(&checkup);
 	check_room(&checkup);
 	check_logout(&checkup);
 	check_limits(&checkup);

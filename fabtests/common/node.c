@@ -26,6 +26,23 @@ static uint64_t order_for(const struct setup *setup)
 								     FI_ORDER_SAS | setup->order;
 }
 
+const char *test_owner(void)
+{
+	return getenv("TEST_OWNER");
+}
+
+bool test_owner_has_rma(void)
+{
+	return !strcmp(test_owner(), "efa");
+}
+
+static void ask_owner(struct fi_info *hints)
+{
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | (test_owner_has_rma() ? ONE_SIDED : 0);
+	hints->tx_attr->msg_order = FI_ORDER_SAS;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+}
+
 struct fi_info *node_hints(const struct setup *setup)
 {
 	struct fi_info *hints = fi_allocinfo();
@@ -38,7 +55,9 @@ struct fi_info *node_hints(const struct setup *setup)
 	hints->domain_attr->threading = setup->threading ? setup->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = setup->progress;
 	hints->domain_attr->mr_mode = setup->mr_mode;
-	hints->fabric_attr->prov_name = strdup("shm");
+	hints->fabric_attr->prov_name = strdup(test_owner() ? test_owner() : "shm");
+	if (test_owner())
+		ask_owner(hints);
 	return hints;
 }
 
@@ -47,9 +66,10 @@ struct fi_info *node_info(const struct setup *setup)
 	struct fi_info *hints = node_hints(setup);
 	struct fi_info *info;
 
-	OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	OK(fi_getinfo(test_owner() ? FI_VERSION(2, 0) : FI_VERSION(1, 17), NULL, NULL, 0, hints,
+		      &info));
 	fi_freeinfo(hints);
-	CHECK(FI_MAJOR(info->fabric_attr->prov_version) >= 1000);
+	CHECK(test_owner() || FI_MAJOR(info->fabric_attr->prov_version) >= 1000);
 	return info;
 }
 
@@ -65,8 +85,9 @@ void node_prepare(struct node *node, const struct setup *setup)
 		      &(struct fi_cq_attr){
 			      .size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = setup->wait },
 		      &node->cq, NULL));
-	OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .wait_obj = setup->wait },
-			&node->cntr, NULL));
+	if (!test_owner())
+		OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){ .wait_obj = setup->wait },
+				&node->cntr, NULL));
 }
 
 struct fid_ep *node_add_endpoint(struct node *node, const struct setup *setup, char *name)
@@ -81,6 +102,8 @@ struct fid_ep *node_add_endpoint(struct node *node, const struct setup *setup, c
 	if (setup->counted)
 		OK(fi_ep_bind(ep, &node->cntr->fid, setup->counted));
 	OK(fi_enable(ep));
+	/* The built-in would have its file elsewhere. */
+	CHECK(!test_owner() || test_count_files(test_dir));
 	OK(fi_getname(&ep->fid, name, &(size_t){ NAME_SIZE }));
 	return ep;
 }
@@ -126,7 +149,8 @@ void node_close(struct node *node)
 {
 	if (node->ep)
 		OK(fi_close(&node->ep->fid));
-	OK(fi_close(&node->cntr->fid));
+	if (node->cntr)
+		OK(fi_close(&node->cntr->fid));
 	OK(fi_close(&node->cq->fid));
 	OK(fi_close(&node->av->fid));
 	OK(fi_close(&node->domain->fid));
@@ -150,14 +174,18 @@ void node_progress(const struct node *node, unsigned int ms)
 
 struct fi_cq_err_entry cq_next(struct fid_cq *cq)
 {
-	struct fi_cq_err_entry entry = { 0 };
-	const ssize_t result = fi_cq_sread(cq, &entry, 1, NULL, PATIENCE_MS);
+	/* An owner fills in the longer entry of its own API. */
+	struct fi_cq_err_entry entry[2] = { 0 };
+	const uint64_t end = os_deadline(PATIENCE_MS);
+	ssize_t result = test_owner() ? -FI_EAGAIN : fi_cq_sread(cq, entry, 1, NULL, PATIENCE_MS);
 
+	while (test_owner() && result == -FI_EAGAIN && os_now() < end)
+		result = fi_cq_read(cq, entry, 1);
 	if (result == -FI_EAVAIL)
-		EQUAL(fi_cq_readerr(cq, &entry, 0), 1);
+		EQUAL(fi_cq_readerr(cq, entry, 0), 1);
 	else
 		EQUAL(result, 1);
-	return entry;
+	return *entry;
 }
 
 void node_await(const struct node *node, size_t successes)

@@ -64,6 +64,10 @@ struct node {
 #define SETUP(...) (&(const struct setup){ __VA_ARGS__ })
 #define WINDOWS SETUP(.mr_mode = FI_MR_ALLOCATED)
 
+/* With TEST_OWNER, nodes are that provider's, efa or lnx, and the plugin is below it. Else NULL. */
+const char *test_owner(void);
+bool test_owner_has_rma(void);
+
 struct fi_info *node_hints(const struct setup *setup);
 struct fi_info *node_info(const struct setup *setup);
 

@@ -330,3 +330,24 @@ TEST(children_neither_harm_nor_hide_their_parent)
 	node_expect_error(&node, FI_ECONNRESET, NULL);
 	team_end(&node);
 }
+
+TEST(half_a_message_of_the_dead_fails_a_receive_that_comes_later)
+{
+	char *buf = test_buffer(MIB);
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	setenv("FI_SHM_EXTENT_BUDGET", "0", 1);
+	if (team_start(&node, 2, PLAIN)) {
+		OK(fi_tsend(node.ep, buf, 200000, NULL, node.peer, 1, NULL));
+		team_meet(NULL);
+		team_wait_to_die(NULL);
+	}
+	team_meet(NULL);
+	team_kill(1);
+	OK(fi_trecv(node.ep, buf, 1, NULL, node.peer, 2, 0, &node));
+	node_expect_error(&node, FI_ECONNRESET, &node);
+	OK(fi_trecv(node.ep, buf, MIB, NULL, FI_ADDR_UNSPEC, 1, 0, buf));
+	node_expect_error(&node, FI_ECONNRESET, buf);
+	team_end(&node);
+}

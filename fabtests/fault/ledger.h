@@ -14,6 +14,7 @@
 #define WORKERS_MAX 5
 #define ENTRIES_MAX 2000
 #define REGIONS_MAX 2000
+#define LIVES_MAX 8
 #define PIECES_MAX 4
 #define ACCESS_MAX (1200 * KIB)
 /* A worker's windows lie in a file of this size. */
@@ -122,6 +123,9 @@ struct region {
 	/* It closes once this access is posted, or without one when all have ended. */
 	const struct entry *closes_at;
 
+	/* How its accesses name it, once it is open. */
+	uint64_t granted_key;
+	uint64_t base;
 	_Atomic enum region_state state;
 };
 
@@ -146,6 +150,8 @@ struct worker {
 	/* The supervisor counts life up before a kill. The worker copies it once it is open. */
 	_Atomic unsigned int life;
 	_Atomic unsigned int running;
+	/* Under an owner, each life has a name of its own. */
+	char names[LIVES_MAX][NAME_SIZE];
 	_Atomic bool without_descriptors;
 	_Atomic uint64_t heartbeat;
 	_Atomic size_t next_entry;

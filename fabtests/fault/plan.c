@@ -72,7 +72,8 @@ static void plan_message(const struct planner *planner, struct entry *entry)
 	entry->verb = VERB_SEND;
 	entry->size = draw_size(planner);
 	entry->flags = draw_flags(planner, entry);
-	entry->directed = one_in(2);
+	/* An owner keeps a receive that is directed at a dead life. */
+	entry->directed = one_in(2) && !(test_owner() && (planner->ledger->traits & KILLS));
 	entry->cancels_receive = happens(planner, CANCELS, 16);
 }
 
@@ -99,7 +100,8 @@ static struct region *plan_region(struct planner *planner, const struct entry *f
 	CHECK(target->region_count < REGIONS_MAX);
 	region->size = first->size + test_random(planner->shape->most_room_in_region);
 	region->kind = (enum region_kind)test_random(REGION_KINDS);
-	if (region->kind == REGION_WINDOW && *arena_used + region->size > ARENA_SIZE)
+	if ((region->kind == REGION_WINDOW && *arena_used + region->size > ARENA_SIZE) ||
+	    (region->kind == REGION_SCATTERED && test_owner()))
 		region->kind = REGION_PRIVATE;
 	if (region->kind == REGION_WINDOW) {
 		region->arena_offset = *arena_used;
@@ -221,13 +223,15 @@ static void plan_worker(struct ledger *ledger, int rank, enum traffic traffic)
 		worker->way = NEVER_POLLS;
 		return;
 	}
+	worker->first_receive_after = traffic == BURSTY && !rank ? 700 * MILLISECOND : 0;
+	worker->receive_pause = traffic == BULKY ? test_random(6 * MILLISECOND) : 0;
+	worker->entry_count = shapes[traffic].entry_count;
+	if (test_owner())
+		return;
 	worker->way = one_in(2) ? BY_SREAD : (enum way_to_wait)test_random(NEVER_POLLS);
 	worker->has_reaper = traffic == BURSTY || one_in(2);
 	worker->has_keeper = (ledger->traits & ACCESSES) && one_in(3);
 	worker->automatic = one_in(8);
-	worker->first_receive_after = traffic == BURSTY && !rank ? 700 * MILLISECOND : 0;
-	worker->receive_pause = traffic == BULKY ? test_random(6 * MILLISECOND) : 0;
-	worker->entry_count = shapes[traffic].entry_count;
 }
 
 void ledger_plan(struct ledger *ledger, size_t episode, enum traffic traffic, unsigned int traits)

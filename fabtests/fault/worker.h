@@ -37,6 +37,7 @@ struct life {
 	struct worker *self;
 	struct node node;
 	fi_addr_t addresses[WORKERS_MAX];
+	unsigned int addressed_lives[WORKERS_MAX];
 	char *arena;
 	struct task requests[ENTRIES_MAX];
 	struct task receives[WORKERS_MAX][ENTRIES_MAX];

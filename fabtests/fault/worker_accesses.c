@@ -5,6 +5,11 @@
  */
 #include "worker.h"
 
+static uint64_t address_of(const struct entry *entry)
+{
+	return entry->region->base + entry->offset;
+}
+
 /* An atomic's buffer has these parts, each of its size. */
 enum part { OPERANDS, COMPARANDS, RESULTS, PARTS };
 
@@ -47,8 +52,8 @@ static ssize_t post_rma_msg(struct fid_ep *ep, struct task *task, fi_addr_t to)
 	const struct iovec iov[] = { { task->buffer.bytes, half },
 				     { task->buffer.bytes + half, entry->size - half } };
 	const struct fi_rma_iov ranges[] = {
-		{ entry->offset, third, entry->region->key },
-		{ entry->offset + third, entry->size - third, entry->region->key },
+		{ address_of(entry), third, entry->region->granted_key },
+		{ address_of(entry) + third, entry->size - third, entry->region->granted_key },
 	};
 	const struct fi_msg_rma msg = { .msg_iov = iov,
 					.iov_count = ARRAY_SIZE(iov),
@@ -64,16 +69,16 @@ static ssize_t post_rma_msg(struct fid_ep *ep, struct task *task, fi_addr_t to)
 static ssize_t post_rma(struct fid_ep *ep, struct task *task, fi_addr_t to)
 {
 	const struct entry *entry = task->entry;
-	const uint64_t key = entry->region->key;
+	const uint64_t key = entry->region->granted_key;
 	char *bytes = task->buffer.bytes;
 
 	if (entry->flags & FI_INJECT)
-		return fi_inject_write(ep, bytes, entry->size, to, entry->offset, key);
+		return fi_inject_write(ep, bytes, entry->size, to, address_of(entry), key);
 	if (entry->flags)
 		return post_rma_msg(ep, task, to);
 	if (entry->verb == VERB_READ)
-		return fi_read(ep, bytes, entry->size, NULL, to, entry->offset, key, task);
-	return fi_write(ep, bytes, entry->size, NULL, to, entry->offset, key, task);
+		return fi_read(ep, bytes, entry->size, NULL, to, address_of(entry), key, task);
+	return fi_write(ep, bytes, entry->size, NULL, to, address_of(entry), key, task);
 }
 
 static ssize_t post_atomic_msg(struct fid_ep *ep, struct task *task, fi_addr_t to)
@@ -83,7 +88,7 @@ static ssize_t post_atomic_msg(struct fid_ep *ep, struct task *task, fi_addr_t t
 	const struct fi_ioc operands = { part_of(&task->buffer, OPERANDS), count };
 	const struct fi_ioc comparands = { part_of(&task->buffer, COMPARANDS), count };
 	struct fi_ioc results = { part_of(&task->buffer, RESULTS), count };
-	const struct fi_rma_ioc range = { entry->offset, count, entry->region->key };
+	const struct fi_rma_ioc range = { address_of(entry), count, entry->region->granted_key };
 	const struct fi_msg_atomic msg = {
 		.msg_iov = &operands,
 		.iov_count = 1,
@@ -94,12 +99,14 @@ static ssize_t post_atomic_msg(struct fid_ep *ep, struct task *task, fi_addr_t t
 		.op = entry->verb == VERB_COMPARE_SWAP ? FI_CSWAP : FI_SUM,
 		.context = task,
 	};
+	/* efa needs the lists of descriptors, though not the descriptors. */
+	void *none = NULL;
 
 	if (entry->verb == VERB_ADD)
 		return fi_atomicmsg(ep, &msg, entry->flags);
 	if (entry->verb == VERB_FETCH_ADD)
-		return fi_fetch_atomicmsg(ep, &msg, &results, NULL, 1, entry->flags);
-	return fi_compare_atomicmsg(ep, &msg, &comparands, NULL, 1, &results, NULL, 1,
+		return fi_fetch_atomicmsg(ep, &msg, &results, &none, 1, entry->flags);
+	return fi_compare_atomicmsg(ep, &msg, &comparands, &none, 1, &results, &none, 1,
 				    entry->flags);
 }
 
@@ -107,24 +114,24 @@ static ssize_t post_atomic(struct fid_ep *ep, struct task *task, fi_addr_t to)
 {
 	const struct entry *entry = task->entry;
 	const size_t count = entry->size / sizeof(uint64_t);
-	const uint64_t key = entry->region->key;
+	const uint64_t key = entry->region->granted_key;
 	const void *operands = part_of(&task->buffer, OPERANDS);
 	void *results = part_of(&task->buffer, RESULTS);
 
 	if (entry->flags & FI_INJECT)
-		return fi_inject_atomic(ep, operands, count, to, entry->offset, key, FI_UINT64,
+		return fi_inject_atomic(ep, operands, count, to, address_of(entry), key, FI_UINT64,
 					FI_SUM);
 	if (entry->flags)
 		return post_atomic_msg(ep, task, to);
 	if (entry->verb == VERB_ADD)
-		return fi_atomic(ep, operands, count, NULL, to, entry->offset, key, FI_UINT64,
+		return fi_atomic(ep, operands, count, NULL, to, address_of(entry), key, FI_UINT64,
 				 FI_SUM, task);
 	if (entry->verb == VERB_FETCH_ADD)
-		return fi_fetch_atomic(ep, operands, count, NULL, results, NULL, to, entry->offset,
-				       key, FI_UINT64, FI_SUM, task);
+		return fi_fetch_atomic(ep, operands, count, NULL, results, NULL, to,
+				       address_of(entry), key, FI_UINT64, FI_SUM, task);
 	return fi_compare_atomic(ep, operands, count, NULL, part_of(&task->buffer, COMPARANDS),
-				 NULL, results, NULL, to, entry->offset, key, FI_UINT64, FI_CSWAP,
-				 task);
+				 NULL, results, NULL, to, address_of(entry), key, FI_UINT64,
+				 FI_CSWAP, task);
 }
 
 ssize_t access_post(struct life *life, struct task *task)

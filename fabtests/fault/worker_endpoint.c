@@ -17,11 +17,11 @@ static void enable_once_name_is_free(const struct life *life)
 	OK(result);
 }
 
-void endpoint_open(struct life *life)
+static void open_by_name(struct life *life)
 {
-	const struct worker *self = life->self;
+	struct worker *self = life->self;
 	struct node *node = &life->node;
-	char name[32];
+	char *name = self->names[self->life];
 
 	/* The plan's order holds as it is, whichever the suite is run with. */
 	OK(setenv("TEST_ORDER", "default", 1));
@@ -31,7 +31,7 @@ void endpoint_open(struct life *life)
 			   .threading = self->has_reaper ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
 			   .progress = self->automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
 			   .wait = self->way == BY_DESCRIPTOR ? FI_WAIT_FD : FI_WAIT_UNSPEC));
-	snprintf(name, sizeof(name), WORKER_NAME, self->rank);
+	snprintf(name, NAME_SIZE, WORKER_NAME, self->rank);
 	OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
 	OK(fi_setname(&node->ep->fid, name, strlen(name) + 1));
 	OK(fi_ep_bind(node->ep, &node->av->fid, 0));
@@ -39,17 +39,29 @@ void endpoint_open(struct life *life)
 	if (self->way == BY_COUNTER)
 		OK(fi_ep_bind(node->ep, &node->cntr->fid, FI_SEND | FI_RECV | FI_READ | FI_WRITE));
 	enable_once_name_is_free(life);
+}
+
+void endpoint_open(struct life *life)
+{
+	if (test_owner()) {
+		node_open(&life->node, PLAIN);
+		memcpy(life->self->names[life->self->life], life->node.name, NAME_SIZE);
+	} else {
+		open_by_name(life);
+	}
 	for (int rank = 0; rank < WORKERS_MAX; rank++)
 		life->addresses[rank] = FI_ADDR_NOTAVAIL;
 }
 
 fi_addr_t endpoint_address_of(struct life *life, int rank)
 {
-	char name[32];
+	const struct worker *peer = &life->ledger->workers[rank];
+	const unsigned int running = peer->running;
 
-	if (life->addresses[rank] == FI_ADDR_NOTAVAIL) {
-		snprintf(name, sizeof(name), WORKER_NAME, rank);
-		life->addresses[rank] = node_insert(&life->node, name);
+	if (life->addresses[rank] == FI_ADDR_NOTAVAIL ||
+	    (test_owner() && running != life->addressed_lives[rank])) {
+		life->addresses[rank] = node_insert(&life->node, peer->names[running]);
+		life->addressed_lives[rank] = running;
 	}
 	return life->addresses[rank];
 }
@@ -77,12 +89,13 @@ void endpoint_complete(struct life *life, struct task *task, int err)
 
 static void reap_error(struct life *life)
 {
-	struct fi_cq_err_entry error = { 0 };
+	/* An owner fills in the longer entry of its own API. */
+	struct fi_cq_err_entry error[2] = { 0 };
 
-	if (fi_cq_readerr(life->node.cq, &error, 0) != 1)
+	if (fi_cq_readerr(life->node.cq, error, 0) != 1)
 		return;
-	if (error.op_context)
-		endpoint_complete(life, error.op_context, error.err);
+	if (error->op_context)
+		endpoint_complete(life, error->op_context, error->err);
 	else
 		life->self->refusals++;
 }

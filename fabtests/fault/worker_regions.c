@@ -66,6 +66,8 @@ static void open_region(struct life *life, struct region *region)
 	list_pieces(life, region, iov);
 	OK(fi_mr_regv(life->node.domain, iov, region->piece_count, FI_REMOTE_READ | FI_REMOTE_WRITE,
 		      0, region->key, 0, &registration_of(life, region)->mr, NULL));
+	region->granted_key = fi_mr_key(registration_of(life, region)->mr);
+	region->base = test_owner() ? (uintptr_t)iov->iov_base : 0;
 	region->state = REGION_OPEN;
 }
 

@@ -4,7 +4,7 @@
 #	runfabtests.sh [-t SUITE,...] [TEST]...
 #
 # The suites are wire, internal, unit, functional, fault, hmem and programs, which all run by default,
-# and limits, mpi, mpi-long and package.
+# and limits, mpi, mpi-long, owners and package.
 # TEST_SEED=N picks other random numbers, and TEST_LONG=1 makes soaks long.
 set -uo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
@@ -27,6 +27,7 @@ run_suite() {
 	programs | package) run_script "$SRCDIR/fabtests/scripts/$suite.sh" "$@" ;;
 	mpi) run_script "$SRCDIR/fabtests/mpi/quick.sh" "$@" ;;
 	mpi-long) run_script "$SRCDIR/fabtests/mpi/long.sh" "$@" ;;
+	owners) run_script "$SRCDIR/fabtests/owners/cases.sh" "$@" ;;
 	*) echo "FAIL $suite: there is no such suite" ;;
 	esac
 }

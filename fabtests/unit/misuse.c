@@ -98,3 +98,32 @@ TEST(too_long_an_inject_is_refused_on_a_quiet_lane_and_on_a_busy_one)
 	OK(fi_close(&mr->fid));
 	node_close(&node);
 }
+
+typedef int xpu_call(void *object, uint64_t flags, void *result);
+
+TEST(the_calls_for_xpus_of_later_headers_are_refused)
+{
+	char name[NAME_SIZE];
+	struct node scalable;
+	struct node node;
+
+	node_open_alone(&node, PLAIN);
+	node_open_scalable(&scalable, NULL, 2);
+
+	const struct abi_av_ops *av_ops = (void *)node.av->ops;
+	xpu_call *const calls[] = {
+		((struct abi_domain_ops *)node.domain->ops)->xpu_ctx,
+		((struct abi_ep_ops *)node.ep->ops)->export_xpu,
+		((struct abi_ep_ops *)scalable.ep->ops)->export_xpu,
+		((struct abi_cq_ops *)node.cq->ops)->export_xpu,
+		((struct abi_cntr_ops *)node.cntr->ops)->export_xpu,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+		EQUAL(calls[i](NULL, 0, NULL), -FI_ENOSYS);
+	EQUAL(av_ops->lookup2(node.av, 0, name, &(size_t){ NAME_SIZE }, 0, &node), -FI_ENOSYS);
+	OK(av_ops->lookup2(node.av, 0, name, &(size_t){ NAME_SIZE }, 0, NULL));
+	OK(strcmp(name, node.name));
+	node_close(&scalable);
+	node_close(&node);
+}

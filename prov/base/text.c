@@ -178,6 +178,9 @@ struct text text_variable_or(const char *name, const char *fallback)
 	const int len = (int)text_trim(&value, strlen(value));
 	struct text text;
 
-	snprintf(text.chars, sizeof(text.chars), "%.*s%s", len, value, len ? "" : fallback);
+	if (len && len < (int)sizeof(text.chars))
+		snprintf(text.chars, sizeof(text.chars), "%.*s", len, value);
+	else
+		snprintf(text.chars, sizeof(text.chars), "%s", fallback);
 	return text;
 }

@@ -31,7 +31,8 @@ struct text {
 	char chars[1024];
 };
 
-/* A variable without the space around it. One that is blank or not set gives the fallback. */
+/* A variable without the space around it. One that is blank, not set or too long gives the
+ * fallback. */
 struct text text_variable_or(const char *name, const char *fallback);
 
 struct short_text {

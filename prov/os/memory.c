@@ -29,6 +29,14 @@ static uintptr_t page_size(void)
 	return (uintptr_t)getpagesize();
 }
 
+bool os_is_mapped(const void *start, size_t len)
+{
+	OS_UNCANCELLED;
+	const uintptr_t in_page = (uintptr_t)start % page_size();
+
+	return !msync((void *)((uintptr_t)start - in_page), in_page + len, MS_ASYNC);
+}
+
 /* Has the kernel touch a word of each page, and change nothing. Where we would get SIGBUS, it gives
  * EFAULT. fallocate() would need a descriptor, which a peer's file and a program's memory lack. */
 static int populate_by_futex(uintptr_t at, uintptr_t end, bool writes)
@@ -36,7 +44,7 @@ static int populate_by_futex(uintptr_t at, uintptr_t end, bool writes)
 	OS_UNCANCELLED;
 	uint32_t own = 0;
 
-	if (msync((void *)at, end - at, MS_ASYNC))
+	if (!os_is_mapped((void *)at, end - at))
 		return -errno;
 	for (; at < end; at += page_size())
 		if ((writes ? syscall(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, 0, at,

@@ -15,6 +15,8 @@
 int os_reserve(void *start, size_t len);
 int os_reserve_for_reading(void *start, size_t len);
 
+bool os_is_mapped(const void *start, size_t len);
+
 #define OS_ALL_NODES (-1)
 
 /* Has the pages that a range gets from now on come from a NUMA node, or from all in turn. */

@@ -44,6 +44,14 @@ struct abi_cq_error {
 	fi_addr_t src_addr;
 };
 
+/* With FI_MR_DMABUF, a region's mr_iov points at these. */
+struct abi_dmabuf {
+	int fd;
+	uint64_t offset;
+	size_t len;
+	void *base_addr;
+};
+
 /* The end of struct fi_domain_attr. Programs have the second field from API 1.20, the third
  * from 2.0, and the rest from 2.5. */
 struct abi_domain_attr {
@@ -62,20 +70,78 @@ static inline struct abi_domain_attr *abi_domain_attr_of(const struct fi_domain_
 /* A table's size ends with its last slot that we fill, whatever later headers add. */
 #define ABI_OPS_SIZE(type, last) (offsetof(struct type, last) + sizeof(void (*)(void)))
 
-/* struct fi_ops_av, with the slots that 2.0 has after av_set. */
-#define ABI_AV_SLOT(name) __typeof__(((struct fi_ops_av *)NULL)->name) name
+/*
+ * The tables that have grown since 1.17. Their last slots are for XPUs, from after 2.6, and most of
+ * those are called without a look at the table's size.
+ */
+#define ABI_SLOT(table, name) __typeof__(((struct fi_ops_##table *)NULL)->name) name
+
 struct abi_av_ops {
 	size_t size;
-	ABI_AV_SLOT(insert);
-	ABI_AV_SLOT(insertsvc);
-	ABI_AV_SLOT(insertsym);
-	ABI_AV_SLOT(remove);
-	ABI_AV_SLOT(lookup);
-	ABI_AV_SLOT(straddr);
-	ABI_AV_SLOT(av_set);
+	ABI_SLOT(av, insert);
+	ABI_SLOT(av, insertsvc);
+	ABI_SLOT(av, insertsym);
+	ABI_SLOT(av, remove);
+	ABI_SLOT(av, lookup);
+	ABI_SLOT(av, straddr);
+	ABI_SLOT(av, av_set);
 	void *insert_auth_key;
 	void *lookup_auth_key;
 	int (*set_user_id)(struct fid_av *av, fi_addr_t addr, fi_addr_t id, uint64_t flags);
+	int (*lookup2)(struct fid_av *av, fi_addr_t addr, void *buf, size_t *len, uint64_t flags,
+		       void *xpu);
+};
+
+struct abi_domain_ops {
+	size_t size;
+	ABI_SLOT(domain, av_open);
+	ABI_SLOT(domain, cq_open);
+	ABI_SLOT(domain, endpoint);
+	ABI_SLOT(domain, scalable_ep);
+	ABI_SLOT(domain, cntr_open);
+	ABI_SLOT(domain, poll_open);
+	ABI_SLOT(domain, stx_ctx);
+	ABI_SLOT(domain, srx_ctx);
+	ABI_SLOT(domain, query_atomic);
+	ABI_SLOT(domain, query_collective);
+	ABI_SLOT(domain, endpoint2);
+	void *xpu_ctx;
+};
+
+struct abi_ep_ops {
+	size_t size;
+	ABI_SLOT(ep, cancel);
+	ABI_SLOT(ep, getopt);
+	ABI_SLOT(ep, setopt);
+	ABI_SLOT(ep, tx_ctx);
+	ABI_SLOT(ep, rx_ctx);
+	ABI_SLOT(ep, rx_size_left);
+	ABI_SLOT(ep, tx_size_left);
+	void *export_xpu;
+};
+
+struct abi_cq_ops {
+	size_t size;
+	ABI_SLOT(cq, read);
+	ABI_SLOT(cq, readfrom);
+	ABI_SLOT(cq, readerr);
+	ABI_SLOT(cq, sread);
+	ABI_SLOT(cq, sreadfrom);
+	ABI_SLOT(cq, signal);
+	ABI_SLOT(cq, strerror);
+	void *export_xpu;
+};
+
+struct abi_cntr_ops {
+	size_t size;
+	ABI_SLOT(cntr, read);
+	ABI_SLOT(cntr, readerr);
+	ABI_SLOT(cntr, add);
+	ABI_SLOT(cntr, set);
+	ABI_SLOT(cntr, wait);
+	ABI_SLOT(cntr, adderr);
+	ABI_SLOT(cntr, seterr);
+	void *export_xpu;
 };
 
 /* The peer API, fi_peer(3), in the layout that cores 2.3 and later share. */

@@ -183,8 +183,8 @@ static int cntr_close(struct fid *fid)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(cntr_close, UTIL_NOT_OFFERED, util_wait_control);
 
-static struct fi_ops_cntr cntr_ops = {
-	.size = ABI_OPS_SIZE(fi_ops_cntr, seterr),
+static struct abi_cntr_ops cntr_ops = {
+	.size = sizeof(cntr_ops),
 	.read = cntr_read,
 	.readerr = cntr_readerr,
 	.add = cntr_add,
@@ -192,6 +192,7 @@ static struct fi_ops_cntr cntr_ops = {
 	.wait = cntr_wait,
 	.adderr = cntr_adderr,
 	.seterr = cntr_seterr,
+	.export_xpu = UTIL_NOT_OFFERED,
 };
 
 static int check_attr(const struct fi_cntr_attr *attr, const struct abi_peer_context *peer)
@@ -222,7 +223,7 @@ int util_cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, str
 	if (!cntr)
 		return util_no_memory(FI_LOG_CNTR);
 	*cntr = (struct util_cntr){
-		.fid = { { FI_CLASS_CNTR, context, &fid_ops }, &cntr_ops },
+		.fid = { { FI_CLASS_CNTR, context, &fid_ops }, (void *)&cntr_ops },
 		.owner = attr->flags ? ((const struct abi_peer_context *)context)->object : NULL,
 		.domain = domain,
 	};

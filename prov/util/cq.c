@@ -67,23 +67,20 @@ static struct abi_cq_error error_of(const struct util_completion *completion)
 	};
 }
 
-static void write_to_owner(struct abi_peer_cq *owner, const struct util_completion *completion)
+void util_cq_note_refusal(ssize_t err)
 {
-	const struct fi_cq_tagged_entry *entry = &completion->entry;
-	ssize_t err;
+	util_warn(FI_LOG_CQ, "the owner's CQ refused a completion (%s): enlarge it",
+		  util_core.strerror((int)-err));
+}
 
-	if (completion->err) {
-		const struct abi_cq_error error = error_of(completion);
+static void fail_at_owner(struct abi_peer_cq *owner, const struct util_completion *completion)
+{
+	const struct abi_cq_error error = error_of(completion);
+	const ssize_t err = owner->ops->writeerr(owner, &error);
 
-		err = owner->ops->writeerr(owner, &error);
-		free(error.err_data);
-	} else {
-		err = owner->ops->write(owner, entry->op_context, entry->flags, entry->len,
-					entry->buf, entry->data, entry->tag, completion->source);
-	}
+	free(error.err_data);
 	if (err)
-		util_warn(FI_LOG_CQ, "the owner's CQ refused a completion (%s): enlarge it",
-			  util_core.strerror((int)-err));
+		util_cq_note_refusal(err);
 }
 
 /* Without memory for this, the error stays what it is. */
@@ -127,7 +124,10 @@ static const struct util_completion *pop(struct util_cq *cq)
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion)
 {
 	if (cq->owner) {
-		write_to_owner(cq->owner, completion);
+		if (completion->err)
+			fail_at_owner(cq->owner, completion);
+		else
+			util_cq_tell_owner(cq, &completion->entry, completion->source);
 		return;
 	}
 	/* The operation is over and cannot be refused any more, so memory is worth waiting for. */
@@ -420,8 +420,8 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(cq_close, UTIL_NOT_OFFERED, util_wait_control);
 
-static struct fi_ops_cq cq_ops = {
-	.size = ABI_OPS_SIZE(fi_ops_cq, strerror),
+static struct abi_cq_ops cq_ops = {
+	.size = sizeof(cq_ops),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
@@ -429,6 +429,7 @@ static struct fi_ops_cq cq_ops = {
 	.sreadfrom = cq_sreadfrom,
 	.signal = cq_signal,
 	.strerror = (void *)util_strerror,
+	.export_xpu = UTIL_NOT_OFFERED,
 };
 
 static const uint32_t entry_sizes[] = {
@@ -467,7 +468,7 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	if (!cq)
 		return util_no_memory(FI_LOG_CQ);
 	*cq = (struct util_cq){
-		.fid = { { FI_CLASS_CQ, context, &fid_ops }, &cq_ops },
+		.fid = { { FI_CLASS_CQ, context, &fid_ops }, (void *)&cq_ops },
 		.head = UINT32_MAX - 16,
 		.tail = UINT32_MAX - 16,
 		.entry_size = entry_sizes[attr->format],

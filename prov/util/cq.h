@@ -3,6 +3,7 @@
 #ifndef UTIL_CQ_H
 #define UTIL_CQ_H
 
+#include "util/abi.h"
 #include "util/wait.h"
 
 struct util_completion {
@@ -52,6 +53,21 @@ int util_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		 void *context);
 
 void util_cq_write(struct util_cq *cq, const struct util_completion *completion);
+
+COLD void util_cq_note_refusal(ssize_t err);
+
+/* The same for a success, in a CQ that has an owner. */
+static ALWAYS_INLINE void util_cq_tell_owner(const struct util_cq *cq,
+					     const struct fi_cq_tagged_entry *entry,
+					     fi_addr_t source)
+{
+	const ssize_t err =
+		cq->owner->ops->write(cq->owner, entry->op_context, entry->flags, entry->len,
+				      entry->buf, entry->data, entry->tag, source);
+
+	if (unlikely(err))
+		util_cq_note_refusal(err);
+}
 
 /* Makes an unread FI_ECONNRESET or FI_EHOSTUNREACH of this context FI_ECANCELED. */
 bool util_cq_cancel_failed(struct util_cq *cq, const void *context);

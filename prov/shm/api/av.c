@@ -301,6 +301,15 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 	return err == -FI_ETOOSMALL ? 0 : err;
 }
 
+static int av_lookup2(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len, uint64_t flags,
+		      void *xpu)
+{
+	if (flags || xpu)
+		return util_err(FI_ENOSYS, FI_LOG_AV,
+				"FI_XPU is not offered: pass no flags and no context");
+	return av_lookup(fid, addr, buf, len);
+}
+
 static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, size_t *len)
 {
 	const uint32_t format = av_of(fid)->domain->addr_format;
@@ -360,6 +369,7 @@ static struct abi_av_ops av_ops = {
 	.insert_auth_key = UTIL_NOT_OFFERED,
 	.lookup_auth_key = UTIL_NOT_OFFERED,
 	.set_user_id = av_set_user_id,
+	.lookup2 = av_lookup2,
 };
 
 static int check_attr(const struct fi_av_attr *attr)
@@ -393,7 +403,7 @@ int shm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	if (!av)
 		return util_no_memory(FI_LOG_AV);
 	*av = (struct shm_av){
-		.fid = { { FI_CLASS_AV, context, &fid_ops }, (struct fi_ops_av *)(void *)&av_ops },
+		.fid = { { FI_CLASS_AV, context, &fid_ops }, (void *)&av_ops },
 		.domain = container_of(domain, struct shm_domain, util.fid),
 		.context_bits = (unsigned int)attr->rx_ctx_bits,
 		.flags = attr->flags,

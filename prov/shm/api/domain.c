@@ -74,8 +74,8 @@ static struct fi_ops fid_ops = { .size = sizeof(struct fi_ops),
 				 .ops_open = UTIL_NOT_OFFERED,
 				 .ops_set = domain_set_ops };
 
-static struct fi_ops_domain domain_ops = {
-	.size = ABI_OPS_SIZE(fi_ops_domain, endpoint2),
+static struct abi_domain_ops domain_ops = {
+	.size = sizeof(domain_ops),
 	.av_open = shm_av_open,
 	.cq_open = util_cq_open,
 	.endpoint = shm_endpoint_open,
@@ -87,6 +87,7 @@ static struct fi_ops_domain domain_ops = {
 	.query_atomic = shm_query_atomic,
 	.query_collective = UTIL_NOT_OFFERED,
 	.endpoint2 = domain_endpoint2,
+	.xpu_ctx = UTIL_NOT_OFFERED,
 };
 
 int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
@@ -108,7 +109,7 @@ int shm_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct 
 	const struct fi_domain_attr *attr = info->domain_attr;
 
 	domain->util = (struct util_domain){
-		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, &domain_ops, &shm_mr_ops },
+		.fid = { { FI_CLASS_DOMAIN, context, &fid_ops }, (void *)&domain_ops, &shm_mr_ops },
 		.fabric = &fabric->util,
 	};
 	domain->mr_mode = attr->mr_mode == ABI_MR_BASIC ?

@@ -39,6 +39,9 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 /* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
 void shm_peer_srx_resolve_sources(struct shm_iface *iface);
 
+/* As a context with FI_PEER closes: its endpoints leave the owner's queues alone from now on. */
+void shm_peer_srx_disown(struct shm_ep *srx);
+
 extern struct fi_ops_mr shm_mr_ops;
 
 int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
@@ -89,8 +92,8 @@ void shm_domain_forget_counter(struct util_cntr *cntr);
 
 /* The control calls that every kind of handle shares. */
 extern struct fi_ops_cm shm_cm_ops;
-extern struct fi_ops_ep shm_ep_ops;
-extern struct fi_ops_ep shm_plain_ep_ops;
+extern struct abi_ep_ops shm_ep_ops;
+extern struct abi_ep_ops shm_plain_ep_ops;
 int shm_handle_control(struct fid *fid, int command, void *arg);
 int shm_get_constant_option(struct fid *fid, int level, int name, void *value, size_t *len);
 

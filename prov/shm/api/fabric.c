@@ -115,8 +115,6 @@ static struct fi_provider *serve(const void *core)
 {
 	if (!util_core_bind(core))
 		return NULL;
-	const char *reason = shm_reason_not_to_register(util_core.version());
-
 	util_provider.name = "shm";
 	util_provider.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR);
 	/* The core skips a provider that is older than the API which a program asks for. */
@@ -125,6 +123,9 @@ static struct fi_provider *serve(const void *core)
 	util_provider.fabric = fabric_open;
 	util_provider.cleanup = shm_files_withdraw;
 	shm_env_init(NULL, NULL);
+
+	const char *reason = shm_reason_not_to_register(util_core.version());
+
 	if (!reason && !(shm_files_init() && shm_rosters_init() && shm_registry_init()))
 		reason = "there is no memory";
 	if (!reason)

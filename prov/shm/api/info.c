@@ -80,7 +80,8 @@ static void make_offer(struct offer *offer, enum fi_ep_type type, bool selected,
 		.ep = {
 			.type = type,
 			.protocol = FI_PROTO_SHM,
-			.protocol_version = WIRE_VERSION,
+			/* lnx refuses any other. Ports check the wire's own version. */
+			.protocol_version = 1,
 			.max_msg_size = SIZE_MAX,
 			.max_order_raw_size = SIZE_MAX,
 			.max_order_war_size = SIZE_MAX,
@@ -221,6 +222,10 @@ static struct fi_info *answer(struct offer *offer, struct addresses *addresses,
 			      const struct fi_info *hints, uint32_t version)
 {
 	util_info_narrow(&offer->info, hints, version);
+	/* The queue is the owner's then, and lnx refuses an endpoint that promises more than it
+	 * does. */
+	if (hints && (hints->caps & FI_PEER))
+		offer->rx.total_buffered_recv = 0;
 	if (offer->domain.domain)
 		settle_domain(&offer->domain, hints);
 	if (offer->info.addr_format == FI_SOCKADDR)

@@ -159,16 +159,31 @@ static int mr_control(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(mr_close, mr_bind, mr_control);
 
-static int check_attr(const struct fi_mr_attr *attr, uint64_t flags)
+/* A DMA-buf is reached by its address, like other memory. */
+static void take_dmabufs(struct fi_mr_attr *attr, struct iovec iov[UTIL_IOV_MAX])
+{
+	const struct abi_dmabuf *dmabufs = (const void *)attr->mr_iov;
+
+	attr->mr_iov = iov;
+	for (size_t i = 0; i < attr->iov_count; i++) {
+		iov[i] = (struct iovec){ (void *)((uintptr_t)dmabufs[i].base_addr +
+						  dmabufs[i].offset),
+					 dmabufs[i].len };
+		if (dmabufs[i].base_addr && (attr->iface != FI_HMEM_SYSTEM ||
+					     os_is_mapped(iov[i].iov_base, iov[i].iov_len)))
+			continue;
+		/* An owner may want it only for its network, and a refusal would end that too. */
+		util_note(FI_LOG_MR, "a DMA-buf that is not mapped takes no accesses: map it, and "
+				     "give its base_addr");
+		attr->access = 0;
+		attr->iface = FI_HMEM_SYSTEM;
+	}
+}
+
+static int check_buffers(const struct fi_mr_attr *attr)
 {
 	size_t len = 0;
 
-	if (flags & ABI_MR_DMABUF)
-		return util_err(FI_ENOSYS, FI_LOG_MR,
-				"FI_MR_DMABUF is not offered: register the memory by its address");
-	if (!attr->mr_iov || !attr->iov_count || attr->iov_count > UTIL_IOV_MAX)
-		return util_err(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
-				UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
 	for (size_t i = 0; i < attr->iov_count; i++)
 		if (!range_fits((uintptr_t)attr->mr_iov[i].iov_base, attr->mr_iov[i].iov_len,
 				UINTPTR_MAX) ||
@@ -223,17 +238,11 @@ static void attend_endpoints(struct shm_domain *domain)
 	pthread_mutex_unlock(&domain->mutex);
 }
 
-static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-		      struct fid_mr **result)
+static int create(struct shm_domain *domain, const struct fi_mr_attr *attr, struct fid_mr **result)
 {
-	struct shm_domain *domain = container_of(fid, struct shm_domain, util.fid.fid);
 	struct shm_mr *mr;
-	int err;
+	int err = check_buffers(attr);
 
-	if (!attr || !result || util_inherited(domain->util.fabric))
-		return util_err(FI_EINVAL, FI_LOG_MR,
-				"a region needs attributes, a result and a domain of this process");
-	err = check_attr(attr, flags);
 	if (err)
 		return err;
 	mr = malloc(sizeof(*mr));
@@ -261,6 +270,27 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	domain->util.users++;
 	*result = &mr->fid;
 	return 0;
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **result)
+{
+	struct shm_domain *domain = container_of(fid, struct shm_domain, util.fid.fid);
+	struct iovec iov[UTIL_IOV_MAX];
+
+	if (!attr || !result || util_inherited(domain->util.fabric))
+		return util_err(FI_EINVAL, FI_LOG_MR,
+				"a region needs attributes, a result and a domain of this process");
+	if (!attr->mr_iov || !attr->iov_count || attr->iov_count > UTIL_IOV_MAX)
+		return util_err(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
+				UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
+	if (!(flags & ABI_MR_DMABUF))
+		return create(domain, attr, result);
+
+	struct fi_mr_attr by_address = *attr;
+
+	take_dmabufs(&by_address, iov);
+	return create(domain, &by_address, result);
 }
 
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,

@@ -53,7 +53,7 @@ static NOINLINE ssize_t submit_one(struct fid_ep *fid, const void *buf, size_t l
 		request.buffer.iov[0] = (struct iovec){ unconst(buf), len };
 		request.len = len;
 
-		const int err = flags & FI_RECV ? shm_recv_fast(iface, &request, true) :
+		const int err = flags & FI_RECV ? shm_recv_plain(iface, &request) :
 						  shm_send_eager(iface, &request);
 
 		util_unlock(lock);
@@ -83,7 +83,7 @@ static ALWAYS_INLINE ssize_t transfer(struct fid_ep *fid, const void *buf, size_
 				 data);
 		request.buffer.iov[0] = (struct iovec){ unconst(buf), len };
 		request.len = len;
-		err = kind & FI_RECV ? shm_recv_fast(iface, &request, false) :
+		err = kind & FI_RECV ? shm_recv_fast(iface, &request, NULL) :
 				       shm_send_short(iface, &request);
 		util_unlock_fast(lock);
 		if (likely(!err))

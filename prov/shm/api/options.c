@@ -131,8 +131,8 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	return 0;
 }
 
-struct fi_ops_ep shm_ep_ops = {
-	.size = ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
+struct abi_ep_ops shm_ep_ops = {
+	.size = sizeof(shm_ep_ops),
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
@@ -140,18 +140,14 @@ struct fi_ops_ep shm_ep_ops = {
 	.rx_ctx = UTIL_NOT_OFFERED,
 	.rx_size_left = UTIL_NOT_OFFERED,
 	.tx_size_left = UTIL_NOT_OFFERED,
+	.export_xpu = UTIL_NOT_OFFERED,
 };
 
 /* For objects that have no queues. */
-struct fi_ops_ep shm_plain_ep_ops = {
-	ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
-	UTIL_NOT_OFFERED,
-	shm_get_constant_option,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
+struct abi_ep_ops shm_plain_ep_ops = {
+	sizeof(struct abi_ep_ops), UTIL_NOT_OFFERED, shm_get_constant_option,
+	UTIL_NOT_OFFERED,	   UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
+	UTIL_NOT_OFFERED,	   UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
 };
 
 static int default_flags(struct shm_handle *handle, uint64_t *flags, bool set)

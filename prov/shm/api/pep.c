@@ -143,8 +143,9 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	listener = calloc(1, sizeof(*listener));
 	if (!listener)
 		return util_no_memory(FI_LOG_EP_CTRL);
-	listener->fid =
-		(struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops }, &shm_plain_ep_ops, &cm_ops };
+	listener->fid = (struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops },
+					  (void *)&shm_plain_ep_ops,
+					  &cm_ops };
 	listener->info = util_core.dupinfo(info);
 	err = listener->info ? open_endpoint(listener, fabric) : util_no_memory(FI_LOG_EP_CTRL);
 	if (err)

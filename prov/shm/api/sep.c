@@ -230,15 +230,10 @@ static int sep_close(struct fid *fid)
 
 static struct fi_ops fid_ops = UTIL_FID_OPS(sep_close, sep_bind, sep_control);
 
-static struct fi_ops_ep ep_ops = {
-	ABI_OPS_SIZE(fi_ops_ep, tx_size_left),
-	UTIL_NOT_OFFERED,
-	shm_get_constant_option,
-	UTIL_NOT_OFFERED,
-	open_tx,
-	open_rx,
-	UTIL_NOT_OFFERED,
-	UTIL_NOT_OFFERED,
+static struct abi_ep_ops ep_ops = {
+	sizeof(struct abi_ep_ops), UTIL_NOT_OFFERED, shm_get_constant_option,
+	UTIL_NOT_OFFERED,	   open_tx,	     open_rx,
+	UTIL_NOT_OFFERED,	   UTIL_NOT_OFFERED, UTIL_NOT_OFFERED,
 };
 
 static struct fi_ops_cm cm_ops = {
@@ -279,7 +274,7 @@ int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		return err;
 	}
 	front->fid = (struct fid){ FI_CLASS_SEP, context, &fid_ops };
-	front->ops = &ep_ops;
+	front->ops = (void *)&ep_ops;
 	front->cm = &cm_ops;
 	sep->front = shm_handle_of(front)->ep;
 	sep->front->scalable = sep;

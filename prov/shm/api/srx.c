@@ -31,7 +31,7 @@ int shm_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_
 	if (!stx)
 		return util_no_memory(FI_LOG_EP_CTRL);
 	*stx = (struct shm_stx){
-		.fid = { { FI_CLASS_STX_CTX, context, &stx_fid_ops }, &shm_plain_ep_ops },
+		.fid = { { FI_CLASS_STX_CTX, context, &stx_fid_ops }, (void *)&shm_plain_ep_ops },
 		.domain = container_of(domain, struct shm_domain, util.fid),
 	};
 	stx->domain->util.users++;
@@ -45,7 +45,8 @@ static int hand_over(struct abi_rx_entry *entry, bool wanted)
 	struct util_biased_lock *lock =
 		util_lock(&container_of(unexp->peer->iface, struct shm_ep, iface)->handle.group);
 
-	shm_unexp_deliver(unexp, wanted ? shm_recv_of_entry(unexp, entry) : NULL);
+	shm_unexp_deliver(unexp,
+			  wanted ? shm_recv_of_entry(unexp->peer->iface, unexp, entry) : NULL);
 	util_unlock(lock);
 	return 0;
 }
@@ -77,6 +78,45 @@ static fi_addr_t address_of(struct abi_rx_entry *entry)
 void shm_peer_srx_resolve_sources(struct shm_iface *iface)
 {
 	iface->match.peer_srx->owner_ops->foreach_unspec_addr(iface->match.peer_srx, address_of);
+}
+
+static int refuse_match(struct abi_peer_srx *owner, struct abi_match *match,
+			struct abi_rx_entry **entry)
+{
+	return -FI_EOPBADSTATE;
+}
+
+static void leave_entry(struct abi_rx_entry *entry)
+{
+}
+
+static void leave_sources(struct abi_peer_srx *owner,
+			  fi_addr_t (*get_addr)(struct abi_rx_entry *entry))
+{
+}
+
+/* efa frees its queues, and all their entries, before it closes the context and then the endpoint.
+ */
+void shm_peer_srx_disown(struct shm_ep *srx)
+{
+	static const struct abi_srx_owner_ops ops = { sizeof(ops),
+						      { refuse_match, refuse_match },
+						      { NULL, NULL },
+						      leave_sources,
+						      leave_entry };
+	static struct abi_peer_srx nobody = { .owner_ops = &ops };
+	struct shm_domain *domain = srx->iface.domain;
+
+	pthread_mutex_lock(&domain->mutex);
+	list_for_each (at, &domain->endpoints) {
+		struct shm_ep *ep = container_of(at, struct shm_ep, link);
+		struct util_biased_lock *lock = util_lock(&ep->handle.group);
+
+		if (ep->iface.match.peer_srx == srx->iface.match.peer_srx)
+			shm_match_import(&ep->iface, &nobody);
+		util_unlock(lock);
+	}
+	pthread_mutex_unlock(&domain->mutex);
 }
 
 int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,

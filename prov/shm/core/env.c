@@ -21,7 +21,7 @@
 #define BUDGETS_PER_LIMIT 128
 #define LONGEST_TIMEOUT_MS ((size_t)1 << 40)
 
-enum shm_selection shm_selection_in(const char *providers)
+static enum shm_selection selection_of(const char *wanted, const char *providers)
 {
 	bool named = false;
 	bool others = false;
@@ -34,7 +34,7 @@ enum shm_selection shm_selection_in(const char *providers)
 
 		at += len;
 		len = text_trim(&name, len);
-		if (len == strlen("shm") && !strncasecmp(name, "shm", len))
+		if (len == strlen(wanted) && !strncasecmp(name, wanted, len))
 			named = true;
 		else
 			others |= len > 0;
@@ -42,6 +42,19 @@ enum shm_selection shm_selection_in(const char *providers)
 	if (!named)
 		return SHM_NOT_SELECTED;
 	return others ? SHM_SELECTED : SHM_SELECTED_ALONE;
+}
+
+enum shm_selection shm_selection_in(const char *providers)
+{
+	return selection_of("shm", providers);
+}
+
+static bool is_meant_for_an_owner(void)
+{
+	const char *providers = getenv("FI_PROVIDER");
+
+	return selection_of("efa", providers) || selection_of("lnx", providers) ||
+	       (getenv("FI_LNX_PROV_LINKS") && shm_selection_in(providers) == SHM_NOT_SELECTED);
 }
 
 /* Any, or with FI_SHM_CUDA one that is not NVIDIA's. */
@@ -67,6 +80,10 @@ const char *shm_reason_not_to_register(uint32_t core_version)
 		return missing;
 	if (want && text_to_bool(want, &use_builtin))
 		return use_builtin ? "FI_SHM_USE_BUILTIN is set" : NULL;
+	/* An owner that wants FI_HMEM would find the built-in's offer, and open us with it. */
+	if (!shm_env.hmem && is_meant_for_an_owner())
+		return "efa or lnx may need FI_HMEM, which is off by FI_SHM_HMEM or for this "
+		       "node's accelerator";
 	if (shm_selection_in(getenv("FI_PROVIDER")) != SHM_NOT_SELECTED)
 		return NULL;
 	if (has_unreachable_accelerator())

@@ -64,6 +64,18 @@ int shm_send_eager(struct shm_iface *iface, const struct shm_request *send)
 	return issue(peer, send, shm_mode_for_lane(shm_mode_to(peer, send->len)));
 }
 
+/* Copies a message that is not timed to host memory where it fits, and answers its sender. */
+static ALWAYS_INLINE void place(struct shm_peer *peer, const struct wire_fields *fields, void *to,
+				const void *body)
+{
+	shm_copy_body(&peer->rx.copy_loop, to, body, fields->len);
+	if (fields->op)
+		shm_ack(peer, fields->op, 0);
+	wire_count(&peer->iface->port->stats.modes[shm_mode_of_flags(fields->flags)], fields->len);
+	if (fields->len > WIRE_SHORT_MAX)
+		shm_modes_count(&peer->modes, fields->len);
+}
+
 /* Delivers a message that is not timed, if a plain receive awaits it. */
 static ALWAYS_INLINE int receive_fast(struct shm_peer *peer, const struct wire_fields *fields,
 				      const void *body)
@@ -84,28 +96,20 @@ static ALWAYS_INLINE int receive_fast(struct shm_peer *peer, const struct wire_f
 	entry = shm_place_rx(peer, recv->flags);
 	if (unlikely(!entry))
 		return -FI_EAGAIN;
-	shm_copy_body(&peer->rx.copy_loop, recv->iov[0].iov_base, body, message.size);
-	if (fields->op)
-		shm_ack(peer, fields->op, 0);
+	place(peer, fields, recv->iov[0].iov_base, body);
 	*entry = shm_rx_entry(recv, &message, message.size);
 	util_posted_remove(posted, recv);
 	util_pool_give(&queues->recvs, recv);
-	wire_count(&iface->port->stats.modes[shm_mode_of_flags(fields->flags)], message.size);
-	if (message.size > WIRE_SHORT_MAX)
-		shm_modes_count(&peer->modes, message.size);
 	return 0;
 }
 
-static NOINLINE int receive(struct shm_peer *peer, const struct wire_fields *fields,
-			    const void *body)
+static NOINLINE int deliver(struct shm_peer *peer, const struct wire_fields *fields,
+			    const void *body, struct shm_match found)
 {
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
 	const bool timed = (fields->flags & WIRE_TIMED) && fields->len > WIRE_INLINE_MAX;
-	struct shm_match found;
-	int err = shm_match(peer, &message, message.size, 0, &found);
+	int err = 0;
 
-	if (err)
-		return err;
 	if (found.unexp)
 		copy_bytes(found.unexp->bytes, body, message.size);
 	else
@@ -127,9 +131,56 @@ static NOINLINE int receive(struct shm_peer *peer, const struct wire_fields *fie
 	return 0;
 }
 
+static NOINLINE int receive(struct shm_peer *peer, const struct wire_fields *fields,
+			    const void *body)
+{
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	struct shm_match found;
+	const int err = shm_match(peer, &message, message.size, 0, &found);
+
+	return err ? err : deliver(peer, fields, body, found);
+}
+
+static ALWAYS_INLINE bool is_plain_entry(const struct shm_iface *iface,
+					 const struct abi_rx_entry *entry, size_t len)
+{
+	return entry->count == 1 && len <= entry->iov->iov_len &&
+	       ((entry->flags | iface->comp.rx_implied) & FI_COMPLETION) &&
+	       !(iface->domain->has_hmem && entry->desc && hmem_describes_device(*entry->desc));
+}
+
+/* What receive_fast() does, for the receives of an owner. */
+static NOINLINE int receive_for_owner(struct shm_peer *peer, const struct wire_fields *fields,
+				      const void *body)
+{
+	struct shm_iface *iface = peer->iface;
+	const struct util_message message = shm_message_of(peer, fields, fields->len);
+	struct shm_match found = { 0 };
+	struct abi_rx_entry *entry;
+
+	if (shm_ask_owner(peer, &message, message.size, &entry, &found.unexp))
+		return -FI_EAGAIN;
+	if (found.unexp || (fields->flags & WIRE_TIMED) ||
+	    !is_plain_entry(iface, entry, message.size) || !shm_rx_is_plain(peer) ||
+	    !iface->comp.rx_cq->owner) {
+		found.recv = found.unexp ? NULL : shm_recv_of_entry(iface, NULL, entry);
+		return deliver(peer, fields, body, found);
+	}
+	place(peer, fields, entry->iov->iov_base, body);
+	util_cq_tell_owner(iface->comp.rx_cq,
+			   &(struct fi_cq_tagged_entry){ entry->context, message.flags,
+							 message.size, entry->iov->iov_base,
+							 message.data, message.tag },
+			   peer->address);
+	iface->match.peer_srx->owner_ops->free_entry(entry);
+	return 0;
+}
+
 static int on_first_record(struct shm_peer *peer, const struct wire_fields *fields,
 			   const void *body)
 {
+	if (peer->iface->match.peer_srx)
+		return receive_for_owner(peer, fields, body);
 	return receive_fast(peer, fields, body) ? receive(peer, fields, body) : 0;
 }
 

@@ -12,30 +12,22 @@ static ALWAYS_INLINE int shm_send_short(struct shm_iface *iface, const struct sh
 {
 	struct shm_peer *peer = shm_peer_if_ready(iface, send->addr, send->flags);
 	const struct wire_fields fields = shm_send_fields(send, WIRE_EAGER, send->len, NULL);
-	struct fi_cq_tagged_entry *entry = NULL;
 	struct wire_record *record;
 
-	if (unlikely(!peer || iface->comp.counters[SHM_COUNT_SEND] ||
-		     shm_awaits_delivery(iface, send->flags)))
+	if (unlikely(!peer || shm_awaits_delivery(iface, send->flags)))
 		return -FI_EAGAIN;
 	ASSERT(!peer->ops.backlog_len && peer->session.state == SHM_SESSION_OPEN);
 	record = lane_reserve(&peer->tx.writer, send->len);
 	if (unlikely(!record))
 		return -FI_EAGAIN;
-	if (send->flags & FI_COMPLETION) {
-		entry = shm_place_tx(iface);
-		if (unlikely(!entry))
-			return -FI_EAGAIN;
-	}
 	copy_bytes(wire_record_body(record, send->len), send->buffer.iov[0].iov_base, send->len);
 	lane_publish(&peer->tx.writer, &fields);
-	if (entry)
-		*entry = (struct fi_cq_tagged_entry){ send->context, send->flags & SHM_KIND_FLAGS };
 	shm_lane_end_message(peer, send->len);
 	/* In an exchange, the peer's half is about due. */
 	__builtin_prefetch(peer->rx.cursor.next);
 	lane_run_ahead(&peer->tx.writer);
 	shm_doorbell_ring_if_needed(peer);
+	shm_succeed_tx(iface, send->flags, send->context);
 	return 0;
 }
 

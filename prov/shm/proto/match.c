@@ -83,28 +83,38 @@ void shm_unexp_free(struct shm_unexp *unexp)
 		free(unexp->bytes);
 	if (unexp->spare)
 		util_pool_give(&iface->match.queues->recvs, unexp->spare);
-	util_pool_give(&iface->unexp_pools[unexp->pool], unexp);
+	util_pool_give(unexp->pool, unexp);
 }
 
-static struct shm_unexp *new_unexp(struct shm_peer *peer, const struct util_message *message,
-				   size_t bytes)
+static struct util_pool *pool_for(struct shm_iface *iface, size_t bytes)
 {
-	struct shm_unexp *unexp;
-	uint8_t pool = 0;
+	size_t pool = 0;
 
 	while (bytes <= WIRE_EAGER_MAX && bytes > pooled_bytes[pool])
 		pool++;
-	unexp = util_pool_take(&peer->iface->unexp_pools[pool]);
-	if (!unexp)
-		return NULL;
+	return &iface->unexp_pools[pool];
+}
+
+/* After 0, new_unexp() cannot fail. The room is NULL for bytes that a pool has room for. */
+static int reserve_unexp(struct shm_iface *iface, size_t bytes, char **room)
+{
+	*room = NULL;
+	if (util_pool_reserve(pool_for(iface, bytes)) ||
+	    (bytes > WIRE_EAGER_MAX && !(*room = malloc(bytes))))
+		return -FI_EAGAIN;
+	return 0;
+}
+
+static struct shm_unexp *new_unexp(struct shm_peer *peer, const struct util_message *message,
+				   size_t bytes, char *room)
+{
+	struct util_pool *pool = pool_for(peer->iface, bytes);
+	struct shm_unexp *unexp = util_pool_take(pool);
+
 	*unexp = (struct shm_unexp){ .base.message = *message, .peer = peer, .pool = pool };
-	unexp->bytes = unexp->room;
+	unexp->bytes = room ? room : unexp->room;
 	list_append(&peer->unexp.msgs, &unexp->member);
-	set_footprint(unexp, peer->iface->unexp_pools[pool].object_size);
-	if (bytes > WIRE_EAGER_MAX && shm_unexp_make_room(unexp, bytes)) {
-		shm_unexp_free(unexp);
-		return NULL;
-	}
+	set_footprint(unexp, pool->object_size + (room ? bytes : 0));
 	return unexp;
 }
 
@@ -123,58 +133,76 @@ void shm_unexps_drop(struct shm_peer *peer)
 	}
 }
 
-struct util_recv *shm_recv_of_entry(struct shm_unexp *unexp, struct abi_rx_entry *entry)
+struct util_recv *shm_recv_of_entry(struct shm_iface *iface, struct shm_unexp *unexp,
+				    struct abi_rx_entry *entry)
 {
-	struct util_recv *recv = unexp->spare;
+	struct util_recv *recv = unexp ? unexp->spare : util_pool_take(&iface->match.queues->recvs);
 
-	unexp->spare = NULL;
-	*recv = (struct util_recv){
-		.flags = (entry->flags & FI_COMPLETION) | unexp->peer->iface->comp.rx_implied,
-		.context = entry->context,
-		.iov_count = (uint8_t)min_u64(entry->count, UTIL_IOV_MAX),
-		.owners_entry = entry,
-	};
+	if (unexp)
+		unexp->spare = NULL;
+	recv->flags = (entry->flags & FI_COMPLETION) | iface->comp.rx_implied;
+	recv->context = entry->context;
+	recv->len = 0;
+	recv->iov_count = (uint8_t)min_u64(entry->count, UTIL_IOV_MAX);
+	recv->iov[0] = (struct iovec){ 0 };
+	recv->whole = NULL;
+	recv->owners_entry = entry;
 	for (size_t i = 0; i < recv->iov_count; i++) {
 		recv->iov[i] = entry->iov[i];
-		if (unexp->peer->iface->domain->has_hmem && entry->desc)
+		if (iface->domain->has_hmem && entry->desc)
 			recv->iov[i].iov_base = hmem_mark(entry->iov[i].iov_base, entry->desc[i]);
 		recv->len += entry->iov[i].iov_len;
 	}
 	return recv;
 }
 
-static int match_by_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
-			  uint16_t ticket, struct shm_match *found)
+static NOINLINE struct shm_unexp *queue_at_owner(struct shm_peer *peer,
+						 const struct util_message *message,
+						 struct abi_rx_entry *entry, size_t bytes,
+						 char *room)
 {
-	/* The owner may match at any time without telling us, so it is too late to cancel. */
-	if (shm_lane_take_ticket(peer, ticket))
-		return -ECANCELED;
+	struct shm_unexp *unexp = new_unexp(peer, message, bytes, room);
 
-	struct abi_peer_srx *owner = peer->iface->match.peer_srx;
-	const bool tagged = message->flags & FI_TAGGED;
-	struct abi_match match = { shm_peer_address(peer), message->size, message->tag };
-	/* The owner's answer cannot be taken back, so all that may be needed is allocated first. */
-	struct shm_unexp *unexp = new_unexp(peer, message, bytes);
-	struct abi_rx_entry *entry;
-	int err;
-
-	if (!unexp)
-		return -FI_EAGAIN;
 	unexp->spare = util_pool_take(&peer->iface->match.queues->recvs);
-	err = unexp->spare ? owner->owner_ops->get[tagged](owner, &match, &entry) : -FI_ENOMEM;
-	if (err != -FI_ENOENT) {
-		if (!err)
-			found->recv = shm_recv_of_entry(unexp, entry);
-		shm_unexp_free(unexp);
-		return err ? -FI_EAGAIN : 0;
-	}
 	unexp->owners_entry = entry;
 	entry->peer_context = unexp;
 	entry->msg_size = message->size;
 	entry->cq_data = message->data;
 	entry->flags |= message->flags & FI_REMOTE_CQ_DATA;
-	owner->owner_ops->queue[tagged](entry);
-	found->unexp = unexp;
+	peer->iface->match.peer_srx->owner_ops->queue[!!(message->flags & FI_TAGGED)](entry);
+	return unexp;
+}
+
+int shm_ask_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+		  struct abi_rx_entry **entry, struct shm_unexp **unexp)
+{
+	struct shm_iface *iface = peer->iface;
+	struct abi_peer_srx *owner = iface->match.peer_srx;
+	struct abi_match match = { shm_peer_address(peer), message->size, message->tag };
+	char *room;
+	int err;
+
+	/* Its answer cannot be taken back, so all that may be needed is reserved first. */
+	if (util_pool_reserve(&iface->match.queues->recvs) || reserve_unexp(iface, bytes, &room))
+		return -FI_EAGAIN;
+	err = owner->owner_ops->get[!!(message->flags & FI_TAGGED)](owner, &match, entry);
+	*unexp = err == -FI_ENOENT ? queue_at_owner(peer, message, *entry, bytes, room) : NULL;
+	if (room && !*unexp)
+		free(room);
+	return err && !*unexp ? -FI_EAGAIN : 0;
+}
+
+static int match_by_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+			  uint16_t ticket, struct shm_match *found)
+{
+	struct abi_rx_entry *entry;
+
+	/* The owner may match at any time without telling us, so it is too late to cancel. */
+	if (shm_lane_take_ticket(peer, ticket))
+		return -ECANCELED;
+	if (shm_ask_owner(peer, message, bytes, &entry, &found->unexp))
+		return -FI_EAGAIN;
+	found->recv = found->unexp ? NULL : shm_recv_of_entry(peer->iface, NULL, entry);
 	return 0;
 }
 
@@ -184,12 +212,14 @@ static int match_own(struct shm_peer *peer, const struct util_message *message, 
 	struct util_match_queues *queues = peer->iface->match.queues;
 	struct util_match_kind *kind = util_match_kind(queues, message->flags);
 	struct util_recv *recv = util_posted_find(&kind->posted, message->tag, message->source);
+	char *room;
 
 	if (!recv) {
-		found->unexp = new_unexp(peer, message, bytes);
-		if (found->unexp)
-			util_unexpected_add(&kind->unexpected, &found->unexp->base);
-		return found->unexp ? 0 : -FI_EAGAIN;
+		if (reserve_unexp(peer->iface, bytes, &room))
+			return -FI_EAGAIN;
+		found->unexp = new_unexp(peer, message, bytes, room);
+		util_unexpected_add(&kind->unexpected, &found->unexp->base);
+		return 0;
 	}
 	if ((recv->flags & FI_MULTI_RECV) && util_pool_reserve(&queues->recvs))
 		return -FI_EAGAIN;

@@ -6,8 +6,8 @@
 #include "shm/transport/copy.h"
 #include "shm/transport/lane_io.h"
 
-NOINLINE void shm_receive_note_long(struct shm_peer *peer, enum wire_kind protocol,
-				    enum wire_copy_mode mode, size_t size, uint64_t since)
+static NOINLINE void learn_from(struct shm_peer *peer, enum wire_kind protocol,
+				enum wire_copy_mode mode, size_t size, uint64_t since)
 {
 	const bool follows = shm_tx_lane(peer) && peer->iface->id > peer->node.hash;
 	const struct shm_sample sample = {
@@ -23,6 +23,14 @@ NOINLINE void shm_receive_note_long(struct shm_peer *peer, enum wire_kind protoc
 	wire_note_use(shm_rx_lane(peer), WIRE_MESSAGES, size, protocol, mode);
 	if (mode != WIRE_MODE_WINDOW)
 		shm_modes_learn(&peer->modes, &sample, shm_rx_lane(peer)->mode_hints);
+}
+
+void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
+		      size_t size, uint64_t since)
+{
+	wire_count(&peer->iface->port->stats.modes[mode], size);
+	if (size > WIRE_SHORT_MAX)
+		learn_from(peer, protocol, mode, size, since);
 }
 
 static void aim_at(struct shm_op *op, struct util_recv *recv)

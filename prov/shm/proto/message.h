@@ -19,9 +19,9 @@ struct shm_unexp {
 	struct util_recv *spare;
 	char *bytes;
 	size_t footprint;
+	struct util_pool *pool;
 	/* Its sender went before it was whole. */
 	int err;
-	uint8_t pool;
 	char room[];
 };
 
@@ -48,8 +48,13 @@ struct shm_match {
 int shm_match(struct shm_peer *peer, const struct util_message *message, size_t bytes,
 	      uint16_t ticket, struct shm_match *found);
 
-/* Turns a message's spare receive into the one that an owner's entry describes. */
-struct util_recv *shm_recv_of_entry(struct shm_unexp *unexp, struct abi_rx_entry *entry);
+/* The same under an owner. Without an unexpected message, the entry is that of a receive. */
+int shm_ask_owner(struct shm_peer *peer, const struct util_message *message, size_t bytes,
+		  struct abi_rx_entry **entry, struct shm_unexp **unexp);
+
+/* The receive that an owner's entry describes: for an unexpected message, or just after asking. */
+struct util_recv *shm_recv_of_entry(struct shm_iface *iface, struct shm_unexp *unexp,
+				    struct abi_rx_entry *entry);
 
 int shm_unexp_make_room(struct shm_unexp *unexp, size_t bytes);
 void shm_unexp_free(struct shm_unexp *unexp);
@@ -111,17 +116,9 @@ shm_message_of(const struct shm_peer *peer, const struct wire_fields *fields, si
 	};
 }
 
-void shm_receive_note_long(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
-			   size_t size, uint64_t since);
-
 /* Counts a message that has arrived whole. It could have started at this time, if that is not 0. */
-static inline void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol,
-				    enum wire_copy_mode mode, size_t size, uint64_t since)
-{
-	wire_count(&peer->iface->port->stats.modes[mode], size);
-	if (size > WIRE_SHORT_MAX)
-		shm_receive_note_long(peer, protocol, mode, size, since);
-}
+void shm_receive_note(struct shm_peer *peer, enum wire_kind protocol, enum wire_copy_mode mode,
+		      size_t size, uint64_t since);
 
 /* An op for a message that outlasts its first record. It aims at the receive or the buffer. */
 struct shm_op *shm_receive_new(struct shm_peer *peer, const struct shm_proto *proto,

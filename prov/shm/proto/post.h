@@ -42,15 +42,12 @@ static ALWAYS_INLINE struct util_recv *shm_recv_of(struct util_match_queues *que
 	return recv;
 }
 
-/* Completes a plain receive with a message that is here whole and fits, or gives -FI_EAGAIN. */
-int shm_recv_buffered(struct util_unexp *found, const struct shm_request *call);
-
 /*
- * Takes a plain receive of one buffer in host memory. Unless it searches, no message may be
- * waiting. -FI_EAGAIN: use shm_post_recv().
+ * Posts a plain receive of one buffer in host memory, unless a message awaits it. Without a place
+ * for that, it does not search. -FI_EAGAIN: use shm_post_recv().
  */
 static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm_request *call,
-				       bool searches)
+				       struct util_unexp **found)
 {
 	struct util_match_queues *queues = iface->match.queues;
 	struct util_match_kind *kind = util_match_kind(queues, call->flags);
@@ -58,7 +55,7 @@ static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm
 	struct list *directed = NULL;
 	struct util_recv *recv;
 
-	if (unlikely((kind->unexpected.count && !searches) || !shm_iface_is_live(iface) ||
+	if (unlikely((kind->unexpected.count && !found) || !shm_iface_is_live(iface) ||
 		     (call->flags & (FI_MULTI_RECV | FI_TRIGGER)) || iface->match.peer_srx))
 		return -FI_EAGAIN;
 	if (call->addr != FI_ADDR_UNSPEC && (iface->caps & FI_DIRECTED_RECV)) {
@@ -71,18 +68,18 @@ static ALWAYS_INLINE int shm_recv_fast(struct shm_iface *iface, const struct shm
 	}
 
 	const struct util_pattern pattern = { call->tag, call->ignore, source };
-	struct util_unexp *found =
-		searches ? util_unexpected_find(&kind->unexpected, &pattern) : NULL;
 
-	if (found)
-		return shm_recv_buffered(found, call);
-	if (unlikely(!queues->recvs.free))
+	if ((found && (*found = util_unexpected_find(&kind->unexpected, &pattern))) ||
+	    unlikely(!queues->recvs.free))
 		return -FI_EAGAIN;
 	recv = shm_recv_of(queues, call, 1);
 	recv->pattern = pattern;
 	util_posted_add(&kind->posted, recv, directed);
 	return 0;
 }
+
+/* The same with the search. It also takes a message that is here whole and fits. */
+int shm_recv_plain(struct shm_iface *iface, const struct shm_request *call);
 
 /* Takes a checked request. -FI_EBUSY: see peer.h. */
 ssize_t shm_post(struct shm_iface *iface, const struct shm_request *request);

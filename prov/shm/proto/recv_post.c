@@ -63,7 +63,7 @@ static void deliver(struct shm_iface *iface, struct shm_unexp *unexp, struct uti
 	shm_unexp_deliver(unexp, recv);
 }
 
-int shm_recv_buffered(struct util_unexp *found, const struct shm_request *call)
+static int take_buffered(struct util_unexp *found, const struct shm_request *call)
 {
 	const struct util_message *message = &found->message;
 	struct shm_unexp *unexp = unexp_of(found);
@@ -80,6 +80,14 @@ int shm_recv_buffered(struct util_unexp *found, const struct shm_request *call)
 	util_match_dequeue(unexp->peer->iface->match.queues, found);
 	shm_unexp_free(unexp);
 	return 0;
+}
+
+int shm_recv_plain(struct shm_iface *iface, const struct shm_request *call)
+{
+	struct util_unexp *found = NULL;
+	const int err = shm_recv_fast(iface, call, &found);
+
+	return found ? take_buffered(found, call) : err;
 }
 
 static ssize_t peek(struct shm_iface *iface, const struct shm_request *request)

@@ -83,10 +83,12 @@ static bool is_shortage(int err)
 
 void shm_session_forget(struct shm_peer *peer)
 {
+	/* Only an endpoint that exists gives out such a name. efa makes its own up. */
+	const bool has_existed = shm_name_is_made_up(peer->name) || peer->iface->match.peer_srx;
+
 	ASSERT(!peer->session.map);
 	peer->session =
-		(struct shm_session){ shm_name_is_made_up(peer->name) ? SHM_SESSION_EXPECTED :
-									SHM_SESSION_UNSEEN };
+		(struct shm_session){ has_existed ? SHM_SESSION_EXPECTED : SHM_SESSION_UNSEEN };
 }
 
 static void open_session(struct shm_peer *peer, const struct wire_identity *identity)

@@ -308,6 +308,7 @@ fabtests_hmem_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere
 fabtests_bin_hmem_CPPFLAGS = $(TEST_CPPFLAGS) -DSTAND_IN_PATH='"$(abs_builddir)/fabtests/hmem/.libs/libcuda.so.1"'
 fabtests_bin_hmem_LDADD = $(TEST_LIBS)
 fabtests_bin_hmem_SOURCES = $(RUNNER) prov/hmem/cuda_driver.c \
+	fabtests/hmem/driver.c \
 	fabtests/hmem/faults.c \
 	fabtests/hmem/memory.c fabtests/hmem/memory.h \
 	fabtests/hmem/transfers.c

@@ -58,6 +58,10 @@ bool os_has_accelerator(bool but_nvidias)
 
 	if (!but_nvidias && (!access("/dev/nvidiactl", F_OK) || !access("/dev/nvidia0", F_OK)))
 		return true;
+	/* WSL has one node for the GPUs of all makers, and shows the libraries of their drivers. */
+	if (!access("/dev/dxg", F_OK) &&
+	    !(but_nvidias && !access("/usr/lib/wsl/lib/libcuda.so.1", F_OK)))
+		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
 		if (!access(devices[i], F_OK))
 			return true;

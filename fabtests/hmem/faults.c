@@ -2,14 +2,15 @@
 /* Device memory that is refused, fails, is freed, or whose owner dies; and CUDA's handles. */
 #include "memory.h"
 
-static int try_register(const struct node *node, enum fi_hmem_iface iface, void *start, size_t len)
+static int try_register(const struct node *node, enum fi_hmem_iface iface, void *start, size_t len,
+			uint64_t flags)
 {
 	const struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ start, len },
 					 .iov_count = 1,
 					 .access = FI_SEND,
 					 .iface = iface };
 	struct fid_mr *mr;
-	const int err = fi_mr_regattr(node->domain, &attr, 0, &mr);
+	const int err = fi_mr_regattr(node->domain, &attr, flags, &mr);
 
 	return err ? err : fi_close(&mr->fid);
 }
@@ -21,10 +22,10 @@ TEST(a_device_that_we_cannot_reach_is_refused_by_name)
 	test_capture_log();
 	memory_choose(STAND_IN);
 	node_open(&node, PLAIN);
-	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1, 0), -FI_ENOSYS);
 	node_close(&node);
 	node_open(&node, HMEM());
-	EQUAL(try_register(&node, FI_HMEM_ROCR, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_ROCR, &node, 1, 0), -FI_ENOSYS);
 	CHECK(test_logged("FI_HMEM_ROCR"));
 	EQUAL(fi_set_ops(&node.domain->fid, FI_SET_OPS_HMEM_OVERRIDE, 0,
 			 &(struct fi_hmem_override_ops){ 0 }, NULL),
@@ -40,7 +41,7 @@ TEST(cuda_is_off_unless_it_is_turned_on)
 	memory_choose(STAND_IN);
 	unsetenv("FI_SHM_CUDA");
 	node_open(&node, HMEM());
-	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1, 0), -FI_ENOSYS);
 	CHECK(test_logged("FI_SHM_CUDA=yes"));
 	node_close(&node);
 }
@@ -100,12 +101,31 @@ CUDA_TEST(memory_that_is_too_short_or_freed_gets_an_error)
 	node_open_alone(&node, HMEM());
 	const struct memory memory = memory_new(&node, DEVICE, 2 * MIB, 0);
 
-	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, 4 * MIB), -FI_EINVAL);
-	OK(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node)));
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, 4 * MIB, 0), -FI_EINVAL);
 	memory_take_away(&memory);
 	OK(fi_send(node.ep, memory.start, 8, memory.desc, node.peer, &node));
 	node_expect_error(&node, FI_EIO, &node);
 	OK(fi_close(&memory.mr->fid));
+	node_close(&node);
+}
+
+CUDA_TEST(memory_that_cuda_does_not_know_must_be_the_hosts)
+{
+	struct node node;
+
+	test_capture_log();
+	node_open(&node, HMEM());
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	OK(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, FI_HMEM_DEVICE_ONLY));
+	memory_free(&memory);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, FI_HMEM_DEVICE_ONLY),
+	      -FI_EINVAL);
+	CHECK(test_logged("knows no device memory"));
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, 0), -FI_EINVAL);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node), FI_HMEM_DEVICE_ONLY),
+	      -FI_EINVAL);
+	OK(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node), 0));
 	node_close(&node);
 }
 

@@ -6,6 +6,7 @@
  */
 #include "hmem/cuda_driver.h"
 #include "hmem/hmem.h"
+#include "os/cpu.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -68,8 +69,15 @@ static bool holds(const struct allocation *allocation, uintptr_t address, size_t
 	       range_fits(address - allocation->base, len, allocation->len);
 }
 
-static int identify(struct hmem_device *device, void *start, size_t len)
+/* Kernels may use what malloc() gave, so a program may call that CUDA's too. */
+static bool is_hosts(const struct allocation *allocation, const void *start, uint64_t flags)
 {
+	return (allocation->type || !(flags & FI_HMEM_DEVICE_ONLY)) && os_can_read(start);
+}
+
+static int identify(struct hmem_device *device, const struct iovec *range, uint64_t flags)
+{
+	const uintptr_t start = (uintptr_t)range->iov_base;
 	const char *fault = cuda_load();
 
 	if (fault)
@@ -77,11 +85,17 @@ static int identify(struct hmem_device *device, void *start, size_t len)
 				"cannot reach FI_HMEM_CUDA memory (%s): install NVIDIA's driver, "
 				"or set hmem_override_ops",
 				fault);
-	const struct allocation allocation = examine((uintptr_t)start);
+	const struct allocation allocation = examine(start);
 
 	if (allocation.type != CUDA_DEVICE_MEMORY)
-		return 1;
-	if (!holds(&allocation, (uintptr_t)start, len))
+		return !range->iov_len || is_hosts(&allocation, range->iov_base, flags) ?
+			       1 :
+			       util_err(FI_EINVAL, FI_LOG_MR,
+					"CUDA knows no device memory at %p: check that it is "
+					"allocated, and "
+					"register the host's as FI_HMEM_SYSTEM",
+					range->iov_base);
+	if (!holds(&allocation, start, range->iov_len))
 		return util_err(
 			FI_EINVAL, FI_LOG_MR,
 			"the region goes past the end of its CUDA allocation: check its length");
@@ -89,8 +103,8 @@ static int identify(struct hmem_device *device, void *start, size_t len)
 	device->context = device->owner = allocation.context;
 	/* Without this, the program's cudaMemcpy() may return before its bytes are there. */
 	if (device->context)
-		IN_CONTEXT(device, cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
-						      (uintptr_t)start));
+		IN_CONTEXT(device,
+			   cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS, start));
 	return 0;
 }
 

@@ -130,7 +130,7 @@ static int refuse(enum fi_hmem_iface iface)
 }
 
 int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
-		  const struct iovec *range, struct hmem_device **device)
+		  const struct iovec *range, uint64_t flags, struct hmem_device **device)
 {
 	struct hmem_device wanted = { domain->override.size ? &override_ops : &hmem_cuda_ops,
 				      domain, iface, number,
@@ -142,9 +142,7 @@ int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, ui
 		return 0;
 	if (!domain->override.size && (iface != FI_HMEM_CUDA || !domain->may_use_cuda))
 		return refuse(iface);
-	err = wanted.ops->identify ?
-		      wanted.ops->identify(&wanted, range->iov_base, range->iov_len) :
-		      0;
+	err = wanted.ops->identify ? wanted.ops->identify(&wanted, range, flags) : 0;
 	if (err)
 		return err < 0 ? err : 0;
 	pthread_mutex_lock(&mutex);

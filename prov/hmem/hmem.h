@@ -46,7 +46,7 @@ struct hmem_mapping {
 /* These take plain pointers. Only the two copies are needed. */
 struct hmem_ops {
 	/* Fills in the number and the owner for a range. 1: it is host memory. */
-	int (*identify)(struct hmem_device *device, void *start, size_t len);
+	int (*identify)(struct hmem_device *device, const struct iovec *range, uint64_t flags);
 	int (*open)(struct hmem_device *device);
 	void (*close)(const struct hmem_device *device);
 	/* Whether a range is still device memory. A driver takes any other for the host's, and may
@@ -94,10 +94,10 @@ void *hmem_unmark(const void *pointer);
 int hmem_set_override(struct hmem_domain *domain, const struct fi_hmem_override_ops *ops);
 void hmem_domain_destroy(const struct hmem_domain *domain);
 
-/* Tells what a range is, which the program has called memory of this kind. The device stays NULL
- * for host memory. */
+/* Tells what a range is, which the program has called memory of this kind in a registration with
+ * these flags. The device stays NULL for host memory. */
 int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, uint64_t number,
-		  const struct iovec *range, struct hmem_device **device);
+		  const struct iovec *range, uint64_t flags, struct hmem_device **device);
 
 /* Whether memory of this kind can have handles at all. */
 bool hmem_may_export(const void *pointer);

@@ -4,6 +4,7 @@
 #include "os/process.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -38,6 +39,15 @@ void os_heavy_thread_fence(void)
 	if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
 		for (const uint64_t end = os_now() + 10 * MILLISECOND; os_now() < end;)
 			os_nap(MILLISECOND);
+}
+
+bool os_can_read(const void *address)
+{
+	const uintptr_t word = (uintptr_t)address & ~(sizeof(uint32_t) - 1);
+
+	/* The kernel compares the word, and then wakes and moves no waiter. */
+	return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0UL, word, 0) >= 0 ||
+	       errno != EFAULT;
 }
 
 static bool is_nvidias(const char *render_node)

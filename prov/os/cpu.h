@@ -29,6 +29,9 @@ static inline void os_light_fence(bool partner_is_heavy)
 int os_thread_fence_enrol(void);
 void os_heavy_thread_fence(void);
 
+/* Whether a load from this address would succeed. */
+bool os_can_read(const void *address);
+
 /* Whether this node has a GPU or its like beside its processors. */
 bool os_has_accelerator(bool but_nvidias);
 

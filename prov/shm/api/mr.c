@@ -179,7 +179,7 @@ static int check_attr(const struct fi_mr_attr *attr, uint64_t flags)
 }
 
 /* A region's buffers are all host memory, or all of one device. */
-static int take_buffers(struct shm_mr *mr, const struct fi_mr_attr *attr)
+static int take_buffers(struct shm_mr *mr, const struct fi_mr_attr *attr, uint64_t flags)
 {
 	const struct shm_domain *domain = mr->domain;
 	const enum fi_hmem_iface iface = domain->util.fabric->fid.api_version >= FI_VERSION(1, 10) ?
@@ -196,7 +196,7 @@ static int take_buffers(struct shm_mr *mr, const struct fi_mr_attr *attr)
 		const int err =
 			hmem_identify(&domain->hmem, iface,
 				      iface == FI_HMEM_SYSTEM ? 0 : (unsigned int)attr->device.cuda,
-				      &attr->mr_iov[i], &device);
+				      &attr->mr_iov[i], flags, &device);
 
 		if (err)
 			return err;
@@ -249,7 +249,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		.buffer.count = attr->iov_count,
 		.holders = 1,
 	};
-	err = take_buffers(mr, attr);
+	err = take_buffers(mr, attr, flags);
 	if (!err)
 		err = shm_mr_publish(mr, attr->requested_key);
 	if (err) {

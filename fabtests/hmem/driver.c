@@ -2,9 +2,79 @@
 /* Beside a program that uses CUDA's driver too: its contexts, its copies and its captures. */
 #include "memory.h"
 
+#include "hmem/cuda_driver.h"
 #include "os/cpu.h"
 
 #include <sys/stat.h>
+
+CUDA_TEST(a_domain_closes_after_the_program_has_released_or_reset_its_context)
+{
+	struct node node;
+
+	for (int resets = 0; resets < 2; resets++) {
+		node_open(&node, HMEM());
+		const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+		memory_free(&memory);
+		memory_end_context(resets);
+		node_close(&node);
+		CHECK(memory_kind != STAND_IN || !STAND_IN_COUNT(streams));
+	}
+}
+
+CUDA_TEST(after_a_reset_old_regions_fail_and_new_ones_work)
+{
+	struct node node;
+
+	team_start(&node, 2, HMEM());
+	const struct memory old = memory_new(&node, DEVICE, MIB, 0);
+
+	memory_transfer(&node, &old, MIB, 0);
+	team_meet(&node);
+	memory_end_context(true);
+	const struct memory device = memory_new(&node, DEVICE, MIB, 0);
+	const struct memory host = memory_new(&node, HOST, MIB, 0);
+
+	OK(fi_send(node.ep, old.start, 8, old.desc, node.peer, &node));
+	node_expect_error(&node, FI_EIO, &node);
+	for (uint64_t to_host = 0; to_host < 2; to_host++) {
+		const struct memory *memory = node.rank && to_host ? &host : &device;
+
+		memory_fill(memory, 0, MIB, node.rank ? 9 : to_host);
+		memory_transfer(&node, memory, MIB, 0);
+		CHECK(memory_holds(memory, 0, MIB, to_host));
+	}
+	OK(fi_close(&old.mr->fid));
+	memory_free(&device);
+	memory_free(&host);
+	team_end(&node);
+}
+
+TEST(a_context_of_the_programs_own_may_be_destroyed_before_the_domain)
+{
+	cuda_context context;
+	cuda_pointer start;
+	struct node node;
+
+	memory_choose(STAND_IN);
+	unsigned int (*const create)(cuda_context *, unsigned int, int) =
+		stand_in_variable("cuCtxCreate_v2");
+	unsigned int (*const destroy)(cuda_context) = stand_in_variable("cuCtxDestroy_v2");
+
+	team_start(&node, 2, HMEM());
+	CHECK(!cuda_load());
+	OK(create(&context, 0, 0));
+	OK(cuda.allocate(&start, MIB));
+	const struct memory memory =
+		memory_register(&node, DEVICE, (char *)(uintptr_t)start, MIB, 0);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	memory_transfer(&node, &memory, MIB, 0);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	OK(fi_close(&memory.mr->fid));
+	OK(destroy(context));
+	team_end(&node);
+}
 
 TEST(the_gpu_of_wsl_is_seen_and_is_nvidias_if_it_has_libcuda)
 {

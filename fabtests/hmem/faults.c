@@ -46,14 +46,6 @@ TEST(cuda_is_off_unless_it_is_turned_on)
 	node_close(&node);
 }
 
-static void send_and_receive(const struct node *node, const struct memory *memory, size_t size,
-			     int err)
-{
-	POST(node, node->rank ? fi_recv(node->ep, memory->start, size, memory->desc, 0, NULL) :
-				fi_send(node->ep, memory->start, size, memory->desc, 1, NULL));
-	EQUAL(cq_next(node->cq).err, err);
-}
-
 TEST(a_copy_that_fails_fails_its_operation_and_no_other)
 {
 	struct node node;
@@ -69,8 +61,8 @@ TEST(a_copy_that_fails_fails_its_operation_and_no_other)
 			memory_copies_until_failure = node.rank == failing ? size == MIB : -1;
 			/* A short message that cannot be read is not sent at all. */
 			if (!node.rank || failing || !is_short)
-				send_and_receive(&node, &memory, size,
-						 node.rank || !failing ? FI_EIO : 0);
+				memory_transfer(&node, &memory, size,
+						node.rank || !failing ? FI_EIO : 0);
 			for (int reads = 0; reads < 2; reads++) {
 				team_meet(&node);
 				memory_copies_until_failure =
@@ -86,7 +78,7 @@ TEST(a_copy_that_fails_fails_its_operation_and_no_other)
 			}
 			team_meet(&node);
 			memory_fill(&memory, 0, size, (uint64_t)node.rank);
-			send_and_receive(&node, &memory, size, 0);
+			memory_transfer(&node, &memory, size, 0);
 			CHECK(memory_holds(&memory, 0, size, 0));
 		}
 	}
@@ -147,7 +139,7 @@ CUDA_TEST(a_handle_is_opened_once_and_again_when_its_address_is_reused)
 
 		for (uint64_t i = 0; i < 4; i++) {
 			memory_fill(&memory, 0, 4 * MIB, node.rank ? 0 : 10 * turn + i);
-			send_and_receive(&node, &memory, 4 * MIB, 0);
+			memory_transfer(&node, &memory, 4 * MIB, 0);
 			CHECK(memory_holds(&memory, 0, 4 * MIB, 10 * turn + i));
 		}
 		expect_handles(node.rank ? turn : 0, node.rank ? 4 * turn : 0);
@@ -171,7 +163,7 @@ CUDA_TEST(a_message_of_8_kib_takes_its_handle_in_a_lane_with_an_extent)
 
 	(node.rank ? node_receive : node_send)(&node, node.peer, 32 * KIB, 1);
 	memory_fill(&memory, 0, 8 * KIB, (uint64_t)node.rank);
-	send_and_receive(&node, &memory, 8 * KIB, 0);
+	memory_transfer(&node, &memory, 8 * KIB, 0);
 	CHECK(memory_holds(&memory, 0, 8 * KIB, 0));
 	expect_handles((size_t)node.rank, (size_t)node.rank);
 	memory_free(&memory);
@@ -204,7 +196,7 @@ CUDA_TEST(without_p2p_no_handle_is_opened)
 	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
 
 	memory_fill(&memory, 0, MIB, (uint64_t)rank);
-	send_and_receive(&node, &memory, MIB, 0);
+	memory_transfer(&node, &memory, MIB, 0);
 	CHECK(memory_holds(&memory, 0, MIB, 0));
 	expect_handles(0, 0);
 	memory_free(&memory);

@@ -15,6 +15,7 @@
 enum kind memory_kind;
 int memory_copies_until_failure = -1;
 static void *stand_in;
+static cuda_context context;
 
 void memory_choose(enum kind kind)
 {
@@ -61,10 +62,8 @@ static ssize_t copy_to(enum fi_hmem_iface iface, uint64_t device, const struct i
 	return copy(bytes_of(iov->iov_base) + offset, from, len, iface, device, iov);
 }
 
-/* The plugin must not count on the thread's having a context, so we have one only for a moment. */
-static void enter(void)
+void memory_enter(void)
 {
-	static cuda_context context;
 	int device;
 
 	if (!context) {
@@ -75,10 +74,21 @@ static void enter(void)
 	OK(cuda.push(context));
 }
 
-static void leave(unsigned int code)
+void memory_leave(unsigned int code)
 {
 	OK(code);
 	OK(cuda.pop(&(cuda_context){ NULL }));
+}
+
+void memory_end_context(bool resets)
+{
+	int device;
+
+	OK(cuda.get_device(&device, 0));
+	if (resets)
+		OK(cuda.reset(device));
+	OK(cuda.release(device));
+	context = NULL;
 }
 
 static char *allocate(const struct node *node, enum place place, size_t len)
@@ -90,9 +100,10 @@ static char *allocate(const struct node *node, enum place place, size_t len)
 	if (place == HOST)
 		return test_buffer(len);
 	if (memory_kind != OVERRIDES) {
-		enter();
-		leave(place == MANAGED ? cuda.allocate_managed(&pointer, len, CUDA_ATTACH_GLOBAL) :
-					 cuda.allocate(&pointer, len));
+		memory_enter();
+		memory_leave(place == MANAGED ?
+				     cuda.allocate_managed(&pointer, len, CUDA_ATTACH_GLOBAL) :
+				     cuda.allocate(&pointer, len));
 		return (char *)(uintptr_t)pointer;
 	}
 	OK(fi_set_ops(&node->domain->fid, FI_SET_OPS_HMEM_OVERRIDE, 0, &ops, NULL));
@@ -102,9 +113,10 @@ static char *allocate(const struct node *node, enum place place, size_t len)
 	return (char *)((uintptr_t)start | (place == MANAGED ? TOP_BITS : 0));
 }
 
-struct memory memory_new(const struct node *node, enum place place, size_t len, uint64_t key)
+struct memory memory_register(const struct node *node, enum place place, char *start, size_t len,
+			      uint64_t key)
 {
-	struct memory memory = { allocate(node, place, len), len, place };
+	struct memory memory = { start, len, place };
 	const enum fi_hmem_iface iface = memory_kind == OVERRIDES ? FI_HMEM_ZE : FI_HMEM_CUDA;
 	const struct fi_mr_attr attr = {
 		.mr_iov = &(struct iovec){ memory.start, len },
@@ -121,6 +133,11 @@ struct memory memory_new(const struct node *node, enum place place, size_t len, 
 	return memory;
 }
 
+struct memory memory_new(const struct node *node, enum place place, size_t len, uint64_t key)
+{
+	return memory_register(node, place, allocate(node, place, len), len, key);
+}
+
 void memory_take_away(const struct memory *memory)
 {
 	if (memory->place == HOST) {
@@ -128,8 +145,8 @@ void memory_take_away(const struct memory *memory)
 	} else if (memory_kind == OVERRIDES) {
 		munmap(bytes_of(memory->start) - BYTES_AT, BYTES_AT + memory->len);
 	} else {
-		enter();
-		leave(cuda.free((uintptr_t)memory->start));
+		memory_enter();
+		memory_leave(cuda.free((uintptr_t)memory->start));
 	}
 }
 
@@ -149,12 +166,12 @@ static void move(const struct memory *memory, size_t offset, void *host, size_t 
 	if (memory->place == HOST || memory_kind == OVERRIDES) {
 		memcpy(writes ? own : host, writes ? host : own, len);
 	} else if (len) {
-		enter();
+		memory_enter();
 		OK(cuda.create_stream(&stream, CUDA_NON_BLOCKING));
 		OK(cuda.copy((uintptr_t)(writes ? own : host), (uintptr_t)(writes ? host : own),
 			     len, stream));
 		OK(cuda.synchronize(stream));
-		leave(cuda.destroy_stream(stream));
+		memory_leave(cuda.destroy_stream(stream));
 	}
 }
 
@@ -186,4 +203,11 @@ bool memory_holds(const struct memory *memory, size_t offset, size_t len, uint64
 
 	munmap(bytes, len + 1);
 	return holds;
+}
+
+void memory_transfer(const struct node *node, const struct memory *memory, size_t size, int err)
+{
+	POST(node, node->rank ? fi_recv(node->ep, memory->start, size, memory->desc, 0, NULL) :
+				fi_send(node->ep, memory->start, size, memory->desc, 1, NULL));
+	EQUAL(cq_next(node->cq).err, err);
 }

@@ -34,6 +34,8 @@ extern int memory_copies_until_failure;
 void memory_choose(enum kind kind);
 /* Peers may access it under the key, unless that is 0. */
 struct memory memory_new(const struct node *node, enum place place, size_t len, uint64_t key);
+struct memory memory_register(const struct node *node, enum place place, char *start, size_t len,
+			      uint64_t key);
 void memory_free(const struct memory *memory);
 /* Leaves it registered. */
 void memory_take_away(const struct memory *memory);
@@ -43,7 +45,19 @@ void memory_read(const struct memory *memory, size_t offset, void *to, size_t le
 void memory_fill(const struct memory *memory, size_t offset, size_t len, uint64_t seed);
 bool memory_holds(const struct memory *memory, size_t offset, size_t len, uint64_t seed);
 
-/* A variable of the stand-in driver. */
+/* One message from rank 0 to rank 1, which ends with this error at the caller. */
+void memory_transfer(const struct node *node, const struct memory *memory, size_t size, int err);
+
+/*
+ * The plugin must not count on the thread's having a context, so the tests' is current only between
+ * these two. The second checks the code of a call.
+ */
+void memory_enter(void);
+void memory_leave(unsigned int code);
+/* Releases the tests' context, after what cudaDeviceReset() does or without. */
+void memory_end_context(bool resets);
+
+/* A variable or a function of the stand-in driver. */
 void *stand_in_variable(const char *name);
 #define STAND_IN_COUNT(name) (*(_Atomic size_t *)stand_in_variable("stand_in_" #name))
 

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define ALLOCATIONS 64
+#define STREAMS 64
 #define QUEUE_LENGTH 64
 #define QUERIES_PER_COPY 3
 #define INVALID_VALUE 1
@@ -30,6 +31,9 @@
 			abort()))
 #define DECLARE(name, theirs, version, ...) unsigned int theirs##version(__VA_ARGS__);
 CUDA_CALLS(DECLARE)
+/* Later headers give the first another symbol, so tests look these two up by name. */
+DECLARE(create, cuCtxCreate, _v2, cuda_context *, unsigned int, int)
+DECLARE(destroy, cuCtxDestroy, _v2, cuda_context)
 
 struct handle {
 	pid_t pid;
@@ -44,6 +48,7 @@ struct allocation {
 	char *bytes;
 	size_t len;
 	unsigned long long id;
+	cuda_context context;
 	bool managed;
 	struct handle handle;
 	/* For another process's. */
@@ -52,6 +57,8 @@ struct allocation {
 };
 
 struct CUstream_st {
+	/* 0 while this one is free. */
+	unsigned long long context_id;
 	unsigned int queries;
 	size_t count;
 	struct copy {
@@ -62,22 +69,30 @@ struct CUstream_st {
 	} copies[QUEUE_LENGTH];
 };
 
+/* The second is the one that a program may create for itself. */
 static struct CUctx_st {
 	_Atomic int users;
-} primary;
+	/* 0 while it is destroyed. */
+	_Atomic unsigned long long id;
+} primary, created;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation allocations[ALLOCATIONS];
-static unsigned long long last_id;
+static struct CUstream_st streams[STREAMS];
+static _Atomic unsigned long long last_id;
 static pid_t started_in;
-static _Thread_local int pushed;
+/* The program and the plugin may each push one. More means that a pop is missing. */
+static _Thread_local cuda_context stack[2];
+static _Thread_local size_t pushed;
 
 /* For the tests to look at. */
 _Atomic size_t stand_in_opens, stand_in_mappings, stand_in_streams, stand_in_device_copies;
 _Atomic bool stand_in_stalls;
 
 #define STARTED (started_in == getpid())
-#define HAS_CONTEXT (STARTED && pushed && primary.users)
+#define CURRENT (stack[pushed - 1])
+#define HAS_CONTEXT (STARTED && pushed && CURRENT->id)
+#define LIVES(stream) (HAS_CONTEXT && (stream) && (stream)->context_id == CURRENT->id)
 
 unsigned int cuInit(unsigned int flags)
 {
@@ -88,7 +103,9 @@ unsigned int cuInit(unsigned int flags)
 
 unsigned int cuGetErrorName(unsigned int code, const char **name)
 {
-	*name = code == ALREADY_MAPPED ? "CUDA_ERROR_ALREADY_MAPPED" : "CUDA_ERROR_INVALID_VALUE";
+	*name = code == ALREADY_MAPPED ? "CUDA_ERROR_ALREADY_MAPPED" :
+		code == CUDA_DESTROYED ? "CUDA_ERROR_CONTEXT_IS_DESTROYED" :
+					 "CUDA_ERROR_INVALID_VALUE";
 	return 0;
 }
 
@@ -99,31 +116,91 @@ unsigned int cuDeviceGet(int *device, int ordinal)
 	return ordinal ? INVALID_VALUE : 0;
 }
 
+static unsigned int unlock(unsigned int code)
+{
+	pthread_mutex_unlock(&mutex);
+	return code;
+}
+
+static void drop(struct allocation *allocation)
+{
+	RULE(!allocation->copies);
+	if (allocation->handle.pid == getpid())
+		close(allocation->handle.fd);
+	munmap(allocation->bytes, allocation->len);
+	*allocation = (struct allocation){ 0 };
+}
+
+/* Its streams keep their places, so that no later one is taken for them. */
+static unsigned int destroy(cuda_context context)
+{
+	pthread_mutex_lock(&mutex);
+	for (struct allocation *at = allocations; at < allocations + ALLOCATIONS; at++) {
+		if (at->context != context)
+			continue;
+		stand_in_mappings -= at->opened;
+		drop(at);
+	}
+	for (size_t i = 0; context->id && i < STREAMS; i++)
+		stand_in_streams -= streams[i].context_id == context->id;
+	context->id = 0;
+	return unlock(0);
+}
+
 unsigned int cuDevicePrimaryCtxRetain(cuda_context *context, int device)
 {
 	RULE(STARTED && !device);
 	primary.users++;
+	atomic_compare_exchange_strong(&primary.id, &(unsigned long long){ 0 }, ++last_id);
 	*context = &primary;
 	return 0;
 }
 
 unsigned int cuDevicePrimaryCtxRelease_v2(int device)
 {
-	RULE(STARTED && primary.users--);
-	return 0;
+	RULE(STARTED && primary.users);
+	return --primary.users ? 0 : destroy(&primary);
+}
+
+unsigned int cuDevicePrimaryCtxReset_v2(int device)
+{
+	RULE(STARTED);
+	return destroy(&primary);
+}
+
+unsigned int cuCtxCreate_v2(cuda_context *context, unsigned int flags, int device)
+{
+	RULE(STARTED && !created.users++);
+	created.id = ++last_id;
+	*context = &created;
+	return cuCtxPushCurrent_v2(&created);
+}
+
+unsigned int cuCtxDestroy_v2(cuda_context context)
+{
+	RULE(STARTED && context == &created && created.users--);
+	pushed -= pushed && CURRENT == context;
+	return destroy(context);
+}
+
+unsigned int cuCtxGetId(cuda_context context, unsigned long long *id)
+{
+	RULE(STARTED && context->users);
+	*id = context->id;
+	return *id ? 0 : CUDA_DESTROYED;
 }
 
 unsigned int cuCtxPushCurrent_v2(cuda_context context)
 {
-	/* The program and the plugin may each push one. More means that a pop is missing. */
-	RULE(STARTED && context == &primary && primary.users && pushed++ < 2);
+	RULE(STARTED && context->id && pushed < ARRAY_SIZE(stack));
+	stack[pushed++] = context;
 	return 0;
 }
 
 unsigned int cuCtxPopCurrent_v2(cuda_context *context)
 {
-	RULE(STARTED && pushed--);
-	*context = &primary;
+	RULE(STARTED && pushed);
+	*context = stack[--pushed];
 	return 0;
 }
 
@@ -135,12 +212,6 @@ static struct allocation *find(cuda_pointer pointer)
 	return NULL;
 }
 
-static unsigned int unlock(unsigned int code)
-{
-	pthread_mutex_unlock(&mutex);
-	return code;
-}
-
 unsigned int cuPointerGetAttributes(unsigned int count, unsigned int *asked, void **answers,
 				    cuda_pointer pointer)
 {
@@ -150,7 +221,7 @@ unsigned int cuPointerGetAttributes(unsigned int count, unsigned int *asked, voi
 
 	for (unsigned int i = 0; i < count; i++) {
 		if (asked[i] == CUDA_CONTEXT)
-			*(cuda_context *)answers[i] = found.len && !found.managed ? &primary : NULL;
+			*(cuda_context *)answers[i] = found.context;
 		else if (asked[i] == CUDA_MEMORY_TYPE)
 			*(unsigned int *)answers[i] = found.len ? CUDA_DEVICE_MEMORY : 0;
 		else if (asked[i] == CUDA_CAN_EXPORT)
@@ -178,17 +249,21 @@ unsigned int cuPointerSetAttribute(const void *value, unsigned int attribute, cu
 unsigned int cuStreamCreate(cuda_stream *stream, unsigned int flags)
 {
 	RULE(HAS_CONTEXT && flags == CUDA_NON_BLOCKING);
-	*stream = calloc(1, sizeof(**stream));
+	pthread_mutex_lock(&mutex);
+	for (*stream = streams; (*stream)->context_id;)
+		RULE(++*stream < streams + STREAMS);
+	(*stream)->context_id = CURRENT->id;
 	stand_in_streams++;
-	return *stream ? 0 : INVALID_VALUE;
+	return unlock(0);
 }
 
 unsigned int cuStreamDestroy_v2(cuda_stream stream)
 {
-	RULE(HAS_CONTEXT && !stream->count);
+	RULE(LIVES(stream) && !stream->count);
+	pthread_mutex_lock(&mutex);
+	stream->context_id = 0;
 	stand_in_streams--;
-	free(stream);
-	return 0;
+	return unlock(0);
 }
 
 static void drain(cuda_stream stream)
@@ -204,7 +279,7 @@ static void drain(cuda_stream stream)
 
 unsigned int cuStreamQuery(cuda_stream stream)
 {
-	RULE(HAS_CONTEXT && stream);
+	RULE(LIVES(stream));
 	pthread_mutex_lock(&mutex);
 	if (!stand_in_stalls && ++stream->queries >= QUERIES_PER_COPY)
 		drain(stream);
@@ -213,7 +288,7 @@ unsigned int cuStreamQuery(cuda_stream stream)
 
 unsigned int cuStreamSynchronize(cuda_stream stream)
 {
-	RULE(HAS_CONTEXT && stream);
+	RULE(LIVES(stream));
 	pthread_mutex_lock(&mutex);
 	drain(stream);
 	return unlock(0);
@@ -230,7 +305,7 @@ static void *reach(struct allocation *allocation, cuda_pointer pointer, size_t l
 
 unsigned int cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t len, cuda_stream stream)
 {
-	RULE(HAS_CONTEXT && stream);
+	RULE(LIVES(stream));
 	pthread_mutex_lock(&mutex);
 	if (stream->count == QUEUE_LENGTH)
 		drain(stream);
@@ -256,7 +331,7 @@ static struct allocation *add(int fd, size_t len)
 	allocations[i] =
 		(struct allocation){ places[i],
 				     mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0),
-				     len, ++last_id };
+				     len, ++last_id, CURRENT };
 	RULE(len <= GIB && places[i] != MAP_FAILED && allocations[i].bytes != MAP_FAILED);
 	return &allocations[i];
 }
@@ -271,6 +346,7 @@ static unsigned int allocate(cuda_pointer *pointer, size_t len, bool managed)
 	struct allocation *allocation = add(fd, len);
 
 	allocation->managed = managed;
+	allocation->context = managed ? NULL : CURRENT;
 	allocation->handle = (struct handle){ getpid(), fd, status.st_ino, allocation->base, len };
 	*pointer = (uintptr_t)allocation->base;
 	return unlock(0);
@@ -287,13 +363,6 @@ unsigned int cuMemAllocManaged(cuda_pointer *pointer, size_t len, unsigned int f
 	return allocate(pointer, len, true);
 }
 
-static void drop(struct allocation *allocation)
-{
-	RULE(!allocation->copies);
-	munmap(allocation->bytes, allocation->len);
-	*allocation = (struct allocation){ 0 };
-}
-
 unsigned int cuMemFree_v2(cuda_pointer pointer)
 {
 	pthread_mutex_lock(&mutex);
@@ -301,7 +370,6 @@ unsigned int cuMemFree_v2(cuda_pointer pointer)
 
 	RULE(HAS_CONTEXT && allocation && pointer == (uintptr_t)allocation->base &&
 	     !allocation->opened);
-	close(allocation->handle.fd);
 	drop(allocation);
 	return unlock(0);
 }

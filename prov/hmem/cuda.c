@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The back end for CUDA. Any thread may get here, so each call makes the memory's context current,
- * and then puts back what was. Our streams do not wait for the program's, whose kernels may be
- * waiting for the message.
+ * The back end for CUDA. Our streams and mappings are in a device's primary context, the only kind
+ * that can be kept from being destroyed. Any thread may get here, so each call makes its context
+ * current, and then puts back what was. Our streams do not wait for the program's, whose kernels
+ * may be waiting for the message.
  */
 #include "hmem/cuda_driver.h"
 #include "hmem/hmem.h"
@@ -12,6 +13,7 @@
 #include <string.h>
 
 struct allocation {
+	/* NULL for memory from a pool or from cuMemMap(). */
 	cuda_context context;
 	unsigned int type;
 	unsigned int can_export;
@@ -30,8 +32,8 @@ static struct {
 static int check(unsigned int code, const char *doing)
 {
 	return code ? util_err(FI_EIO, FI_LOG_EP_DATA,
-			       "CUDA cannot %s (%s): check that the memory and its context still "
-			       "exist",
+			       "CUDA cannot %s (%s): check that the memory still exists, and "
+			       "register it again after a reset of its device",
 			       doing, cuda_error(code)) :
 		      0;
 }
@@ -43,11 +45,22 @@ static unsigned int leave(unsigned int code)
 	return code;
 }
 
-#define IN_CONTEXT(device, call)                                         \
-	({                                                               \
-		const unsigned int code_ = cuda.push((device)->context); \
-		code_ ? code_ : leave(call);                             \
+static bool is_lost(const struct hmem_device *device)
+{
+	unsigned long long id;
+
+	return cuda.get_id(device->context, &id) || id != device->context_id;
+}
+
+#define IN_CONTEXT(context, call)                              \
+	({                                                     \
+		const unsigned int code_ = cuda.push(context); \
+		code_ ? code_ : leave(call);                   \
 	})
+
+/* A reset takes our streams and mappings with it, and the driver may crash on their handles. */
+#define ON_DEVICE(device, call) \
+	(is_lost(device) ? CUDA_DESTROYED : IN_CONTEXT((device)->context, call))
 
 /* Memory that CUDA does not know gets zeros. */
 static struct allocation examine(uintptr_t address)
@@ -100,11 +113,6 @@ static int identify(struct hmem_device *device, const struct iovec *range, uint6
 			FI_EINVAL, FI_LOG_MR,
 			"the region goes past the end of its CUDA allocation: check its length");
 	device->number = (uint64_t)allocation.ordinal;
-	device->context = device->owner = allocation.context;
-	/* Without this, the program's cudaMemcpy() may return before its bytes are there. */
-	if (device->context)
-		IN_CONTEXT(device,
-			   cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS, start));
 	return 0;
 }
 
@@ -112,7 +120,7 @@ static unsigned int create_stream(const struct hmem_device *device, void **strea
 {
 	cuda_stream created = NULL;
 	const unsigned int code =
-		IN_CONTEXT(device, cuda.create_stream(&created, CUDA_NON_BLOCKING));
+		ON_DEVICE(device, cuda.create_stream(&created, CUDA_NON_BLOCKING));
 
 	*stream = created;
 	return code;
@@ -123,26 +131,36 @@ static void close_device(const struct hmem_device *device)
 	int handle;
 
 	if (device->stream)
-		IN_CONTEXT(device, cuda.destroy_stream(device->stream));
-	if (device->context != device->owner && !cuda.get_device(&handle, (int)device->number))
+		ON_DEVICE(device, cuda.destroy_stream(device->stream));
+	if (!cuda.get_device(&handle, (int)device->number))
 		cuda.release(handle);
 }
 
-/* Memory from a pool or from cuMemMap() has no context, so we use its device's primary one. */
 static int open_device(struct hmem_device *device)
 {
-	cuda_context context = device->owner;
-	unsigned int code = 0;
+	cuda_context context;
 	int handle;
+	unsigned int code = cuda.get_device(&handle, (int)device->number);
 
-	if (!context && !(code = cuda.get_device(&handle, (int)device->number)))
-		code = cuda.retain(&context, handle);
+	if (code || (code = cuda.retain(&context, handle)))
+		return check(code, "retain the primary context");
 	device->context = context;
-	if (!code)
-		code = create_stream(device, &device->stream);
-	if (code)
+	if ((code = cuda.get_id(context, &device->context_id)) ||
+	    (code = create_stream(device, &device->stream)))
 		close_device(device);
 	return check(code, "make a stream");
+}
+
+/* Without this, the program's cudaMemcpy() may return before its bytes are there. */
+static int order_copies(const struct hmem_device *device, const void *start)
+{
+	const struct allocation allocation = examine((uintptr_t)start);
+
+	if (allocation.context)
+		IN_CONTEXT(allocation.context,
+			   cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
+					      (uintptr_t)start));
+	return 0;
 }
 
 static unsigned int copy_and_wait(cuda_stream stream, void *to, const void *from, size_t len)
@@ -161,11 +179,10 @@ static bool has(const void *start, size_t len)
 
 static int copy(const struct hmem_device *device, void *to, const void *from, size_t len)
 {
-	return check(IN_CONTEXT(device, copy_and_wait(device->stream, to, from, len)), "copy");
+	return check(ON_DEVICE(device, copy_and_wait(device->stream, to, from, len)), "copy");
 }
 
-static void export(const struct hmem_device *device, const void *start, size_t len,
-		   struct wire_device_handle *handle)
+static void export(const void *start, size_t len, struct wire_device_handle *handle)
 {
 	const struct allocation allocation = examine((uintptr_t)start);
 	struct wire_device_handle *recent =
@@ -176,7 +193,7 @@ static void export(const struct hmem_device *device, const void *start, size_t l
 		return;
 	pthread_mutex_lock(&exported.mutex);
 	if (recent->id != allocation.id + 1 &&
-	    !IN_CONTEXT(device, cuda.get_handle(&theirs, allocation.base))) {
+	    !IN_CONTEXT(allocation.context, cuda.get_handle(&theirs, allocation.base))) {
 		*recent = (struct wire_device_handle){ allocation.id + 1, allocation.base,
 						       allocation.len };
 		memcpy(recent->bytes, &theirs, sizeof(theirs));
@@ -188,9 +205,9 @@ static void export(const struct hmem_device *device, const void *start, size_t l
 static void unmap(const struct hmem_mapping *mapping)
 {
 	if (mapping->stream)
-		IN_CONTEXT(mapping->device, cuda.destroy_stream(mapping->stream));
+		ON_DEVICE(mapping->device, cuda.destroy_stream(mapping->stream));
 	if (!mapping->is_own)
-		IN_CONTEXT(mapping->device, cuda.close_handle((uintptr_t)mapping->start));
+		ON_DEVICE(mapping->device, cuda.close_handle((uintptr_t)mapping->start));
 }
 
 static int map(struct hmem_mapping *mapping, const struct wire_device_handle *handle)
@@ -200,10 +217,9 @@ static int map(struct hmem_mapping *mapping, const struct wire_device_handle *ha
 	unsigned int code;
 
 	memcpy(&theirs, handle->bytes, sizeof(theirs));
-	code = mapping->is_own ?
-		       0 :
-		       IN_CONTEXT(mapping->device,
-				  cuda.open_handle(&start, theirs, CUDA_LAZY_PEER_ACCESS));
+	code = mapping->is_own ? 0 :
+				 ON_DEVICE(mapping->device,
+					   cuda.open_handle(&start, theirs, CUDA_LAZY_PEER_ACCESS));
 	if (code) {
 		util_note(FI_LOG_EP_DATA,
 			  "cannot map a peer's CUDA memory (%s): copying through shared memory",
@@ -224,18 +240,30 @@ static int map(struct hmem_mapping *mapping, const struct wire_device_handle *ha
 
 static int start_copy(const struct hmem_mapping *mapping, void *to, const void *from, size_t len)
 {
-	return check(IN_CONTEXT(mapping->device,
-				cuda.copy((uintptr_t)to, (uintptr_t)from, len, mapping->stream)),
+	return check(ON_DEVICE(mapping->device,
+			       cuda.copy((uintptr_t)to, (uintptr_t)from, len, mapping->stream)),
 		     "copy");
 }
 
 static int poll_copies(const struct hmem_mapping *mapping)
 {
-	const unsigned int code = IN_CONTEXT(mapping->device, cuda.query(mapping->stream));
+	const unsigned int code = ON_DEVICE(mapping->device, cuda.query(mapping->stream));
 
 	return code == CUDA_NOT_READY ? -FI_EAGAIN : check(code, "copy");
 }
 
-const struct hmem_ops hmem_cuda_ops = { identify, open_device, close_device, has,
-					copy,	  copy,	       export,	     map,
-					unmap,	  start_copy,  poll_copies };
+const struct hmem_ops hmem_cuda_ops = {
+	.identify = identify,
+	.open = open_device,
+	.close = close_device,
+	.is_lost = is_lost,
+	.order_copies = order_copies,
+	.has = has,
+	.copy_to = copy,
+	.copy_from = copy,
+	.export = export,
+	.map = map,
+	.unmap = unmap,
+	.start_copy = start_copy,
+	.poll = poll_copies,
+};

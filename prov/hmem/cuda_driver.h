@@ -20,6 +20,7 @@ typedef struct CUipcMemHandle_st cuda_handle;
 /* Our name, the driver's, and the value. */
 #define CUDA_CONSTANTS(CONSTANT)                                                       \
 	CONSTANT(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                            \
+	CONSTANT(CUDA_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                 \
 	CONSTANT(CUDA_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                        \
 	CONSTANT(CUDA_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                \
 	CONSTANT(CUDA_SYNC_MEMOPS, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)                \
@@ -40,6 +41,8 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CALL(get_device, cuDeviceGet, , int *, int)                                            \
 	CALL(retain, cuDevicePrimaryCtxRetain, , cuda_context *, int)                          \
 	CALL(release, cuDevicePrimaryCtxRelease, _v2, int)                                     \
+	CALL(reset, cuDevicePrimaryCtxReset, _v2, int)                                         \
+	CALL(get_id, cuCtxGetId, , cuda_context, unsigned long long *)                         \
 	CALL(push, cuCtxPushCurrent, _v2, cuda_context)                                        \
 	CALL(pop, cuCtxPopCurrent, _v2, cuda_context *)                                        \
 	CALL(get_attributes, cuPointerGetAttributes, , unsigned int, unsigned int *, void **,  \

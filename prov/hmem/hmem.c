@@ -83,10 +83,15 @@ void hmem_domain_destroy(const struct hmem_domain *domain)
 	pthread_mutex_unlock(&mutex);
 }
 
+static bool is_lost(const struct hmem_device *device)
+{
+	return device->ops->is_lost && device->ops->is_lost(device);
+}
+
 static bool is_same(const struct hmem_device *a, const struct hmem_device *b)
 {
 	return a->domain == b->domain && a->ops == b->ops && a->iface == b->iface &&
-	       a->number == b->number && a->top_bits == b->top_bits && a->owner == b->owner;
+	       a->number == b->number && a->top_bits == b->top_bits;
 }
 
 static int find_or_open(struct hmem_device *wanted, struct hmem_device **found)
@@ -96,7 +101,7 @@ static int find_or_open(struct hmem_device *wanted, struct hmem_device **found)
 
 	for (struct hmem_device *device = hmem_devices; device < hmem_devices + HMEM_DEVICES;
 	     device++) {
-		if (is_same(device, wanted)) {
+		if (is_same(device, wanted) && !is_lost(device)) {
 			*found = device;
 			return 0;
 		}
@@ -104,10 +109,11 @@ static int find_or_open(struct hmem_device *wanted, struct hmem_device **found)
 			spare = device;
 	}
 	if (!spare)
-		return util_err(FI_ENOSPC, FI_LOG_MR,
-				"a process reaches at most %d pairs of a domain and a device: "
-				"close some domains",
-				HMEM_DEVICES);
+		return util_err(
+			FI_ENOSPC, FI_LOG_MR,
+			"a process reaches at most %d pairs of a domain and a device, which "
+			"counts anew after a reset: close some domains",
+			HMEM_DEVICES);
 	err = wanted->ops->open ? wanted->ops->open(wanted) : 0;
 	if (!err) {
 		*spare = *wanted;
@@ -147,6 +153,8 @@ int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, ui
 		return err < 0 ? err : 0;
 	pthread_mutex_lock(&mutex);
 	err = find_or_open(&wanted, device);
+	if (!err && wanted.ops->order_copies)
+		err = wanted.ops->order_copies(*device, range->iov_base);
 	pthread_mutex_unlock(&mutex);
 	return err;
 }
@@ -188,7 +196,7 @@ void hmem_export(const void *start, size_t len, struct wire_device_handle *handl
 {
 	handle->id = 0;
 	if (hmem_may_export(start))
-		device_of(start)->ops->export(device_of(start), hmem_unmark(start), len, handle);
+		device_of(start)->ops->export(hmem_unmark(start), len, handle);
 }
 
 const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *domain,
@@ -202,7 +210,8 @@ const struct hmem_device *hmem_device_for_mapping(const struct hmem_domain *doma
 			       NULL;
 	pthread_mutex_lock(&mutex);
 	for (size_t i = 0; i < HMEM_DEVICES && !found; i++)
-		if (hmem_devices[i].domain == domain && hmem_devices[i].ops->map)
+		if (hmem_devices[i].domain == domain && hmem_devices[i].ops->map &&
+		    !is_lost(&hmem_devices[i]))
 			found = &hmem_devices[i];
 	pthread_mutex_unlock(&mutex);
 	return found;

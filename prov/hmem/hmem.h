@@ -28,9 +28,9 @@ struct hmem_device {
 	uint64_t number;
 	/* What the mark of its pointers replaces. */
 	uintptr_t top_bits;
-	/* The back end's: the context that the memory belongs to, and those that it works with. */
-	void *owner;
+	/* The back end's. A context that is reset keeps its address, and gets another id. */
 	void *context;
+	unsigned long long context_id;
 	void *stream;
 };
 
@@ -45,10 +45,15 @@ struct hmem_mapping {
 
 /* These take plain pointers. Only the two copies are needed. */
 struct hmem_ops {
-	/* Fills in the number and the owner for a range. 1: it is host memory. */
+	/* Fills in the number for a range. 1: it is host memory. */
 	int (*identify)(struct hmem_device *device, const struct iovec *range, uint64_t flags);
 	int (*open)(struct hmem_device *device);
 	void (*close)(const struct hmem_device *device);
+	/* Whether the program has reset the device since it was opened. It can then only be closed.
+	 */
+	bool (*is_lost)(const struct hmem_device *device);
+	/* Makes the program's own copies to this memory end before they return. */
+	int (*order_copies)(const struct hmem_device *device, const void *start);
 	/* Whether a range is still device memory. A driver takes any other for the host's, and may
 	 * crash on it. */
 	bool (*has)(const void *start, size_t len);
@@ -57,8 +62,7 @@ struct hmem_ops {
 	int (*copy_from)(const struct hmem_device *device, void *to, const void *from, size_t len);
 
 	/* The rest are NULL where memory cannot be shared. */
-	void (*export)(const struct hmem_device *device, const void *start, size_t len,
-		       struct wire_device_handle *handle);
+	void (*export)(const void *start, size_t len, struct wire_device_handle *handle);
 	/* The mapping's device and is_own are set. */
 	int (*map)(struct hmem_mapping *mapping, const struct wire_device_handle *handle);
 	void (*unmap)(const struct hmem_mapping *mapping);

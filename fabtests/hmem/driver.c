@@ -76,6 +76,56 @@ TEST(a_context_of_the_programs_own_may_be_destroyed_before_the_domain)
 	team_end(&node);
 }
 
+static cuda_stream begin_capture(unsigned int stream_flags)
+{
+	cuda_stream stream;
+
+	memory_enter();
+	OK(cuda.create_stream(&stream, stream_flags));
+	memory_leave(cuda.begin_capture(stream, CUDA_CAPTURE_GLOBAL));
+	return stream;
+}
+
+static void end_capture(cuda_stream stream)
+{
+	unsigned int mode = CUDA_CAPTURE_GLOBAL;
+
+	OK(cuda.swap_capture_mode(&mode));
+	EQUAL(mode, CUDA_CAPTURE_GLOBAL);
+	memory_enter();
+	OK(cuda.end_capture(stream, &(cuda_graph){ NULL }));
+	memory_leave(cuda.destroy_stream(stream));
+}
+
+CUDA_TEST(a_capture_survives_the_copies_of_the_programs_thread_and_of_ours)
+{
+	struct node node;
+
+	team_start(&node, 2, HMEM(.progress = FI_PROGRESS_AUTO));
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 1);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	cuda_stream stream = begin_capture(CUDA_NON_BLOCKING);
+
+	team_meet(NULL);
+	/* The target does not poll, so its thread does this. */
+	if (!node.rank) {
+		POST(&node, fi_atomic(node.ep, memory.start, 1, memory.desc, 1, 0, 1, FI_UINT64,
+				      FI_SUM, NULL));
+		node_await(&node, 1);
+	}
+	team_meet(NULL);
+	memory_transfer(&node, &memory, 64, 0);
+	memory_transfer(&node, &memory, MIB, 0);
+	team_meet(&node);
+	OK(fi_close(&node.ep->fid));
+	node.ep = NULL;
+	end_capture(stream);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	memory_free(&memory);
+	team_end(&node);
+}
+
 TEST(the_gpu_of_wsl_is_seen_and_is_nvidias_if_it_has_libcuda)
 {
 	static const char *const folders[] = { "dev", "usr", "usr/lib", "usr/lib/wsl",

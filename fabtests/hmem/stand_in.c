@@ -84,6 +84,8 @@ static pid_t started_in;
 /* The program and the plugin may each push one. More means that a pop is missing. */
 static _Thread_local cuda_context stack[2];
 static _Thread_local size_t pushed;
+static _Thread_local unsigned int capture_mode;
+static _Atomic(cuda_stream) captured;
 
 /* For the tests to look at. */
 _Atomic size_t stand_in_opens, stand_in_mappings, stand_in_streams, stand_in_device_copies;
@@ -92,6 +94,8 @@ _Atomic bool stand_in_stalls;
 #define STARTED (started_in == getpid())
 #define CURRENT (stack[pushed - 1])
 #define HAS_CONTEXT (STARTED && pushed && CURRENT->id)
+/* For the calls that a capture in any thread forbids. */
+#define SPARES_CAPTURES (!captured || capture_mode == CUDA_CAPTURE_RELAXED)
 #define LIVES(stream) (HAS_CONTEXT && (stream) && (stream)->context_id == CURRENT->id)
 
 unsigned int cuInit(unsigned int flags)
@@ -149,7 +153,7 @@ static unsigned int destroy(cuda_context context)
 
 unsigned int cuDevicePrimaryCtxRetain(cuda_context *context, int device)
 {
-	RULE(STARTED && !device);
+	RULE(STARTED && SPARES_CAPTURES && !device);
 	primary.users++;
 	atomic_compare_exchange_strong(&primary.id, &(unsigned long long){ 0 }, ++last_id);
 	*context = &primary;
@@ -158,7 +162,7 @@ unsigned int cuDevicePrimaryCtxRetain(cuda_context *context, int device)
 
 unsigned int cuDevicePrimaryCtxRelease_v2(int device)
 {
-	RULE(STARTED && primary.users);
+	RULE(STARTED && SPARES_CAPTURES && primary.users);
 	return --primary.users ? 0 : destroy(&primary);
 }
 
@@ -279,7 +283,7 @@ static void drain(cuda_stream stream)
 
 unsigned int cuStreamQuery(cuda_stream stream)
 {
-	RULE(LIVES(stream));
+	RULE(LIVES(stream) && SPARES_CAPTURES);
 	pthread_mutex_lock(&mutex);
 	if (!stand_in_stalls && ++stream->queries >= QUERIES_PER_COPY)
 		drain(stream);
@@ -288,10 +292,33 @@ unsigned int cuStreamQuery(cuda_stream stream)
 
 unsigned int cuStreamSynchronize(cuda_stream stream)
 {
-	RULE(LIVES(stream));
+	RULE(LIVES(stream) && SPARES_CAPTURES);
 	pthread_mutex_lock(&mutex);
 	drain(stream);
 	return unlock(0);
+}
+
+unsigned int cuThreadExchangeStreamCaptureMode(unsigned int *mode)
+{
+	const unsigned int before = capture_mode;
+
+	RULE(STARTED && *mode <= CUDA_CAPTURE_RELAXED);
+	capture_mode = *mode;
+	*mode = before;
+	return 0;
+}
+
+unsigned int cuStreamBeginCapture_v2(cuda_stream stream, unsigned int mode)
+{
+	RULE(LIVES(stream) && mode == CUDA_CAPTURE_GLOBAL && !atomic_exchange(&captured, stream));
+	return 0;
+}
+
+unsigned int cuStreamEndCapture(cuda_stream stream, cuda_graph *graph)
+{
+	RULE(LIVES(stream) && atomic_exchange(&captured, NULL) == stream);
+	*graph = NULL;
+	return 0;
 }
 
 static void *reach(struct allocation *allocation, cuda_pointer pointer, size_t len)
@@ -394,7 +421,8 @@ unsigned int cuIpcOpenMemHandle_v2(cuda_pointer *pointer, cuda_handle opaque, un
 	char path[64];
 
 	memcpy(&handle, &opaque, sizeof(handle));
-	RULE(HAS_CONTEXT && flags == CUDA_LAZY_PEER_ACCESS && handle.pid != getpid());
+	RULE(HAS_CONTEXT && SPARES_CAPTURES && flags == CUDA_LAZY_PEER_ACCESS &&
+	     handle.pid != getpid());
 	pthread_mutex_lock(&mutex);
 	for (struct allocation *at = allocations; at < allocations + ALLOCATIONS; at++)
 		if (at->opened && at->handle.pid == handle.pid && at->handle.base == handle.base)
@@ -426,7 +454,7 @@ unsigned int cuIpcCloseMemHandle(cuda_pointer pointer)
 	struct allocation *allocation = find(pointer);
 
 	RULE(HAS_CONTEXT && allocation && pointer == (uintptr_t)allocation->base &&
-	     allocation->opened);
+	     allocation->opened && SPARES_CAPTURES);
 	if (!--allocation->opened)
 		drop(allocation);
 	stand_in_mappings--;

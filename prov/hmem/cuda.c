@@ -38,6 +38,25 @@ static int check(unsigned int code, const char *doing)
 		      0;
 }
 
+static unsigned int swap_capture_mode(unsigned int mode)
+{
+	cuda.swap_capture_mode(&mode);
+	return mode;
+}
+
+static void restore_capture_mode(const unsigned int *before)
+{
+	swap_capture_mode(*before);
+}
+
+/*
+ * While any thread captures a graph, a call that allocates or waits fails and spoils the capture,
+ * unless its thread has said that it is no part of that. A block with such calls starts with this.
+ */
+#define OUTSIDE_CAPTURES                                                                         \
+	const unsigned int capture_mode __attribute__((cleanup(restore_capture_mode), unused)) = \
+		swap_capture_mode(CUDA_CAPTURE_RELAXED)
+
 /* Ends what a cuda.push() that succeeded has begun. */
 static unsigned int leave(unsigned int code)
 {
@@ -54,6 +73,7 @@ static bool is_lost(const struct hmem_device *device)
 
 #define IN_CONTEXT(context, call)                              \
 	({                                                     \
+		OUTSIDE_CAPTURES;                              \
 		const unsigned int code_ = cuda.push(context); \
 		code_ ? code_ : leave(call);                   \
 	})
@@ -126,29 +146,44 @@ static unsigned int create_stream(const struct hmem_device *device, void **strea
 	return code;
 }
 
-static void close_device(const struct hmem_device *device)
+static unsigned int retain(struct hmem_device *device)
 {
+	OUTSIDE_CAPTURES;
+	cuda_context context = NULL;
+	int handle;
+	unsigned int code = cuda.get_device(&handle, (int)device->number);
+
+	if (!code)
+		code = cuda.retain(&context, handle);
+	device->context = context;
+	return code;
+}
+
+static void release(const struct hmem_device *device)
+{
+	OUTSIDE_CAPTURES;
 	int handle;
 
-	if (device->stream)
-		ON_DEVICE(device, cuda.destroy_stream(device->stream));
 	if (!cuda.get_device(&handle, (int)device->number))
 		cuda.release(handle);
 }
 
 static int open_device(struct hmem_device *device)
 {
-	cuda_context context;
-	int handle;
-	unsigned int code = cuda.get_device(&handle, (int)device->number);
+	unsigned int code = retain(device);
 
-	if (code || (code = cuda.retain(&context, handle)))
+	if (code)
 		return check(code, "retain the primary context");
-	device->context = context;
-	if ((code = cuda.get_id(context, &device->context_id)) ||
+	if ((code = cuda.get_id(device->context, &device->context_id)) ||
 	    (code = create_stream(device, &device->stream)))
-		close_device(device);
+		release(device);
 	return check(code, "make a stream");
+}
+
+static void close_device(const struct hmem_device *device)
+{
+	ON_DEVICE(device, cuda.destroy_stream(device->stream));
+	release(device);
 }
 
 /* Without this, the program's cudaMemcpy() may return before its bytes are there. */

@@ -15,6 +15,7 @@ struct CUipcMemHandle_st {
 typedef unsigned long long cuda_pointer;
 typedef struct CUctx_st *cuda_context;
 typedef struct CUstream_st *cuda_stream;
+typedef struct CUgraph_st *cuda_graph;
 typedef struct CUipcMemHandle_st cuda_handle;
 
 /* Our name, the driver's, and the value. */
@@ -31,6 +32,8 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CONSTANT(CUDA_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                 \
 	CONSTANT(CUDA_DEVICE_MEMORY, CU_MEMORYTYPE_DEVICE, 2)                          \
 	CONSTANT(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                         \
+	CONSTANT(CUDA_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                \
+	CONSTANT(CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)              \
 	CONSTANT(CUDA_LAZY_PEER_ACCESS, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)         \
 	CONSTANT(CUDA_ATTACH_GLOBAL, CU_MEM_ATTACH_GLOBAL, 1)
 
@@ -53,6 +56,9 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CALL(query, cuStreamQuery, , cuda_stream)                                              \
 	CALL(synchronize, cuStreamSynchronize, , cuda_stream)                                  \
 	CALL(copy, cuMemcpyAsync, , cuda_pointer, cuda_pointer, size_t, cuda_stream)           \
+	CALL(swap_capture_mode, cuThreadExchangeStreamCaptureMode, , unsigned int *)           \
+	CALL(begin_capture, cuStreamBeginCapture, _v2, cuda_stream, unsigned int)              \
+	CALL(end_capture, cuStreamEndCapture, , cuda_stream, cuda_graph *)                     \
 	CALL(get_handle, cuIpcGetMemHandle, , cuda_handle *, cuda_pointer)                     \
 	CALL(open_handle, cuIpcOpenMemHandle, _v2, cuda_pointer *, cuda_handle, unsigned int)  \
 	CALL(close_handle, cuIpcCloseMemHandle, , cuda_pointer)                                \

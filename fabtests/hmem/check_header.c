@@ -18,6 +18,7 @@
 
 CUDA_CONSTANTS(CHECK_CONSTANT)
 CUDA_CALLS(CHECK_CALL)
+static_assert(CUDA_LEGACY_STREAM == CU_STREAM_LEGACY, "CU_STREAM_LEGACY");
 static_assert(SAME(cuda_pointer, CUdeviceptr) && sizeof(cuda_handle) == 64 &&
 		      _Alignof(cuda_handle) == 1,
 	      "types");

@@ -126,6 +126,77 @@ CUDA_TEST(a_capture_survives_the_copies_of_the_programs_thread_and_of_ours)
 	team_end(&node);
 }
 
+static cuda_pointer allocate(bool pooled)
+{
+	cuda_pointer start;
+
+	memory_enter();
+	OK(pooled ? cuda.allocate_pooled(&start, MIB, CUDA_LEGACY_STREAM) :
+		    cuda.allocate(&start, MIB));
+	memory_leave(cuda.synchronize(CUDA_LEGACY_STREAM));
+	return start;
+}
+
+/* As cudaMemcpy() does, with nothing after it that waits. */
+static void copy_in(cuda_pointer to, uint64_t seed)
+{
+	static char bytes[MIB];
+
+	test_fill(bytes, MIB, seed);
+	memory_enter();
+	memory_leave(cuda.copy_in(to, bytes, MIB));
+}
+
+CUDA_TEST(a_send_carries_what_was_copied_in_before_or_after_the_registration)
+{
+	struct node node;
+
+	node_open_alone(&node, HMEM());
+	const struct memory in = memory_new(&node, HOST, MIB, 0);
+
+	memory_enter();
+	memory_leave(cuda.set_flags(CUDA_CONTEXT_BLOCKS));
+	for (uint64_t pooled = 0; pooled < 2; pooled++) {
+		const cuda_pointer start = allocate(pooled);
+		unsigned int flags;
+
+		copy_in(start, pooled);
+		const struct memory out =
+			memory_register(&node, DEVICE, (char *)(uintptr_t)start, MIB, 0);
+
+		for (uint64_t seed = pooled; seed < 4; seed += 2) {
+			OK(fi_recv(node.ep, in.start, MIB, in.desc, node.peer, NULL));
+			POST(&node, fi_send(node.ep, out.start, MIB, out.desc, node.peer, NULL));
+			node_await(&node, 2);
+			CHECK(memory_holds(&in, 0, MIB, seed));
+			copy_in(start, seed + 2);
+		}
+		memory_enter();
+		memory_leave(cuda.get_flags(&flags));
+		CHECK(flags & CUDA_CONTEXT_BLOCKS);
+		EQUAL(!!(flags & CUDA_CONTEXT_SYNCS_MEMOPS), pooled);
+		memory_free(&out);
+	}
+	memory_free(&in);
+	node_close(&node);
+}
+
+CUDA_TEST(a_capture_on_a_blocking_stream_survives_a_domain_with_a_pools_memory)
+{
+	const cuda_pointer start = allocate(true);
+	cuda_stream stream = begin_capture(0);
+	struct node node;
+
+	node_open(&node, HMEM());
+	const struct memory memory =
+		memory_register(&node, DEVICE, (char *)(uintptr_t)start, MIB, 0);
+
+	OK(fi_close(&memory.mr->fid));
+	node_close(&node);
+	end_capture(stream);
+	memory_take_away(&memory);
+}
+
 TEST(the_gpu_of_wsl_is_seen_and_is_nvidias_if_it_has_libcuda)
 {
 	static const char *const folders[] = { "dev", "usr", "usr/lib", "usr/lib/wsl",

@@ -4,7 +4,8 @@
  * documentation.
  *
  * An allocation is a file that is mapped twice: where the program sees it, without access, and for
- * our copies. A copy on a stream happens only at the third query, or at a synchronisation.
+ * our copies. A copy on a stream happens only at the third query, or at a synchronisation. Without
+ * SYNC_MEMOPS, the bytes of a cuMemcpyHtoD() arrive only when something waits for them.
  */
 #include "base/compiler.h"
 #include "hmem/cuda_driver.h"
@@ -24,6 +25,8 @@
 #define QUERIES_PER_COPY 3
 #define INVALID_VALUE 1
 #define ALREADY_MAPPED 208
+#define NOT_SUPPORTED 801
+#define CAPTURE_IMPLICIT 906
 
 #define RULE(condition)                                                                          \
 	((condition) ? (void)0 :                                                                 \
@@ -49,7 +52,8 @@ struct allocation {
 	size_t len;
 	unsigned long long id;
 	cuda_context context;
-	bool managed;
+	bool can_export;
+	bool syncs_memops;
 	struct handle handle;
 	/* For another process's. */
 	unsigned int opened;
@@ -59,6 +63,7 @@ struct allocation {
 struct CUstream_st {
 	/* 0 while this one is free. */
 	unsigned long long context_id;
+	bool blocks;
 	unsigned int queries;
 	size_t count;
 	struct copy {
@@ -74,7 +79,15 @@ static struct CUctx_st {
 	_Atomic int users;
 	/* 0 while it is destroyed. */
 	_Atomic unsigned long long id;
+	unsigned int flags;
 } primary, created;
+
+/* What is under way on the legacy stream, from a buffer of its own. */
+static struct {
+	void *to;
+	void *from;
+	size_t len;
+} staged;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation allocations[ALLOCATIONS];
@@ -96,6 +109,7 @@ _Atomic bool stand_in_stalls;
 #define HAS_CONTEXT (STARTED && pushed && CURRENT->id)
 /* For the calls that a capture in any thread forbids. */
 #define SPARES_CAPTURES (!captured || capture_mode == CUDA_CAPTURE_RELAXED)
+#define LEGACY_IS_CAPTURED (captured && captured->blocks)
 #define LIVES(stream) (HAS_CONTEXT && (stream) && (stream)->context_id == CURRENT->id)
 
 unsigned int cuInit(unsigned int flags)
@@ -126,9 +140,18 @@ static unsigned int unlock(unsigned int code)
 	return code;
 }
 
+static void land_staged(void)
+{
+	if (staged.from)
+		memcpy(staged.to, staged.from, staged.len);
+	free(staged.from);
+	staged.from = NULL;
+}
+
 static void drop(struct allocation *allocation)
 {
 	RULE(!allocation->copies);
+	land_staged();
 	if (allocation->handle.pid == getpid())
 		close(allocation->handle.fd);
 	munmap(allocation->bytes, allocation->len);
@@ -147,7 +170,7 @@ static unsigned int destroy(cuda_context context)
 	}
 	for (size_t i = 0; context->id && i < STREAMS; i++)
 		stand_in_streams -= streams[i].context_id == context->id;
-	context->id = 0;
+	context->id = context->flags = 0;
 	return unlock(0);
 }
 
@@ -194,6 +217,20 @@ unsigned int cuCtxGetId(cuda_context context, unsigned long long *id)
 	return *id ? 0 : CUDA_DESTROYED;
 }
 
+unsigned int cuCtxGetFlags(unsigned int *flags)
+{
+	RULE(HAS_CONTEXT);
+	*flags = CURRENT->flags | CUDA_CONTEXT_MAPS_HOST;
+	return 0;
+}
+
+unsigned int cuCtxSetFlags(unsigned int flags)
+{
+	RULE(HAS_CONTEXT && !(flags & CUDA_CONTEXT_MAPS_HOST));
+	CURRENT->flags = flags;
+	return 0;
+}
+
 unsigned int cuCtxPushCurrent_v2(cuda_context context)
 {
 	RULE(STARTED && context->id && pushed < ARRAY_SIZE(stack));
@@ -229,7 +266,7 @@ unsigned int cuPointerGetAttributes(unsigned int count, unsigned int *asked, voi
 		else if (asked[i] == CUDA_MEMORY_TYPE)
 			*(unsigned int *)answers[i] = found.len ? CUDA_DEVICE_MEMORY : 0;
 		else if (asked[i] == CUDA_CAN_EXPORT)
-			*(unsigned int *)answers[i] = found.len && !found.managed && !found.opened;
+			*(unsigned int *)answers[i] = found.can_export;
 		else if (asked[i] == CUDA_ORDINAL)
 			*(int *)answers[i] = found.len ? 0 : -2;
 		else if (asked[i] == CUDA_BUFFER_ID)
@@ -247,16 +284,24 @@ unsigned int cuPointerGetAttributes(unsigned int count, unsigned int *asked, voi
 unsigned int cuPointerSetAttribute(const void *value, unsigned int attribute, cuda_pointer pointer)
 {
 	RULE(HAS_CONTEXT && attribute == CUDA_SYNC_MEMOPS);
-	return 0;
+	pthread_mutex_lock(&mutex);
+	struct allocation *allocation = find(pointer);
+
+	if (!allocation || !allocation->context)
+		return unlock(allocation ? NOT_SUPPORTED : INVALID_VALUE);
+	allocation->syncs_memops = *(const unsigned int *)value;
+	land_staged();
+	return unlock(0);
 }
 
 unsigned int cuStreamCreate(cuda_stream *stream, unsigned int flags)
 {
-	RULE(HAS_CONTEXT && flags == CUDA_NON_BLOCKING);
+	RULE(HAS_CONTEXT);
 	pthread_mutex_lock(&mutex);
 	for (*stream = streams; (*stream)->context_id;)
 		RULE(++*stream < streams + STREAMS);
 	(*stream)->context_id = CURRENT->id;
+	(*stream)->blocks = flags != CUDA_NON_BLOCKING;
 	stand_in_streams++;
 	return unlock(0);
 }
@@ -292,9 +337,14 @@ unsigned int cuStreamQuery(cuda_stream stream)
 
 unsigned int cuStreamSynchronize(cuda_stream stream)
 {
-	RULE(LIVES(stream) && SPARES_CAPTURES);
+	const bool is_legacy = stream == CUDA_LEGACY_STREAM;
+
+	RULE(SPARES_CAPTURES && (is_legacy ? HAS_CONTEXT && !LEGACY_IS_CAPTURED : LIVES(stream)));
 	pthread_mutex_lock(&mutex);
-	drain(stream);
+	if (is_legacy)
+		land_staged();
+	else
+		drain(stream);
 	return unlock(0);
 }
 
@@ -306,6 +356,13 @@ unsigned int cuThreadExchangeStreamCaptureMode(unsigned int *mode)
 	capture_mode = *mode;
 	*mode = before;
 	return 0;
+}
+
+unsigned int cuStreamIsCapturing(cuda_stream stream, unsigned int *status)
+{
+	RULE(HAS_CONTEXT);
+	*status = stream == captured;
+	return stream == CUDA_LEGACY_STREAM && LEGACY_IS_CAPTURED ? CAPTURE_IMPLICIT : 0;
 }
 
 unsigned int cuStreamBeginCapture_v2(cuda_stream stream, unsigned int mode)
@@ -332,7 +389,7 @@ static void *reach(struct allocation *allocation, cuda_pointer pointer, size_t l
 
 unsigned int cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t len, cuda_stream stream)
 {
-	RULE(LIVES(stream));
+	RULE(LIVES(stream) && !stream->blocks);
 	pthread_mutex_lock(&mutex);
 	if (stream->count == QUEUE_LENGTH)
 		drain(stream);
@@ -341,6 +398,23 @@ unsigned int cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t len, cuda_
 							 len,
 							 { find(to), find(from) } };
 	stand_in_device_copies += find(to) && find(from);
+	return unlock(0);
+}
+
+unsigned int cuMemcpyHtoD_v2(cuda_pointer to, const void *from, size_t len)
+{
+	pthread_mutex_lock(&mutex);
+	const struct allocation *allocation = find(to);
+
+	RULE(HAS_CONTEXT && allocation &&
+	     range_fits(to - (uintptr_t)allocation->base, len, allocation->len));
+	land_staged();
+	RULE((staged.from = malloc(len)));
+	memcpy(staged.from, from, len);
+	staged.to = allocation->bytes + (to - (uintptr_t)allocation->base);
+	staged.len = len;
+	if (allocation->syncs_memops || (CURRENT->flags & CUDA_CONTEXT_SYNCS_MEMOPS))
+		land_staged();
 	return unlock(0);
 }
 
@@ -363,7 +437,7 @@ static struct allocation *add(int fd, size_t len)
 	return &allocations[i];
 }
 
-static unsigned int allocate(cuda_pointer *pointer, size_t len, bool managed)
+static unsigned int allocate(cuda_pointer *pointer, size_t len, bool has_context, bool can_export)
 {
 	const int fd = memfd_create("device", MFD_CLOEXEC);
 	struct stat status;
@@ -372,8 +446,8 @@ static unsigned int allocate(cuda_pointer *pointer, size_t len, bool managed)
 	pthread_mutex_lock(&mutex);
 	struct allocation *allocation = add(fd, len);
 
-	allocation->managed = managed;
-	allocation->context = managed ? NULL : CURRENT;
+	allocation->context = has_context ? CURRENT : NULL;
+	allocation->can_export = can_export;
 	allocation->handle = (struct handle){ getpid(), fd, status.st_ino, allocation->base, len };
 	*pointer = (uintptr_t)allocation->base;
 	return unlock(0);
@@ -381,13 +455,18 @@ static unsigned int allocate(cuda_pointer *pointer, size_t len, bool managed)
 
 unsigned int cuMemAlloc_v2(cuda_pointer *pointer, size_t len)
 {
-	return allocate(pointer, len, false);
+	return allocate(pointer, len, true, true);
 }
 
-/* It also stands for memory of no context, as a pool's is. */
 unsigned int cuMemAllocManaged(cuda_pointer *pointer, size_t len, unsigned int flags)
 {
-	return allocate(pointer, len, true);
+	return allocate(pointer, len, true, false);
+}
+
+/* It also stands for cuMemMap(), whose memory is of no context either. */
+unsigned int cuMemAllocAsync(cuda_pointer *pointer, size_t len, cuda_stream stream)
+{
+	return allocate(pointer, len, false, false);
 }
 
 unsigned int cuMemFree_v2(cuda_pointer pointer)
@@ -407,7 +486,7 @@ unsigned int cuIpcGetMemHandle(cuda_handle *handle, cuda_pointer pointer)
 	const struct allocation *allocation = find(pointer);
 
 	RULE(HAS_CONTEXT && allocation && pointer == (uintptr_t)allocation->base &&
-	     !allocation->managed && !allocation->opened);
+	     allocation->can_export);
 	*handle = (cuda_handle){ 0 };
 	memcpy(handle, &allocation->handle, sizeof(allocation->handle));
 	return unlock(0);

@@ -186,16 +186,37 @@ static void close_device(const struct hmem_device *device)
 	release(device);
 }
 
-/* Without this, the program's cudaMemcpy() may return before its bytes are there. */
+/* Unlike a pointer's attribute, the flag does not wait for the copies that came before it. */
+static unsigned int order_copies_of_context(void)
+{
+	unsigned int flags;
+	unsigned int code = cuda.get_flags(&flags);
+
+	if (code || (flags & CUDA_CONTEXT_SYNCS_MEMOPS))
+		return code;
+	/* The first is reported, but is not among those that can be set. */
+	code = cuda.set_flags((flags & ~(unsigned int)CUDA_CONTEXT_MAPS_HOST) |
+			      CUDA_CONTEXT_SYNCS_MEMOPS);
+	/* This fails where the wait would spoil a capture. */
+	if (code || cuda.is_capturing(CUDA_LEGACY_STREAM, &(unsigned int){ 0 }))
+		return code;
+	return cuda.synchronize(CUDA_LEGACY_STREAM);
+}
+
+/*
+ * Without this, the program's cudaMemcpy() may return before its bytes are there. Memory that takes
+ * no such attribute needs it of a whole context, which slows the program's other copies too.
+ */
 static int order_copies(const struct hmem_device *device, const void *start)
 {
 	const struct allocation allocation = examine((uintptr_t)start);
+	cuda_context context = allocation.context ? allocation.context : device->context;
 
-	if (allocation.context)
-		IN_CONTEXT(allocation.context,
-			   cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
-					      (uintptr_t)start));
-	return 0;
+	if (allocation.context &&
+	    !IN_CONTEXT(context, cuda.set_attribute(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
+						    (uintptr_t)start)))
+		return 0;
+	return check(IN_CONTEXT(context, order_copies_of_context()), "make its copies synchronous");
 }
 
 static unsigned int copy_and_wait(cuda_stream stream, void *to, const void *from, size_t len)

@@ -22,7 +22,7 @@ static void load(void)
 	unsigned int code;
 
 	if (!(library CUDA_CALLS(BIND)))
-		fault = library ? "libcuda.so.1 is older than CUDA 12" :
+		fault = library ? "libcuda.so.1 is older than CUDA 12.1" :
 				  "libcuda.so.1 is not found";
 	else if ((code = cuda.init(0)))
 		fault = cuda_error(code);

@@ -18,6 +18,9 @@ typedef struct CUstream_st *cuda_stream;
 typedef struct CUgraph_st *cuda_graph;
 typedef struct CUipcMemHandle_st cuda_handle;
 
+/* The current context's default stream, on which cudaMemcpy() works. */
+#define CUDA_LEGACY_STREAM ((cuda_stream)1)
+
 /* Our name, the driver's, and the value. */
 #define CUDA_CONSTANTS(CONSTANT)                                                       \
 	CONSTANT(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                            \
@@ -31,6 +34,9 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CONSTANT(CUDA_RANGE_START, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)          \
 	CONSTANT(CUDA_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                 \
 	CONSTANT(CUDA_DEVICE_MEMORY, CU_MEMORYTYPE_DEVICE, 2)                          \
+	CONSTANT(CUDA_CONTEXT_BLOCKS, CU_CTX_SCHED_BLOCKING_SYNC, 0x04)                \
+	CONSTANT(CUDA_CONTEXT_MAPS_HOST, CU_CTX_MAP_HOST, 0x08)                        \
+	CONSTANT(CUDA_CONTEXT_SYNCS_MEMOPS, CU_CTX_SYNC_MEMOPS, 0x80)                  \
 	CONSTANT(CUDA_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                         \
 	CONSTANT(CUDA_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                \
 	CONSTANT(CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)              \
@@ -46,6 +52,8 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CALL(release, cuDevicePrimaryCtxRelease, _v2, int)                                     \
 	CALL(reset, cuDevicePrimaryCtxReset, _v2, int)                                         \
 	CALL(get_id, cuCtxGetId, , cuda_context, unsigned long long *)                         \
+	CALL(get_flags, cuCtxGetFlags, , unsigned int *)                                       \
+	CALL(set_flags, cuCtxSetFlags, , unsigned int)                                         \
 	CALL(push, cuCtxPushCurrent, _v2, cuda_context)                                        \
 	CALL(pop, cuCtxPopCurrent, _v2, cuda_context *)                                        \
 	CALL(get_attributes, cuPointerGetAttributes, , unsigned int, unsigned int *, void **,  \
@@ -56,7 +64,9 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CALL(query, cuStreamQuery, , cuda_stream)                                              \
 	CALL(synchronize, cuStreamSynchronize, , cuda_stream)                                  \
 	CALL(copy, cuMemcpyAsync, , cuda_pointer, cuda_pointer, size_t, cuda_stream)           \
+	CALL(copy_in, cuMemcpyHtoD, _v2, cuda_pointer, const void *, size_t)                   \
 	CALL(swap_capture_mode, cuThreadExchangeStreamCaptureMode, , unsigned int *)           \
+	CALL(is_capturing, cuStreamIsCapturing, , cuda_stream, unsigned int *)                 \
 	CALL(begin_capture, cuStreamBeginCapture, _v2, cuda_stream, unsigned int)              \
 	CALL(end_capture, cuStreamEndCapture, , cuda_stream, cuda_graph *)                     \
 	CALL(get_handle, cuIpcGetMemHandle, , cuda_handle *, cuda_pointer)                     \
@@ -64,6 +74,7 @@ typedef struct CUipcMemHandle_st cuda_handle;
 	CALL(close_handle, cuIpcCloseMemHandle, , cuda_pointer)                                \
 	CALL(allocate, cuMemAlloc, _v2, cuda_pointer *, size_t)                                \
 	CALL(allocate_managed, cuMemAllocManaged, , cuda_pointer *, size_t, unsigned int)      \
+	CALL(allocate_pooled, cuMemAllocAsync, , cuda_pointer *, size_t, cuda_stream)          \
 	CALL(free, cuMemFree, _v2, cuda_pointer)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare the names. */

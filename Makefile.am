@@ -71,6 +71,7 @@ prov_libshm_fi_la_SOURCES = \
 	prov/hmem/hmem.h \
 	prov/hmem/cuda.c \
 	prov/hmem/hmem.c \
+	prov/hmem/mappings.c prov/hmem/mappings.h \
 	prov/shm/core/env.c prov/shm/core/env.h \
 	prov/shm/core/files.c prov/shm/core/files.h \
 	prov/shm/core/roster.c prov/shm/core/roster.h \

@@ -154,6 +154,122 @@ CUDA_TEST(a_handle_is_opened_once_and_again_when_its_address_is_reused)
 	CHECK(memory_kind != STAND_IN || !STAND_IN_COUNT(streams));
 }
 
+/* Rank 1 has a second endpoint, in the same domain or in one of its own. */
+static void reuse_an_address_that_two_endpoints_have_mapped(bool apart)
+{
+	char *name = test_shared(NAME_SIZE);
+	struct node node;
+	struct node second;
+
+	team_start(&node, 2, HMEM());
+	second = node;
+	if (node.rank && apart)
+		node_prepare(&second, HMEM());
+	if (node.rank) {
+		second.rank = 1;
+		second.ep = node_add_endpoint(&second, PLAIN, name);
+	}
+	team_meet(&node);
+	const fi_addr_t to = node.rank ? 0 : node_insert(&node, name);
+	struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+	const struct memory other = memory_new(&second, DEVICE, MIB, 0);
+
+	memory_transfer(&node, &memory, MIB, 0);
+	POST(&second,
+	     node.rank ? fi_recv(second.ep, other.start, MIB, other.desc, FI_ADDR_UNSPEC, NULL) :
+			 fi_send(node.ep, memory.start, MIB, memory.desc, to, NULL));
+	node_await(&second, 1);
+	expect_handles(node.rank ? 1 + apart : 0, node.rank ? 2 : 0);
+	memory_free(&memory);
+	memory = memory_new(&node, DEVICE, MIB, 0);
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	memory_transfer(&node, &memory, MIB, 0);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	expect_handles(node.rank ? 2 + apart : 0, node.rank ? 3 : 0);
+	memory_free(&memory);
+	memory_free(&other);
+	if (node.rank && apart)
+		node_close(&second);
+	else if (node.rank)
+		OK(fi_close(&second.ep->fid));
+	team_end(&node);
+}
+
+CUDA_TEST(endpoints_share_a_mapping_and_its_end)
+{
+	reuse_an_address_that_two_endpoints_have_mapped(false);
+}
+
+CUDA_TEST(another_domains_old_mapping_is_not_in_the_way)
+{
+	reuse_an_address_that_two_endpoints_have_mapped(true);
+}
+
+TEST(an_endpoint_that_closes_leaves_the_mapping_that_another_copies_with)
+{
+	char *name = test_shared(NAME_SIZE);
+	struct node node;
+
+	memory_choose(STAND_IN);
+	_Atomic bool *stalls = stand_in_variable("stand_in_stalls");
+
+	team_start(&node, 2, HMEM());
+	struct fid_ep *second = node.rank ? node_add_endpoint(&node, PLAIN, name) : NULL;
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	team_meet(&node);
+	const fi_addr_t to = node.rank ? FI_ADDR_UNSPEC : node_insert(&node, name);
+
+	POST(&node, node.rank ? fi_recv(second, memory.start, MIB, memory.desc, to, NULL) :
+				fi_send(node.ep, memory.start, MIB, memory.desc, to, NULL));
+	node_await(&node, 1);
+	if (node.rank) {
+		*stalls = true;
+		OK(fi_recv(node.ep, memory.start, MIB, memory.desc, 0, NULL));
+		EVENTUALLY((fi_cq_read(node.cq, NULL, 0), STAND_IN_COUNT(device_copies) == 2));
+		OK(fi_close(&second->fid));
+		EQUAL(STAND_IN_COUNT(mappings), 1);
+		*stalls = false;
+	} else {
+		POST(&node, fi_send(node.ep, memory.start, MIB, memory.desc, 1, NULL));
+	}
+	node_await(&node, 1);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	memory_free(&memory);
+	team_end(&node);
+}
+
+TEST(a_mapping_that_failed_is_tried_again_later_though_its_buffer_stays_in_use)
+{
+	_Atomic bool *is_mapped = test_shared(sizeof(*is_mapped));
+	struct node node;
+
+	memory_choose(STAND_IN);
+	_Atomic bool *refuses = stand_in_variable("stand_in_refuses_handles");
+
+	team_start(&node, 2, HMEM());
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	*refuses = true;
+	for (int i = 0; i < 3; i++)
+		memory_transfer(&node, &memory, MIB, 0);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	EQUAL(STAND_IN_COUNT(refusals), node.rank);
+	*refuses = false;
+	for (int tries = 0; !*is_mapped; tries++) {
+		CHECK(tries < 100);
+		node_progress(&node, 100);
+		memory_transfer(&node, &memory, MIB, 0);
+		if (STAND_IN_COUNT(device_copies))
+			*is_mapped = true;
+		team_meet(&node);
+	}
+	memory_free(&memory);
+	team_end(&node);
+}
+
 CUDA_TEST(a_message_of_8_kib_takes_its_handle_in_a_lane_with_an_extent)
 {
 	struct node node;

@@ -102,7 +102,8 @@ static _Atomic(cuda_stream) captured;
 
 /* For the tests to look at. */
 _Atomic size_t stand_in_opens, stand_in_mappings, stand_in_streams, stand_in_device_copies;
-_Atomic bool stand_in_stalls;
+_Atomic size_t stand_in_refusals;
+_Atomic bool stand_in_stalls, stand_in_refuses_handles;
 
 #define STARTED (started_in == getpid())
 #define CURRENT (stack[pushed - 1])
@@ -502,6 +503,10 @@ unsigned int cuIpcOpenMemHandle_v2(cuda_pointer *pointer, cuda_handle opaque, un
 	memcpy(&handle, &opaque, sizeof(handle));
 	RULE(HAS_CONTEXT && SPARES_CAPTURES && flags == CUDA_LAZY_PEER_ACCESS &&
 	     handle.pid != getpid());
+	if (stand_in_refuses_handles) {
+		stand_in_refusals++;
+		return INVALID_VALUE;
+	}
 	pthread_mutex_lock(&mutex);
 	for (struct allocation *at = allocations; at < allocations + ALLOCATIONS; at++)
 		if (at->opened && at->handle.pid == handle.pid && at->handle.base == handle.base)

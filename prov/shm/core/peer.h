@@ -125,6 +125,7 @@ struct shm_copy {
 	uint32_t steps;
 	uint64_t assist_asked_at;
 	uint64_t proven_at;
+	bool ipc_tried;
 	bool cma_tried;
 	bool cma_refused;
 	/* The peer's copy that we assist with, if its size is not 0, and the RTS that it is for. */
@@ -212,8 +213,6 @@ struct shm_peer {
 		struct util_table by_slot;
 		unsigned int newly_mapped;
 	} windows; /* proto/window */
-	/* Our mappings of its device memory, from the one that has gone unused for longest. */
-	struct list ipc_cache; /* transport/copy */
 	struct shm_modes modes; /* core/copy_mode */
 	struct shm_access_modes access_modes; /* core/copy_mode */
 

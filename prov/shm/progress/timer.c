@@ -117,7 +117,7 @@ static void scan_peer(struct shm_peer *peer)
 		return;
 	}
 	shm_windows_prune(peer);
-	shm_ipc_cache_prune(peer);
+	shm_ipc_prune(peer, iface->timer.scan_start);
 	if (shm_rx_lane(peer))
 		shm_unexps_drop_cancelled(peer);
 	if (shm_tx_lane(peer))

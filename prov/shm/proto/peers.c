@@ -32,7 +32,6 @@ struct shm_peer *shm_peer_new(struct shm_iface *iface, uint64_t id, uint64_t sou
 	list_init(&peer->active.link);
 	list_init(&peer->windows.list);
 	util_table_init(&peer->windows.by_slot);
-	list_init(&peer->ipc_cache);
 	list_init(&peer->unexp.msgs);
 	shm_peer_ops_init(peer);
 	memcpy(peer->name, name, strlen(name) + 1);

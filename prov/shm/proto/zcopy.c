@@ -23,14 +23,21 @@ static const struct hmem_mapping *map_device(struct shm_peer *peer,
 		       NULL;
 }
 
-/* While another copy is under way nothing can be mapped, so it waits and is asked again. */
 bool shm_zcopy_fits_device(struct shm_peer *peer, const struct shm_request *request)
 {
+	const struct hmem_mapping *mapping;
 	size_t offset;
 
-	return request->len && request->access.range_count == 1 &&
-	       !(request->flags & (FI_ATOMIC | FI_INJECT)) && shm_ipc_may_work(peer) &&
-	       (peer->copy.payload || map_device(peer, request, &offset));
+	if (!request->len || request->access.range_count != 1 ||
+	    (request->flags & (FI_ATOMIC | FI_INJECT)) || !shm_ipc_may_work(peer))
+		return false;
+	/* The copy that is under way may have the mapping, so this one waits and is asked again. */
+	if (peer->copy.payload)
+		return true;
+	mapping = map_device(peer, request, &offset);
+	if (mapping)
+		hmem_mapping_put(mapping);
+	return mapping;
 }
 
 /* A slot that has changed meanwhile shows when the regions are acquired. */
@@ -113,8 +120,12 @@ static int issue(struct shm_peer *peer, const struct shm_request *request, enum 
 		return -FI_EAGAIN;
 	if (mode == WIRE_MODE_WINDOW) {
 		mapping = map_device(peer, request, &offset);
-		if (!mapping || shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count))
+		if (!mapping)
 			return -FI_EAGAIN;
+		if (shm_remote_acquire(peer, peer->remote.ranges, peer->remote.count)) {
+			hmem_mapping_put(mapping);
+			return -FI_EAGAIN;
+		}
 	}
 	op = shm_access_new(peer, &shm_proto_zcopy);
 	shm_op_keep(op, request, mode);

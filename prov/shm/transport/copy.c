@@ -4,70 +4,9 @@
 #include "shm/transport/lane_io.h"
 #include "wire/chunks.h"
 
-#include <stdlib.h>
-
-#define MOST_MAPPINGS 256
-#define IDLE_SCANS 4
 /* Bounds the work of one poll. */
 #define LARGEST_CHUNK MIB
 #define PAGE (4 * KIB)
-
-struct ipc_entry {
-	struct list link;
-	struct wire_device_handle handle;
-	struct hmem_mapping mapping;
-	/* A failure is kept too, so that each message does not try again. */
-	bool is_mapped;
-	unsigned int idle_scans;
-};
-
-static struct ipc_entry *ipc_entry_of(struct list *link)
-{
-	return container_of(link, struct ipc_entry, link);
-}
-
-static void drop_mapping(struct ipc_entry *entry)
-{
-	if (entry->is_mapped)
-		entry->mapping.device->ops->unmap(&entry->mapping);
-	list_cut(&entry->link);
-	free(entry);
-}
-
-static bool overlap(const struct wire_device_handle *a, const struct wire_device_handle *b)
-{
-	return a->base - b->base < b->len || b->base - a->base < a->len;
-}
-
-static COLD struct ipc_entry *add_mapping(struct shm_peer *peer,
-					  const struct wire_device_handle *handle,
-					  const struct hmem_device *device)
-{
-	const struct os_process *self = &peer->iface->domain->fabric->self;
-	const struct os_process *owner = &peer->session.process;
-	struct ipc_entry *entry = malloc(sizeof(*entry));
-	size_t count = 0;
-
-	/* What was there has been freed, and the driver maps nothing there until we let go. */
-	list_for_each (at, &peer->ipc_cache) {
-		if (ipc_entry_of(at)->handle.id != handle->id &&
-		    overlap(&ipc_entry_of(at)->handle, handle))
-			drop_mapping(ipc_entry_of(at));
-		else
-			count++;
-	}
-	if (count == MOST_MAPPINGS)
-		drop_mapping(ipc_entry_of(peer->ipc_cache.next));
-	if (!entry)
-		return NULL;
-	*entry = (struct ipc_entry){ .handle = *handle,
-				     .mapping = { device, .is_own = owner->pid == self->pid &&
-								    owner->pid_namespace ==
-									    self->pid_namespace } };
-	entry->is_mapped = !device->ops->map(&entry->mapping, handle);
-	list_append(&peer->ipc_cache, &entry->link);
-	return entry;
-}
 
 const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
 				       const struct wire_device_handle *handle, uint64_t address,
@@ -78,30 +17,18 @@ const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
 				shm_ipc_may_work(peer) ?
 			hmem_device_for_mapping(&peer->iface->domain->hmem, own) :
 			NULL;
-	struct ipc_entry *entry = NULL;
 
 	if (!device)
 		return NULL;
-	for (struct list *at = peer->ipc_cache.prev; !entry && at != &peer->ipc_cache;
-	     at = at->prev)
-		if (ipc_entry_of(at)->handle.id == handle->id &&
-		    ipc_entry_of(at)->mapping.device == device)
-			entry = ipc_entry_of(at);
-	if (!entry)
-		entry = add_mapping(peer, handle, device);
-	if (!entry)
-		return NULL;
-	entry->idle_scans = 0;
-	list_move(&peer->ipc_cache, &entry->link);
-	return entry->is_mapped && entry->handle.len == handle->len ? &entry->mapping : NULL;
+	peer->copy.ipc_tried = true;
+	return hmem_mapping_take(device, &peer->iface->domain->fabric->self, &peer->session.process,
+				 handle);
 }
 
-void shm_ipc_cache_prune(struct shm_peer *peer)
+void shm_ipc_prune(const struct shm_peer *peer, uint64_t time)
 {
-	list_for_each (at, &peer->ipc_cache)
-		if ((!peer->copy.payload || peer->copy.mapping != &ipc_entry_of(at)->mapping) &&
-		    ++ipc_entry_of(at)->idle_scans > IDLE_SCANS)
-			drop_mapping(ipc_entry_of(at));
+	if (peer->copy.ipc_tried)
+		hmem_mappings_prune(&peer->session.process, time);
 }
 
 static void note_refusal(struct shm_peer *peer)
@@ -200,7 +127,6 @@ void shm_copy_start(struct shm_op *op, enum os_direction direction, const struct
 {
 	struct shm_copy *copy = &op->peer->copy;
 
-	copy->mapping = NULL;
 	copy->far_count = far_count;
 	memcpy(copy->far, far, far_count * sizeof(*far));
 	copy->shared = wants_assist(op);
@@ -288,6 +214,8 @@ static int settle_on_device(struct shm_copy *copy)
 		return err;
 	copy->payload->done = copy->payload->end;
 	copy->payload->err = err || copy->err ? -FI_EIO : 0;
+	hmem_mapping_put(copy->mapping);
+	copy->mapping = NULL;
 	return 0;
 }
 
@@ -383,7 +311,8 @@ int shm_copy_on_assist(struct shm_peer *peer, const struct wire_fields *fields, 
 
 void shm_copy_reset(struct shm_peer *peer)
 {
-	list_for_each (at, &peer->ipc_cache)
-		drop_mapping(ipc_entry_of(at));
+	if (peer->copy.mapping)
+		hmem_mapping_put(peer->copy.mapping);
+	shm_ipc_prune(peer, NEVER);
 	peer->copy = (struct shm_copy){ 0 };
 }

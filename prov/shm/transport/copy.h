@@ -3,6 +3,7 @@
 #ifndef SHM_TRANSPORT_COPY_H
 #define SHM_TRANSPORT_COPY_H
 
+#include "hmem/mappings.h"
 #include "shm/core/op.h"
 
 static inline bool shm_cma_may_work(const struct shm_peer *peer)
@@ -20,15 +21,15 @@ static inline bool shm_ipc_may_work(const struct shm_peer *peer)
 }
 
 /*
- * A mapping of the peer's device memory that holds a range and can be copied with this memory of
- * ours, or NULL. Mappings are kept, as to make one takes as long as many copies. None is under way.
+ * Takes a mapping of the peer's device memory that holds a range and can be copied with this memory
+ * of ours, or NULL. The caller starts a copy with it, or puts it back.
  */
 const struct hmem_mapping *shm_ipc_map(struct shm_peer *peer,
 				       const struct wire_device_handle *handle, uint64_t address,
 				       size_t len, const void *own);
 
-/* Once a scan: closes the idle mappings, which would keep memory that the peer has freed. */
-void shm_ipc_cache_prune(struct shm_peer *peer);
+/* Once a scan: closes the mappings of the peer's process that have expired by this time. */
+void shm_ipc_prune(const struct shm_peer *peer, uint64_t time);
 
 /* These make an op's payload the peer's current copy. */
 void shm_copy_start(struct shm_op *op, enum os_direction direction, const struct iovec *far,

@@ -103,9 +103,17 @@ static bool holds(const struct allocation *allocation, uintptr_t address, size_t
 }
 
 /* Kernels may use what malloc() gave, so a program may call that CUDA's too. */
-static bool is_hosts(const struct allocation *allocation, const void *start, uint64_t flags)
+static int check_host_memory(const struct allocation *allocation, const struct iovec *range,
+			     uint64_t flags)
 {
-	return (allocation->type || !(flags & FI_HMEM_DEVICE_ONLY)) && os_can_read(start);
+	const bool may_be_hosts = allocation->type || !(flags & FI_HMEM_DEVICE_ONLY);
+
+	if (!range->iov_len || (may_be_hosts && os_can_read(range->iov_base)))
+		return 1;
+	return util_err(FI_EINVAL, FI_LOG_MR,
+			"CUDA knows no device memory at %p: check that it is allocated, and "
+			"register the host's as FI_HMEM_SYSTEM",
+			range->iov_base);
 }
 
 static int identify(struct hmem_device *device, const struct iovec *range, uint64_t flags)
@@ -114,20 +122,15 @@ static int identify(struct hmem_device *device, const struct iovec *range, uint6
 	const char *fault = cuda_load();
 
 	if (fault)
-		return util_err(FI_ENOSYS, FI_LOG_MR,
-				"cannot reach FI_HMEM_CUDA memory (%s): install NVIDIA's driver, "
-				"or set hmem_override_ops",
-				fault);
+		return util_err(
+			FI_ENOSYS, FI_LOG_MR,
+			"cannot reach FI_HMEM_CUDA memory (%s): install or upgrade NVIDIA's "
+			"driver, or set hmem_override_ops",
+			fault);
 	const struct allocation allocation = examine(start);
 
 	if (allocation.type != CUDA_DEVICE_MEMORY)
-		return !range->iov_len || is_hosts(&allocation, range->iov_base, flags) ?
-			       1 :
-			       util_err(FI_EINVAL, FI_LOG_MR,
-					"CUDA knows no device memory at %p: check that it is "
-					"allocated, and "
-					"register the host's as FI_HMEM_SYSTEM",
-					range->iov_base);
+		return check_host_memory(&allocation, range, flags);
 	if (!holds(&allocation, start, range->iov_len))
 		return util_err(
 			FI_EINVAL, FI_LOG_MR,
@@ -194,7 +197,7 @@ static unsigned int order_copies_of_context(void)
 
 	if (code || (flags & CUDA_CONTEXT_SYNCS_MEMOPS))
 		return code;
-	/* The first is reported, but is not among those that can be set. */
+	/* MAP_HOST is reported, but is not among the flags that can be set. */
 	code = cuda.set_flags((flags & ~(unsigned int)CUDA_CONTEXT_MAPS_HOST) |
 			      CUDA_CONTEXT_SYNCS_MEMOPS);
 	/* This fails where the wait would spoil a capture. */

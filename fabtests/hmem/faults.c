@@ -179,13 +179,13 @@ static void reuse_an_address_that_two_endpoints_have_mapped(bool apart)
 	     node.rank ? fi_recv(second.ep, other.start, MIB, other.desc, FI_ADDR_UNSPEC, NULL) :
 			 fi_send(node.ep, memory.start, MIB, memory.desc, to, NULL));
 	node_await(&second, 1);
-	expect_handles(node.rank ? 1 + apart : 0, node.rank ? 2 : 0);
+	expect_handles(node.rank ? 1U + apart : 0, node.rank ? 2 : 0);
 	memory_free(&memory);
 	memory = memory_new(&node, DEVICE, MIB, 0);
 	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
 	memory_transfer(&node, &memory, MIB, 0);
 	CHECK(memory_holds(&memory, 0, MIB, 0));
-	expect_handles(node.rank ? 2 + apart : 0, node.rank ? 3 : 0);
+	expect_handles(node.rank ? 2U + apart : 0, node.rank ? 3 : 0);
 	memory_free(&memory);
 	memory_free(&other);
 	if (node.rank && apart)

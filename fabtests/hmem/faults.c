@@ -2,14 +2,15 @@
 /* Device memory that is refused, fails, is freed, or whose owner dies; and CUDA's handles. */
 #include "memory.h"
 
-static int try_register(const struct node *node, enum fi_hmem_iface iface, void *start, size_t len)
+static int try_register(const struct node *node, enum fi_hmem_iface iface, void *start, size_t len,
+			uint64_t flags)
 {
 	const struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ start, len },
 					 .iov_count = 1,
 					 .access = FI_SEND,
 					 .iface = iface };
 	struct fid_mr *mr;
-	const int err = fi_mr_regattr(node->domain, &attr, 0, &mr);
+	const int err = fi_mr_regattr(node->domain, &attr, flags, &mr);
 
 	return err ? err : fi_close(&mr->fid);
 }
@@ -21,10 +22,10 @@ TEST(a_device_that_we_cannot_reach_is_refused_by_name)
 	test_capture_log();
 	memory_choose(STAND_IN);
 	node_open(&node, PLAIN);
-	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1, 0), -FI_ENOSYS);
 	node_close(&node);
 	node_open(&node, HMEM());
-	EQUAL(try_register(&node, FI_HMEM_ROCR, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_ROCR, &node, 1, 0), -FI_ENOSYS);
 	CHECK(test_logged("FI_HMEM_ROCR"));
 	EQUAL(fi_set_ops(&node.domain->fid, FI_SET_OPS_HMEM_OVERRIDE, 0,
 			 &(struct fi_hmem_override_ops){ 0 }, NULL),
@@ -40,17 +41,9 @@ TEST(cuda_is_off_unless_it_is_turned_on)
 	memory_choose(STAND_IN);
 	unsetenv("FI_SHM_CUDA");
 	node_open(&node, HMEM());
-	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1), -FI_ENOSYS);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, 1, 0), -FI_ENOSYS);
 	CHECK(test_logged("FI_SHM_CUDA=yes"));
 	node_close(&node);
-}
-
-static void send_and_receive(const struct node *node, const struct memory *memory, size_t size,
-			     int err)
-{
-	POST(node, node->rank ? fi_recv(node->ep, memory->start, size, memory->desc, 0, NULL) :
-				fi_send(node->ep, memory->start, size, memory->desc, 1, NULL));
-	EQUAL(cq_next(node->cq).err, err);
 }
 
 TEST(a_copy_that_fails_fails_its_operation_and_no_other)
@@ -68,8 +61,8 @@ TEST(a_copy_that_fails_fails_its_operation_and_no_other)
 			memory_copies_until_failure = node.rank == failing ? size == MIB : -1;
 			/* A short message that cannot be read is not sent at all. */
 			if (!node.rank || failing || !is_short)
-				send_and_receive(&node, &memory, size,
-						 node.rank || !failing ? FI_EIO : 0);
+				memory_transfer(&node, &memory, size,
+						node.rank || !failing ? FI_EIO : 0);
 			for (int reads = 0; reads < 2; reads++) {
 				team_meet(&node);
 				memory_copies_until_failure =
@@ -85,7 +78,7 @@ TEST(a_copy_that_fails_fails_its_operation_and_no_other)
 			}
 			team_meet(&node);
 			memory_fill(&memory, 0, size, (uint64_t)node.rank);
-			send_and_receive(&node, &memory, size, 0);
+			memory_transfer(&node, &memory, size, 0);
 			CHECK(memory_holds(&memory, 0, size, 0));
 		}
 	}
@@ -100,12 +93,31 @@ CUDA_TEST(memory_that_is_too_short_or_freed_gets_an_error)
 	node_open_alone(&node, HMEM());
 	const struct memory memory = memory_new(&node, DEVICE, 2 * MIB, 0);
 
-	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, 4 * MIB), -FI_EINVAL);
-	OK(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node)));
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, 4 * MIB, 0), -FI_EINVAL);
 	memory_take_away(&memory);
 	OK(fi_send(node.ep, memory.start, 8, memory.desc, node.peer, &node));
 	node_expect_error(&node, FI_EIO, &node);
 	OK(fi_close(&memory.mr->fid));
+	node_close(&node);
+}
+
+CUDA_TEST(memory_that_cuda_does_not_know_must_be_the_hosts)
+{
+	struct node node;
+
+	test_capture_log();
+	node_open(&node, HMEM());
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	OK(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, FI_HMEM_DEVICE_ONLY));
+	memory_free(&memory);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, FI_HMEM_DEVICE_ONLY),
+	      -FI_EINVAL);
+	CHECK(test_logged("knows no device memory"));
+	EQUAL(try_register(&node, FI_HMEM_CUDA, memory.start, MIB, 0), -FI_EINVAL);
+	EQUAL(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node), FI_HMEM_DEVICE_ONLY),
+	      -FI_EINVAL);
+	OK(try_register(&node, FI_HMEM_CUDA, &node, sizeof(node), 0));
 	node_close(&node);
 }
 
@@ -127,7 +139,7 @@ CUDA_TEST(a_handle_is_opened_once_and_again_when_its_address_is_reused)
 
 		for (uint64_t i = 0; i < 4; i++) {
 			memory_fill(&memory, 0, 4 * MIB, node.rank ? 0 : 10 * turn + i);
-			send_and_receive(&node, &memory, 4 * MIB, 0);
+			memory_transfer(&node, &memory, 4 * MIB, 0);
 			CHECK(memory_holds(&memory, 0, 4 * MIB, 10 * turn + i));
 		}
 		expect_handles(node.rank ? turn : 0, node.rank ? 4 * turn : 0);
@@ -142,6 +154,122 @@ CUDA_TEST(a_handle_is_opened_once_and_again_when_its_address_is_reused)
 	CHECK(memory_kind != STAND_IN || !STAND_IN_COUNT(streams));
 }
 
+/* Rank 1 has a second endpoint, in the same domain or in one of its own. */
+static void reuse_an_address_that_two_endpoints_have_mapped(bool apart)
+{
+	char *name = test_shared(NAME_SIZE);
+	struct node node;
+	struct node second;
+
+	team_start(&node, 2, HMEM());
+	second = node;
+	if (node.rank && apart)
+		node_prepare(&second, HMEM());
+	if (node.rank) {
+		second.rank = 1;
+		second.ep = node_add_endpoint(&second, PLAIN, name);
+	}
+	team_meet(&node);
+	const fi_addr_t to = node.rank ? 0 : node_insert(&node, name);
+	struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+	const struct memory other = memory_new(&second, DEVICE, MIB, 0);
+
+	memory_transfer(&node, &memory, MIB, 0);
+	POST(&second,
+	     node.rank ? fi_recv(second.ep, other.start, MIB, other.desc, FI_ADDR_UNSPEC, NULL) :
+			 fi_send(node.ep, memory.start, MIB, memory.desc, to, NULL));
+	node_await(&second, 1);
+	expect_handles(node.rank ? 1U + apart : 0, node.rank ? 2 : 0);
+	memory_free(&memory);
+	memory = memory_new(&node, DEVICE, MIB, 0);
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	memory_transfer(&node, &memory, MIB, 0);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	expect_handles(node.rank ? 2U + apart : 0, node.rank ? 3 : 0);
+	memory_free(&memory);
+	memory_free(&other);
+	if (node.rank && apart)
+		node_close(&second);
+	else if (node.rank)
+		OK(fi_close(&second.ep->fid));
+	team_end(&node);
+}
+
+CUDA_TEST(endpoints_share_a_mapping_and_its_end)
+{
+	reuse_an_address_that_two_endpoints_have_mapped(false);
+}
+
+CUDA_TEST(another_domains_old_mapping_is_not_in_the_way)
+{
+	reuse_an_address_that_two_endpoints_have_mapped(true);
+}
+
+TEST(an_endpoint_that_closes_leaves_the_mapping_that_another_copies_with)
+{
+	char *name = test_shared(NAME_SIZE);
+	struct node node;
+
+	memory_choose(STAND_IN);
+	_Atomic bool *stalls = stand_in_variable("stand_in_stalls");
+
+	team_start(&node, 2, HMEM());
+	struct fid_ep *second = node.rank ? node_add_endpoint(&node, PLAIN, name) : NULL;
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	team_meet(&node);
+	const fi_addr_t to = node.rank ? FI_ADDR_UNSPEC : node_insert(&node, name);
+
+	POST(&node, node.rank ? fi_recv(second, memory.start, MIB, memory.desc, to, NULL) :
+				fi_send(node.ep, memory.start, MIB, memory.desc, to, NULL));
+	node_await(&node, 1);
+	if (node.rank) {
+		*stalls = true;
+		OK(fi_recv(node.ep, memory.start, MIB, memory.desc, 0, NULL));
+		EVENTUALLY((fi_cq_read(node.cq, NULL, 0), STAND_IN_COUNT(device_copies) == 2));
+		OK(fi_close(&second->fid));
+		EQUAL(STAND_IN_COUNT(mappings), 1);
+		*stalls = false;
+	} else {
+		POST(&node, fi_send(node.ep, memory.start, MIB, memory.desc, 1, NULL));
+	}
+	node_await(&node, 1);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	memory_free(&memory);
+	team_end(&node);
+}
+
+TEST(a_mapping_that_failed_is_tried_again_later_though_its_buffer_stays_in_use)
+{
+	_Atomic bool *is_mapped = test_shared(sizeof(*is_mapped));
+	struct node node;
+
+	memory_choose(STAND_IN);
+	_Atomic bool *refuses = stand_in_variable("stand_in_refuses_handles");
+
+	team_start(&node, 2, HMEM());
+	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
+
+	memory_fill(&memory, 0, MIB, (uint64_t)node.rank);
+	*refuses = true;
+	for (int i = 0; i < 3; i++)
+		memory_transfer(&node, &memory, MIB, 0);
+	CHECK(memory_holds(&memory, 0, MIB, 0));
+	EQUAL(STAND_IN_COUNT(refusals), node.rank);
+	*refuses = false;
+	for (int tries = 0; !*is_mapped; tries++) {
+		CHECK(tries < 100);
+		node_progress(&node, 100);
+		memory_transfer(&node, &memory, MIB, 0);
+		if (STAND_IN_COUNT(device_copies))
+			*is_mapped = true;
+		team_meet(&node);
+	}
+	memory_free(&memory);
+	team_end(&node);
+}
+
 CUDA_TEST(a_message_of_8_kib_takes_its_handle_in_a_lane_with_an_extent)
 {
 	struct node node;
@@ -151,7 +279,7 @@ CUDA_TEST(a_message_of_8_kib_takes_its_handle_in_a_lane_with_an_extent)
 
 	(node.rank ? node_receive : node_send)(&node, node.peer, 32 * KIB, 1);
 	memory_fill(&memory, 0, 8 * KIB, (uint64_t)node.rank);
-	send_and_receive(&node, &memory, 8 * KIB, 0);
+	memory_transfer(&node, &memory, 8 * KIB, 0);
 	CHECK(memory_holds(&memory, 0, 8 * KIB, 0));
 	expect_handles((size_t)node.rank, (size_t)node.rank);
 	memory_free(&memory);
@@ -184,7 +312,7 @@ CUDA_TEST(without_p2p_no_handle_is_opened)
 	const struct memory memory = memory_new(&node, DEVICE, MIB, 0);
 
 	memory_fill(&memory, 0, MIB, (uint64_t)rank);
-	send_and_receive(&node, &memory, MIB, 0);
+	memory_transfer(&node, &memory, MIB, 0);
 	CHECK(memory_holds(&memory, 0, MIB, 0));
 	expect_handles(0, 0);
 	memory_free(&memory);

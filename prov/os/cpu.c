@@ -4,6 +4,7 @@
 #include "os/process.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,6 +41,15 @@ void os_heavy_thread_fence(void)
 			os_nap(MILLISECOND);
 }
 
+bool os_can_read(const void *address)
+{
+	const uintptr_t word = (uintptr_t)address & ~(sizeof(uint32_t) - 1);
+
+	/* The kernel compares the word, and then wakes and moves no waiter. */
+	return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0UL, word, 0) >= 0 ||
+	       errno != EFAULT;
+}
+
 static bool is_nvidias(const char *render_node)
 {
 	char path[64];
@@ -57,6 +67,10 @@ bool os_has_accelerator(bool but_nvidias)
 	char render_node[32];
 
 	if (!but_nvidias && (!access("/dev/nvidiactl", F_OK) || !access("/dev/nvidia0", F_OK)))
+		return true;
+	/* WSL has one node for the GPUs of all makers, and shows the libraries of their drivers. */
+	if (!access("/dev/dxg", F_OK) &&
+	    !(but_nvidias && !access("/usr/lib/wsl/lib/libcuda.so.1", F_OK)))
 		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
 		if (!access(devices[i], F_OK))

@@ -129,6 +129,29 @@ TEST(an_owner_matches_and_counts_for_us)
 	node_close(&sender);
 }
 
+TEST(a_dma_buf_is_reached_by_its_address_if_it_has_one)
+{
+	char *buf = test_buffer(8 * KIB);
+	const struct abi_dmabuf dmabufs[] = { { -1, 4 * KIB, 8, buf },
+					      { -1, 4 * KIB, 8, NULL },
+					      { -1, 0, 8, (void *)(4 * KIB) } };
+	struct node node;
+
+	node_open_alone(&node, PLAIN);
+	for (size_t i = 0; i < ARRAY_SIZE(dmabufs); i++) {
+		struct fid_mr *mr;
+
+		OK(fi_mr_regattr(node.domain,
+				 &(struct fi_mr_attr){ (const void *)&dmabufs[i], 1, BOTH, 0, KEY },
+				 ABI_MR_DMABUF, &mr));
+		POST(&node, fi_write(node.ep, "written", 8, NULL, node.peer, 0, KEY, NULL));
+		EQUAL(cq_next(node.cq).err, i ? FI_ENOKEY : 0);
+		OK(fi_close(&mr->fid));
+	}
+	OK(strcmp(buf + 4 * KIB, "written"));
+	node_close(&node);
+}
+
 /* It has no thread, so no access of its peers may ever be served to show it the region's file. */
 TEST(an_atomic_in_a_window_needs_no_poll_of_an_owner)
 {

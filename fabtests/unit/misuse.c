@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Wrong calls get an error. */
 #include "region.h"
+#include "util/abi.h"
 
 TEST(misuse_gets_an_error)
 {

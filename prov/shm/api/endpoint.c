@@ -10,17 +10,8 @@ static int close_fid(struct fid *fid)
 	return shm_ep_close(container_of(fid, struct shm_ep, handle.fid.fid));
 }
 
-static int close_srx(struct fid *fid)
-{
-	struct shm_ep *srx = container_of(fid, struct shm_ep, handle.fid.fid);
-
-	if (srx->iface.match.peer_srx && !util_inherited(srx->iface.domain->util.fabric))
-		shm_peer_srx_disown(srx);
-	return shm_ep_close(srx);
-}
-
 static struct fi_ops fid_ops = UTIL_FID_OPS(close_fid, shm_ep_bind, shm_handle_control);
-static struct fi_ops srx_fid_ops = UTIL_FID_OPS(close_srx, UTIL_NOT_OFFERED, shm_handle_control);
+static struct fi_ops srx_fid_ops = UTIL_FID_OPS(close_fid, UTIL_NOT_OFFERED, shm_handle_control);
 
 /* Stands for any table, none of whose calls is offered. */
 static struct {

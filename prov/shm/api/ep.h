@@ -39,9 +39,6 @@ int shm_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 /* After an AV insertion: has the owner ask again whom its unexpected messages are from. */
 void shm_peer_srx_resolve_sources(struct shm_iface *iface);
 
-/* As a context with FI_PEER closes: its endpoints leave the owner's queues alone from now on. */
-void shm_peer_srx_disown(struct shm_ep *srx);
-
 extern struct fi_ops_mr shm_mr_ops;
 
 int shm_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,

@@ -238,7 +238,8 @@ static void attend_endpoints(struct shm_domain *domain)
 	pthread_mutex_unlock(&domain->mutex);
 }
 
-static int create(struct shm_domain *domain, const struct fi_mr_attr *attr, struct fid_mr **result)
+static int create(struct shm_domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
+		  struct fid_mr **result)
 {
 	struct shm_mr *mr;
 	int err = check_buffers(attr);
@@ -285,12 +286,12 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return util_err(FI_EINVAL, FI_LOG_MR, "a region has 1 to %d buffers, not %zu",
 				UTIL_IOV_MAX, attr->mr_iov ? attr->iov_count : 0);
 	if (!(flags & ABI_MR_DMABUF))
-		return create(domain, attr, result);
+		return create(domain, attr, flags, result);
 
 	struct fi_mr_attr by_address = *attr;
 
 	take_dmabufs(&by_address, iov);
-	return create(domain, &by_address, result);
+	return create(domain, &by_address, flags, result);
 }
 
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,

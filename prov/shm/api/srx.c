@@ -97,7 +97,7 @@ static void leave_sources(struct abi_peer_srx *owner,
 
 /* efa frees its queues, and all their entries, before it closes the context and then the endpoint.
  */
-void shm_peer_srx_disown(struct shm_ep *srx)
+static int close_peer_context(struct fid *fid)
 {
 	static const struct abi_srx_owner_ops ops = { sizeof(ops),
 						      { refuse_match, refuse_match },
@@ -105,8 +105,11 @@ void shm_peer_srx_disown(struct shm_ep *srx)
 						      leave_sources,
 						      leave_entry };
 	static struct abi_peer_srx nobody = { .owner_ops = &ops };
+	struct shm_ep *srx = container_of(fid, struct shm_ep, handle.fid.fid);
 	struct shm_domain *domain = srx->iface.domain;
 
+	if (util_inherited(domain->util.fabric))
+		return 0;
 	pthread_mutex_lock(&domain->mutex);
 	list_for_each (at, &domain->endpoints) {
 		struct shm_ep *ep = container_of(at, struct shm_ep, link);
@@ -117,7 +120,11 @@ void shm_peer_srx_disown(struct shm_ep *srx)
 		util_unlock(lock);
 	}
 	pthread_mutex_unlock(&domain->mutex);
+	return shm_ep_close(srx);
 }
+
+static struct fi_ops peer_fid_ops =
+	UTIL_FID_OPS(close_peer_context, UTIL_NOT_OFFERED, shm_handle_control);
 
 int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
 		 void *context)
@@ -143,6 +150,7 @@ int shm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 	if (peer) {
 		shm_match_import(&srx->iface, peer->object);
 		srx->iface.match.peer_srx->peer_ops = &peer_ops;
+		srx->handle.fid.fid.ops = &peer_fid_ops;
 	}
 	*fid = &srx->handle.fid;
 	return 0;

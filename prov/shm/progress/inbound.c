@@ -97,12 +97,6 @@ static bool is_awaited(const struct shm_peer *peer)
 	return peer->iface->match.queues->recvs.taken || shm_peer_unanswered(peer);
 }
 
-/* An owner does not say what it awaits. But if its last poll found nothing, it has been waiting. */
-static bool owner_waits(const struct shm_iface *iface)
-{
-	return iface->match.peer_srx && iface->comp.rx_cq && iface->comp.rx_cq->wait.idle_polls;
-}
-
 static NOINLINE int read_batch(struct shm_peer *peer, uint64_t head)
 {
 	const bool awaited = is_awaited(peer);
@@ -121,8 +115,7 @@ static NOINLINE int read_batch(struct shm_peer *peer, uint64_t head)
 		    shm_receive_run(peer, lane_peek(&peer->rx.cursor)))
 			break;
 		/* The program gets its last completion without waiting for the next line. */
-		if (!--left || (awaited && !is_awaited(peer)) ||
-		    (lane_kind_of(head) == WIRE_EAGER && owner_waits(peer->iface)))
+		if (!--left || (awaited && !is_awaited(peer)))
 			break;
 	}
 	return 0;

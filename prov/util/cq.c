@@ -266,12 +266,33 @@ static ALWAYS_INLINE ssize_t read_from(struct util_cq *cq, void *buf, size_t cou
 	if (unlikely(idling)) {
 		if (util_inherited(cq->domain->fabric))
 			return refuse_inherited();
-		/* An owner polls under locks of its own. */
-		if (!cq->owner)
-			pthread_testcancel();
+		pthread_testcancel();
 		util_wait_yield(&cq->wait);
 	}
 	return result;
+}
+
+/*
+ * An owner reads only for progress, between its polls of the network, and under locks of its own.
+ * So this neither spins nor lets the thread be cancelled.
+ */
+static ssize_t cq_progress(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct util_cq *cq = cq_of(fid);
+	struct util_biased_lock *lock = util_lock(&cq->wait.group);
+	const bool worked = util_sources_poll(&cq->wait.sources);
+
+	if (worked)
+		util_wait_tick_if_slow(&cq->wait);
+	else
+		util_wait_tick(&cq->wait);
+
+	const bool idling = util_wait_is_idling(&cq->wait, worked);
+
+	util_unlock(lock);
+	if (unlikely(idling))
+		util_wait_yield(&cq->wait);
+	return -FI_EAGAIN;
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
@@ -432,6 +453,18 @@ static struct abi_cq_ops cq_ops = {
 	.export_xpu = UTIL_NOT_OFFERED,
 };
 
+static struct abi_cq_ops peer_cq_ops = {
+	.size = sizeof(peer_cq_ops),
+	.read = cq_progress,
+	.readfrom = (void *)cq_progress,
+	.readerr = UTIL_NOT_OFFERED,
+	.sread = UTIL_NOT_OFFERED,
+	.sreadfrom = UTIL_NOT_OFFERED,
+	.signal = UTIL_NOT_OFFERED,
+	.strerror = (void *)util_strerror,
+	.export_xpu = UTIL_NOT_OFFERED,
+};
+
 static const uint32_t entry_sizes[] = {
 	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
 	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
@@ -468,7 +501,8 @@ int util_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct 
 	if (!cq)
 		return util_no_memory(FI_LOG_CQ);
 	*cq = (struct util_cq){
-		.fid = { { FI_CLASS_CQ, context, &fid_ops }, (void *)&cq_ops },
+		.fid = { { FI_CLASS_CQ, context, &fid_ops },
+			 (void *)(attr->flags & FI_PEER ? &peer_cq_ops : &cq_ops) },
 		.head = UINT32_MAX - 16,
 		.tail = UINT32_MAX - 16,
 		.entry_size = entry_sizes[attr->format],

@@ -149,9 +149,9 @@ static ALWAYS_INLINE bool is_plain_entry(const struct shm_iface *iface,
 	       !(iface->domain->has_hmem && entry->desc && hmem_describes_device(*entry->desc));
 }
 
-/* What receive_fast() does, for the receives of an owner. */
-static NOINLINE int receive_for_owner(struct shm_peer *peer, const struct wire_fields *fields,
-				      const void *body)
+/* What receive_fast() does, where an owner has the receives and the CQ. */
+static ALWAYS_INLINE int receive_for_owner(struct shm_peer *peer, const struct wire_fields *fields,
+					   const void *body)
 {
 	struct shm_iface *iface = peer->iface;
 	const struct util_message message = shm_message_of(peer, fields, fields->len);
@@ -160,8 +160,7 @@ static NOINLINE int receive_for_owner(struct shm_peer *peer, const struct wire_f
 
 	if (shm_ask_owner(peer, &message, message.size, &entry, &found.unexp))
 		return -FI_EAGAIN;
-	if (found.unexp || (fields->flags & WIRE_TIMED) ||
-	    !is_plain_entry(iface, entry, message.size) || !shm_rx_is_plain(peer) ||
+	if (found.unexp || !is_plain_entry(iface, entry, message.size) || !shm_rx_is_plain(peer) ||
 	    !iface->comp.rx_cq->owner) {
 		found.recv = found.unexp ? NULL : shm_recv_of_entry(iface, NULL, entry);
 		return deliver(peer, fields, body, found);
@@ -176,10 +175,27 @@ static NOINLINE int receive_for_owner(struct shm_peer *peer, const struct wire_f
 	return 0;
 }
 
+size_t shm_receive_run_for_owner(struct shm_peer *peer, uint64_t head, size_t most)
+{
+	struct lane_cursor *at = &peer->rx.cursor;
+	struct wire_fields like = { WIRE_EAGER,
+				    lane_flags_of(head) & (WIRE_TAGGED | WIRE_HAS_DATA) };
+	size_t count;
+
+	for (count = 0; count < most && shm_run_goes_on(at, &like); count++) {
+		if (count == SHM_RUN_IS_BURST)
+			lane_read_ahead(at);
+		if (receive_for_owner(peer, &like, wire_record_body(lane_record(at), like.len)))
+			break;
+		lane_consume(at, &like);
+	}
+	return count;
+}
+
 static int on_first_record(struct shm_peer *peer, const struct wire_fields *fields,
 			   const void *body)
 {
-	if (peer->iface->match.peer_srx)
+	if (peer->iface->match.peer_srx && !(fields->flags & WIRE_TIMED))
 		return receive_for_owner(peer, fields, body);
 	return receive_fast(peer, fields, body) ? receive(peer, fields, body) : 0;
 }

@@ -45,6 +45,20 @@ static ALWAYS_INLINE bool shm_recv_suits_run(const struct util_recv *recv,
 /* A reader that finds this many records at once is behind their writer. */
 #define SHM_RUN_IS_BURST 3
 
+/* Whether the next record is a short message of these flags that asks for no answer. It reads the
+ * rest. */
+static ALWAYS_INLINE bool shm_run_goes_on(const struct lane_cursor *at, struct wire_fields *like)
+{
+	const struct wire_record *record = lane_record(at);
+	const uint64_t head = load_acquire(&record->head);
+
+	like->len = lane_len_of(head);
+	like->tag = load_relaxed(&record->tag);
+	like->data = load_relaxed(&record->data);
+	return head == lane_head(at->stamp, like) && like->len <= WIRE_SHORT_MAX &&
+	       lane_holds(at, like) && !load_relaxed(&record->op);
+}
+
 /*
  * Takes a run of short messages of like flags, each for the oldest receive, with
  * completions that go straight into the array of the read that is polling. It does what
@@ -74,21 +88,20 @@ static ALWAYS_INLINE size_t shm_receive_run(struct shm_peer *peer, uint64_t head
 
 	for (count = 0; count < most && oldest != &posted->queue; count++) {
 		struct util_recv *recv = container_of(oldest, struct util_recv, node.link);
-		struct wire_record *record = lane_record(&at);
 
-		head = load_acquire(&record->head);
-		message.size = like.len = lane_len_of(head);
-		message.tag = load_relaxed(&record->tag);
-		if (head != lane_head(at.stamp, &like) || like.len > WIRE_SHORT_MAX ||
-		    !lane_holds(&at, &like) || load_relaxed(&record->op) ||
-		    !shm_recv_suits_run(recv, &message))
+		if (!shm_run_goes_on(&at, &like))
 			break;
-		message.data = load_relaxed(&record->data);
+		message.size = like.len;
+		message.tag = like.tag;
+		message.data = like.data;
+		if (!shm_recv_suits_run(recv, &message))
+			break;
 		if (count == SHM_RUN_IS_BURST)
 			lane_read_ahead(&at);
 		oldest = oldest->next;
 		list_cut(&recv->directed);
-		copy_bytes(recv->iov[0].iov_base, wire_record_body(record, like.len), like.len);
+		copy_bytes(recv->iov[0].iov_base, wire_record_body(lane_record(&at), like.len),
+			   like.len);
 		entries[count] = shm_rx_entry(recv, &message, like.len);
 		util_pool_give(&queues->recvs, recv);
 		lane_consume(&at, &like);
@@ -103,5 +116,9 @@ static ALWAYS_INLINE size_t shm_receive_run(struct shm_peer *peer, uint64_t head
 	wire_count_many(&iface->port->stats.modes[WIRE_MODE_CACHE], count, bytes);
 	return count;
 }
+
+/* The same where an owner has the receives and the CQ. A message that none awaits is queued there.
+ */
+size_t shm_receive_run_for_owner(struct shm_peer *peer, uint64_t head, size_t most);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Messages, plain and tagged, between real processes. */
 #include "node.h"
+#include "os/cpu.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -341,5 +342,23 @@ TEST(a_lane_gives_its_extent_back)
 	for (const uint64_t end = os_deadline(5000); test_allocated(test_dir) > 64 * KIB;
 	     node_progress(&node, 20))
 		CHECK(os_now() < end);
+	team_end(&node);
+}
+
+TEST(a_message_that_no_cache_holds_lands_at_any_alignment)
+{
+	const size_t size = min_u64(os_shared_cache_size(), 512 * MIB) / 4 + 12345;
+	char *buf = test_buffer(size + 2 * CACHE_LINE);
+	struct node node;
+
+	PIN_COPY_MODE("cache");
+	if (team_start(&node, 2, PLAIN)) {
+		node_send(&node, node.peer, size, 1);
+	} else {
+		OK(fi_trecv(node.ep, buf + 3, size, NULL, node.peer, 1, 0, buf));
+		node_expect_success(&node, buf);
+		CHECK(test_holds(buf + 3, size, 1));
+		CHECK(test_all(buf, 3, 0) && test_all(buf + 3 + size, CACHE_LINE, 0));
+	}
 	team_end(&node);
 }

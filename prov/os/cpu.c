@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 #include "os/cpu.h"
 
+#include "base/text.h"
 #include "os/process.h"
 
 #include <errno.h>
@@ -81,4 +82,13 @@ bool os_has_accelerator(bool but_nvidias)
 			return true;
 	}
 	return false;
+}
+
+size_t os_shared_cache_size(void)
+{
+	char text[32];
+	size_t size;
+
+	os_read_small_file("/sys/devices/system/cpu/cpu0/cache/index3/size", text, sizeof(text));
+	return text_to_size(text, &size) && size ? size : SIZE_MAX;
 }

@@ -35,6 +35,9 @@ bool os_can_read(const void *address);
 /* Whether this node has a GPU or its like beside its processors. */
 bool os_has_accelerator(bool but_nvidias);
 
+/* Of the third level, or SIZE_MAX. libc may count those of all of a processor's dies as one. */
+size_t os_shared_cache_size(void);
+
 #ifdef __SSE2__
 #include <emmintrin.h>
 

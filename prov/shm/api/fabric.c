@@ -98,6 +98,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 						attr->api_version };
 	util_locks_init(&fabric->util.locks, os_process_fork_guard(&fabric->self));
 	fabric->dir_id = os_directory_id(shm_env.dir);
+	fabric->cache_size = os_shared_cache_size();
 	if (!os_fence_enrol())
 		fabric->features |= WIRE_HEAVY_FENCE;
 	if (!shm_env.disable_cma && !os_under_valgrind()) {

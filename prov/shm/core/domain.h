@@ -79,6 +79,7 @@ struct shm_fabric {
 	struct shm_registration registration;
 	struct os_process self;
 	uint32_t dir_id;
+	size_t cache_size;
 	/* What this process can do, as wire features. */
 	uint32_t features;
 	struct shm_seg_cache seg_cache;

@@ -15,6 +15,8 @@
 #define LARGEST_CHUNK (32 * KIB)
 #define CHUNK_WITHOUT_EXTENT (2 * KIB)
 #define BYTES_PER_TURN MIB
+/* Each of two processes sends from one, and receives into another. */
+#define BUFFERS_PER_CACHE 4
 
 /* A lane may borrow an extent while it carries one part in this many of what its endpoint sends. */
 #define LEAST_SHARE 8
@@ -212,14 +214,30 @@ int shm_lane_write_data(struct shm_peer *peer, struct shm_payload *payload, uint
 	return payload->done == payload->end ? 0 : -FI_EAGAIN;
 }
 
+/* Stores that bypass the cache need not read the lines first, which these are bound to have left.
+ */
+static int place_data(struct shm_peer *peer, const struct shm_payload *payload, const char *body,
+		      size_t len)
+{
+	if (payload->end <= peer->iface->domain->fabric->cache_size / BUFFERS_PER_CACHE ||
+	    !hmem_is_flat(payload->iov, payload->iov_count, payload->done, len))
+		return shm_lane_scatter(peer, payload->iov, payload->iov_count, payload->done, body,
+					len);
+
+	char *to = (char *)payload->iov->iov_base + payload->done;
+	const size_t to_line = min_u64(-(uintptr_t)to % CACHE_LINE, len);
+
+	memcpy(to, body, to_line);
+	os_copy_non_temporal(to + to_line, body + to_line, len - to_line);
+	return 0;
+}
+
 int shm_lane_read_data(struct shm_peer *peer, struct shm_payload *payload,
 		       const struct wire_fields *fields, const void *body)
 {
 	if (fields->kind != WIRE_DATA || fields->len > payload->end - payload->done)
 		return -EPROTO;
-	if ((fields->tag || shm_lane_scatter(peer, payload->iov, payload->iov_count, payload->done,
-					     body, fields->len)) &&
-	    !payload->err)
+	if ((fields->tag || place_data(peer, payload, body, fields->len)) && !payload->err)
 		payload->err = -FI_EIO;
 	payload->done += fields->len;
 	return 0;

@@ -11,6 +11,7 @@
 #define JOB_REPLACED_PROVIDER "FI_SHM_REPLACED_PROVIDER"
 /* `fi_shm run --network` sets this. */
 #define JOB_WANTS_LINK "FI_SHM_NETWORK"
+#define JOB_CANNOT_LINK "only Open MPI 5 starts on lnx"
 
 enum job_extent { JOB_UNKNOWN, JOB_ON_ONE_NODE, JOB_ON_MANY_NODES };
 
@@ -48,8 +49,8 @@ struct mpi_kind {
 	void (*set_up)(void);
 	/* After the start. False if the MPI has not taken libfabric. */
 	bool (*mend)(void);
-	/* In the place of set_up, for a job over lnx. NULL or false if this MPI cannot use that. */
-	bool (*set_up_link)(void);
+	/* In the place of set_up, for a job over lnx. It gives an objection, or NULL. */
+	const char *(*set_up_link)(void);
 };
 
 extern const struct mpi_kind mpi_open_mpi;

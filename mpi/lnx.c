@@ -6,10 +6,21 @@
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define FIND(core, name) ((__typeof__(name) *)dlsym(core, #name))
+
+/* If no domain has the name that ends the links, lnx takes all that there are, and fails later. */
+static bool has_interface(const struct fi_info *info, const char *links)
+{
+	const char *last = strrchr(links, ':');
+	char name[128];
+
+	return !last || sscanf(last, ":%127[^,+|]", name) != 1 ||
+	       strstr(info->domain_attr->name, name);
+}
 
 /* The linked providers are opened as these hints have it, so all else in them is Open MPI's. */
 static bool ask(void *core, bool for_threads, bool for_devices)
@@ -32,13 +43,15 @@ static bool ask(void *core, bool for_threads, bool for_devices)
 	hints->domain_attr->cq_data_size = sizeof(int);
 	hints->domain_attr->mr_mode = for_devices ? FI_MR_HMEM | FI_MR_ALLOCATED : 0;
 
-	const int err = FIND(core, fi_getinfo)(FI_VERSION(1, 18), NULL, NULL, 0, hints, &infos);
+	const bool is_made =
+		!FIND(core, fi_getinfo)(FI_VERSION(1, 18), NULL, NULL, 0, hints, &infos) &&
+		has_interface(infos, links.chars);
 
 	/* lnx cuts the variable into words, in place. */
 	setenv("FI_LNX_PROV_LINKS", links.chars, 1);
 	FIND(core, fi_freeinfo)(infos);
 	FIND(core, fi_freeinfo)(hints);
-	return !err;
+	return is_made;
 }
 
 bool lnx_make_links(bool for_threads)

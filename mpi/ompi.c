@@ -70,12 +70,33 @@ static const char *objection(void)
 		       NULL;
 }
 
+static const char *const provider_lists[][2] = {
+	{ "OMPI_MCA_mtl_ofi_provider_include", "OMPI_MCA_mtl_ofi_provider_exclude" },
+	{ "OMPI_MCA_opal_common_ofi_provider_include",
+	  "OMPI_MCA_opal_common_ofi_provider_exclude" },
+};
+
+/* Open MPI refuses a list to take beside one to leave. False if the user's lists rule it out. */
+static bool take_provider(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(provider_lists); i++)
+		if (rules_out(provider_lists[i][0], name) ||
+		    strstr(text_variable(provider_lists[i][1]), name))
+			return false;
+	for (size_t i = 0; i < ARRAY_SIZE(provider_lists); i++) {
+		job_replace(provider_lists[i][0], i ? NULL : name);
+		job_replace(provider_lists[i][1], NULL);
+	}
+	return true;
+}
+
 /* With lists of what to leave, a build without libfabric takes ob1, and does not fail. */
 static void set_up(void)
 {
 	job_default("OMPI_MCA_pml", "^ucx,yalla");
 	job_default("OMPI_MCA_mtl", "^psm,psm2,portals4");
-	job_default("OMPI_MCA_mtl_ofi_provider_include", "shm");
+	if (!take_provider("shm"))
+		job_default("OMPI_MCA_mtl_ofi_provider_include", "shm");
 	job_default("OMPI_MCA_osc", "^ucx");
 	has_our_btls = !getenv("OMPI_MCA_btl");
 	job_default("OMPI_MCA_btl", "^tcp,uct,usnic,ugni,portals4,openib");
@@ -86,12 +107,15 @@ static void set_up(void)
 		job_default("OMPI_MCA_osc_rdma_priority", "99");
 }
 
-static bool set_up_link(void)
+static const char *set_up_link(void)
 {
-	is_over_lnx = major == 5;
-	if (is_over_lnx)
-		ompi_set_up_lnx();
-	return is_over_lnx;
+	if (major != 5)
+		return JOB_CANNOT_LINK;
+	if (!take_provider("lnx"))
+		return "your list of Open MPI's OFI providers rules out lnx: unset it";
+	ompi_set_up_lnx();
+	is_over_lnx = true;
+	return NULL;
 }
 
 /*

@@ -12,6 +12,7 @@ typedef struct ompi_errhandler_t *ompi_handler;
 typedef struct ompi_group_t *ompi_group;
 typedef struct ompi_info_t *ompi_info;
 typedef struct ompi_message_t *ompi_message;
+typedef struct ompi_proc_t *ompi_proc;
 typedef struct ompi_request_t *ompi_request;
 typedef struct ompi_status_public_t ompi_status;
 typedef struct ompi_win_t *ompi_win;
@@ -130,8 +131,16 @@ struct ompi_ofi_request {
 };
 
 struct ompi_mtl {
-	void *limits_and_methods[12];
+	void *limits[3];
+	int (*add_procs)(struct ompi_mtl *mtl, size_t count, ompi_proc *procs);
+	void *methods[8];
 	int (*cancel)(struct ompi_mtl *mtl, struct ompi_ofi_request *request, int flag);
+};
+
+/* What a process has after its opal_proc_t. The BML's endpoint comes first, if one was built. */
+struct ompi_proc_end {
+	bool is_active;
+	const void *endpoints[2];
 };
 
 struct ompi_class {

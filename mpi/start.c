@@ -104,11 +104,15 @@ static bool link_with_network(const struct mpi_kind *kind, const char *objection
 {
 	if (!objection && how.is_session)
 		objection = "lnx carries no sessions";
-	if (!objection && !(kind->set_up_link && kind->set_up_link()))
-		objection = "only Open MPI 5 starts on lnx";
+	if (!objection)
+		objection = kind && kind->set_up_link ? kind->set_up_link() : JOB_CANNOT_LINK;
 	if (!objection && !lnx_make_links(how.has_threads))
 		objection = "lnx does not make the links of FI_LNX_PROV_LINKS: it takes libfabric "
-			    "2, with that provider";
+			    "2, with that provider and interface";
+	/* The other nodes may have none, and all ranks have to choose alike. */
+	if (!objection && os_has_accelerator(text_variable_says("FI_SHM_CUDA", true)))
+		job_say("lnx gets the built-in shm on nodes with an accelerator: start the job on "
+			"one, and it keeps its own transport");
 	if (!objection)
 		return true;
 	job_restore_variables();
@@ -122,11 +126,14 @@ static bool link_with_network(const struct mpi_kind *kind, const char *objection
 /* Sets variables, and says whether the job is to go over the plugin. */
 static bool choose(const struct mpi_kind *kind, bool is_asked_for, struct start how)
 {
-	const char *objection =
-		text_variable_says("FI_SHM_MPI", false) ? "FI_SHM_MPI says so" : kind->objection();
+	const char *objection = kind ? kind->objection() : NULL;
 
+	if (text_variable_says("FI_SHM_MPI", false))
+		objection = "FI_SHM_MPI says so";
 	if (getenv(JOB_WANTS_LINK) && !is_asked_for)
 		return link_with_network(kind, objection, how);
+	if (!kind)
+		return false;
 	if (getenv("FI_LNX_PROV_LINKS") && !is_asked_for)
 		return kind == &mpi_open_mpi && !objection;
 	if (job_extent() == JOB_ON_MANY_NODES) {
@@ -191,7 +198,8 @@ static int start(enum call call, word a, word b, word c, word d)
 	static bool is_ours;
 	int (*own)(word, word, word, word) = call_own(call);
 
-	if ((has_started && !is_ours) || atomic_flag_test_and_set(&is_starting))
+	if ((has_started && (!is_ours || getenv(JOB_WANTS_LINK))) ||
+	    atomic_flag_test_and_set(&is_starting))
 		return own(a, b, c, d);
 
 	const struct mpi_kind *kind = identify(own);
@@ -200,7 +208,7 @@ static int start(enum call call, word a, word b, word c, word d)
 				   (int)c == OMPI_THREAD_MULTIPLE ||
 					   getenv("OMPI_MPI_THREAD_LEVEL") };
 
-	is_ours = kind && choose(kind, is_asked_for, how);
+	is_ours = choose(kind, is_asked_for, how);
 	/* Its libfabric finds its own providers only if ours is not the one directory named. */
 	if (!is_ours && kind == &mpi_intel)
 		place_plugin(false);

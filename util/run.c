@@ -3,6 +3,7 @@
 #include "command.h"
 
 #include "../mpi/job.h"
+#include "os/cpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,6 +112,11 @@ int command_run(const struct options *options)
 	if (!*options->words && !options->dry_run)
 		return complain(EXIT_USAGE,
 				"run needs a command, as in: fi_shm run -- mpirun -n 2 ./app");
+	if (options->network && os_has_accelerator(text_variable_says("FI_SHM_CUDA", true))) {
+		complain(EXIT_FINE, "the job runs without the plugin, which cannot move the memory "
+				    "of this node's accelerator: for NVIDIA's, see FI_SHM_CUDA");
+		return options->dry_run ? EXIT_FINE : job_become(options->words, options->dir);
+	}
 	keep_provider(options);
 	if (!select_plugin() || !preload_library())
 		return EXIT_TROUBLE;
@@ -129,7 +135,7 @@ int command_run(const struct options *options)
 		set(options, "FI_LNX_PROV_LINKS", links);
 		set(options, JOB_WANTS_LINK, "yes");
 	}
-	if (options->all)
+	if (options->all && !options->network)
 		set_all(options, for_windows);
 	forward_variables(options);
 	return options->dry_run ? EXIT_FINE : job_become(options->words, options->dir);

@@ -10,6 +10,7 @@
 #include <ompi/mca/mtl/mtl.h>
 #include <ompi/mca/pml/pml.h>
 #include <ompi/message/message.h>
+#include <ompi/proc/proc.h>
 #include <ompi/request/request_default.h>
 #include <opal/memoryhooks/memory.h>
 #include <opal/runtime/opal_progress.h>
@@ -71,6 +72,12 @@ static_assert(offsetof(struct ompi_component, close) ==
 	      "");
 static_assert(offsetof(ompi_message_t, count) + sizeof(size_t) == sizeof(ompi_message_t), "");
 static_assert(offsetof(struct ompi_mtl, cancel) == offsetof(mca_mtl_base_module_t, mtl_cancel), "");
+static_assert(offsetof(struct ompi_mtl, add_procs) ==
+		      offsetof(mca_mtl_base_module_t, mtl_add_procs),
+	      "");
+static_assert(sizeof(opal_proc_t) + offsetof(struct ompi_proc_end, endpoints[1]) ==
+		      offsetof(ompi_proc_t, proc_endpoints[OMPI_PROC_ENDPOINT_TAG_MTL]),
+	      "");
 static_assert(offsetof(struct ompi_ofi_request, type) == sizeof(mca_mtl_request_t), "");
 static_assert(offsetof(struct ompi_class, size) == offsetof(opal_class_t, cls_sizeof), "");
 #endif

@@ -4,7 +4,7 @@
  *
  *	job		messages, collectives and windows
  *	job messages	no windows
- *	job linked	windows too, but by Open MPI's own transports
+ *	job linked	an intercommunicator, and windows by Open MPI's own transports
  *	job passive	one-sided operations on a rank that computes
  *	job logout	collectives, after FI_SHM_DIR has been emptied
  *	job die		the last rank kills itself while the others wait for it
@@ -87,6 +87,22 @@ static void collectives(void)
 		CHECK(in[i] == i / share + rank * share + i % share);
 }
 
+/* It makes Open MPI insert addresses that it has already. */
+static void intercommunicator(void)
+{
+	MPI_Comm half;
+	MPI_Comm across;
+	int other = -1;
+
+	MPI_Comm_split(WORLD, rank % 2, 0, &half);
+	MPI_Intercomm_create(half, 0, WORLD, 1 - rank % 2, 0, &across);
+	MPI_Sendrecv(&rank, 1, MPI_INT, rank / 2, 0, &other, 1, MPI_INT, rank / 2, 0, across,
+		     MPI_STATUS_IGNORE);
+	CHECK(other == (rank ^ 1));
+	MPI_Comm_free(&across);
+	MPI_Comm_free(&half);
+}
+
 static void windows(void)
 {
 	const int next = (rank + 1) % ranks;
@@ -166,8 +182,10 @@ int main(int argc, char **argv)
 		run(collectives);
 	if (argc == 1)
 		run(windows);
-	if (argc > 1 && !strcmp(argv[1], "linked"))
+	if (argc > 1 && !strcmp(argv[1], "linked")) {
+		intercommunicator();
 		windows();
+	}
 	if (argc > 1 && !strcmp(argv[1], "passive"))
 		run(passive_target);
 	return finish();

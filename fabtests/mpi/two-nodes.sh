@@ -45,6 +45,9 @@ if [ "$1" = mpich ]; then
 	exit
 fi
 unlinked 'lnx does not make the links' fi_shm run --network absent:eth0 -- "${launcher[@]}"
+unlinked 'lnx does not make the links' fi_shm run --network tcp:absent -- "${launcher[@]}"
+OMPI_MCA_mtl_ofi_provider_include=tcp unlinked 'rules out lnx' fi_shm run --network tcp -- "${launcher[@]}"
+OMPI_MCA_mtl_ofi_provider_exclude=sockets over_plugin fi_shm run --all --network tcp -- mpirun --host node1:2,node2:2 ./app linked
 
 # The manual's command line runs a job that sees its traffic in fi_shm stat, over the MPI's own core and the other.
 mv app job

@@ -317,6 +317,7 @@ test_the_plugin_stands_aside_for_accelerators() {
 		fi_info -p shm -c FI_HMEM && exit 1
 		mv /dev/kfd /dev/nvidiactl
 		env -u FI_PROVIDER fi_shm doctor | grep "built-in.*accelerator"
+		fi_shm run --network tcp:eth0 -- printenv FI_LNX_PROV_LINKS 2>&1 | grep "runs without the plugin"
 		export FI_SHM_CUDA=yes
 		env -u FI_PROVIDER fi_shm doctor | grep "gets the plugin"
 		fi_info -p shm -c FI_HMEM | grep "version: 100[0-9]"'

@@ -153,10 +153,11 @@ int hmem_identify(const struct hmem_domain *domain, enum fi_hmem_iface iface, ui
 		return err < 0 ? err : 0;
 	pthread_mutex_lock(&mutex);
 	err = find_or_open(&wanted, device);
-	if (!err && wanted.ops->order_copies)
-		err = wanted.ops->order_copies(*device, range->iov_base);
 	pthread_mutex_unlock(&mutex);
-	return err;
+	/* It may wait for a kernel, which may wait for another thread's progress. */
+	return err || !wanted.ops->order_copies ?
+		       err :
+		       wanted.ops->order_copies(*device, range->iov_base);
 }
 
 static int check_range(const void *pointer, size_t len)

@@ -101,7 +101,8 @@ static NOINLINE int read_batch(struct shm_peer *peer, uint64_t head)
 {
 	const bool awaited = is_awaited(peer);
 
-	if (peer->iface->match.peer_srx && shm_receive_run_for_owner(peer, head, RECORDS_PER_BATCH))
+	if (peer->iface->match.peer_srx && !peer->session.rx_err && !peer->ops.filling &&
+	    shm_receive_run_for_owner(peer, head, RECORDS_PER_BATCH))
 		head = lane_peek(&peer->rx.cursor);
 	for (unsigned int left = RECORDS_PER_BATCH; head; head = lane_peek(&peer->rx.cursor)) {
 		if (RECORDS_PER_BATCH - left == SHM_RUN_IS_BURST &&

@@ -13,7 +13,7 @@ HIDDEN_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-tree-slp-vectorize -fno-tr
 
 # The sources of prov/ are listed from the bottom layer up. A file includes and calls only those
 # before it, which `make lint` checks. These are what the plugin, the library and the command share.
-noinst_LTLIBRARIES = prov/libbase.la prov/libutil.la
+noinst_LTLIBRARIES = prov/libbase.la prov/libutil.la prov/libprovider.la
 prov_libbase_la_CFLAGS = $(HIDDEN_CFLAGS)
 prov_libbase_la_SOURCES = \
 	prov/base/compiler.h \
@@ -58,15 +58,9 @@ prov_libutil_la_SOURCES = \
 	prov/util/sets.c \
 	prov/util/match.c prov/util/match.h
 
-plugindir = $(libdir)/libfabric
-plugin_LTLIBRARIES = prov/libshm-fi.la prov/libfi_shm_mpi.la
-prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
-prov_libshm_fi_la_LIBADD = prov/libutil.la prov/libbase.la
-# The core unloads plugins at exit, while a program's threads may still be polling. Binding a symbol
-# late would take 3 KiB of a poll's stack.
-prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
-	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
-prov_libshm_fi_la_SOURCES = \
+prov_libprovider_la_CFLAGS = $(HIDDEN_CFLAGS)
+prov_libprovider_la_LIBADD = prov/libutil.la prov/libbase.la
+prov_libprovider_la_SOURCES = \
 	prov/hmem/cuda_driver.c prov/hmem/cuda_driver.h \
 	prov/hmem/hmem.h \
 	prov/hmem/cuda.c \
@@ -136,6 +130,17 @@ prov_libshm_fi_la_SOURCES = \
 	prov/shm/api/pep.c \
 	prov/shm/api/fabric.c
 
+plugindir = $(libdir)/libfabric
+plugin_LTLIBRARIES = prov/libshm-fi.la prov/libfi_shm_mpi.la
+prov_libshm_fi_la_CFLAGS = $(HIDDEN_CFLAGS)
+prov_libshm_fi_la_LIBADD = prov/libprovider.la
+# The core unloads plugins at exit, while a program's threads may still be polling. Binding a symbol
+# late would take 3 KiB of a poll's stack.
+prov_libshm_fi_la_LDFLAGS = -module -avoid-version -Wl,-z,nodelete -Wl,-z,now \
+	-Wl,--version-script=$(srcdir)/prov/shm/plugin.map
+prov_libshm_fi_la_SOURCES = \
+	prov/shm/api/plugin.c
+
 # It is built beside the plugin, as it is installed. Any program may have it preloaded, so it brings
 # no sanitizer along.
 prov_libfi_shm_mpi_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -fno-sanitize=all $(LTO_FLAGS)
@@ -159,14 +164,36 @@ prov_libfi_shm_mpi_la_SOURCES = $(prov_libbase_la_SOURCES) \
 	mpi/start.c
 
 lib_LTLIBRARIES = prov/libfi_shm.la
-prov_libfi_shm_la_SOURCES = prov/segment/library.c
+prov_libfi_shm_la_SOURCES = prov/segment/library.c prov/segment/library.h
 prov_libfi_shm_la_LIBADD = prov/libbase.la
 prov_libfi_shm_la_LDFLAGS = -version-info 2:0:1 \
 	-Wl,--version-script=$(srcdir)/prov/segment/libfi_shm.map
 fi_shmincludedir = $(includedir)/fi_shm
 fi_shminclude_HEADERS = include/fi_shm/segment.h include/fi_shm/segment.hpp
+
+# setup.py builds the same package for pip.
 pythondir = $(prefix)/lib/python3/dist-packages
-dist_python_DATA = python/fi_shm.py
+PYTHON_FILES = $(addprefix python/fi_shm/,__init__.py _array.py _layout.py _link.py _meeting.py _opening.py _pickling.py \
+	_segment.pyi _tensor.py _transport.pyi _waiting.py aio.py connection.py py.typed segment.py)
+if WITH_PYTHON
+packagedir = $(pythondir)/fi_shm
+package_DATA = $(PYTHON_FILES)
+package_LTLIBRARIES = python/_segment.abi3.la python/_transport.abi3.la
+endif
+EXTENSION_CFLAGS = $(HIDDEN_CFLAGS) -Wno-frame-larger-than $(PYTHON_CFLAGS:-I%=-isystem %)
+EXTENSION_LDFLAGS = -module -avoid-version -Wl,-z,now
+python__segment_abi3_la_CFLAGS = $(EXTENSION_CFLAGS)
+python__segment_abi3_la_LDFLAGS = $(EXTENSION_LDFLAGS)
+python__segment_abi3_la_LIBADD = prov/libbase.la
+python__segment_abi3_la_SOURCES = prov/segment/library.c python/native/module.h python/native/segment.c
+python__transport_abi3_la_CFLAGS = $(EXTENSION_CFLAGS)
+python__transport_abi3_la_LDFLAGS = $(EXTENSION_LDFLAGS)
+python__transport_abi3_la_LIBADD = prov/libprovider.la
+python__transport_abi3_la_SOURCES = \
+	python/native/core.c python/native/core.h \
+	python/native/endpoint.c python/native/endpoint.h \
+	python/native/message.c python/native/message.h \
+	python/native/transport.c
 
 # Installed files name each other by relative paths, so that the tree may be moved.
 relative = $(shell realpath -ms --relative-to='$(1)' '$(2)')
@@ -188,12 +215,13 @@ SEG_CALLS = $(shell grep -o 'fi_shm_seg_[a-z_]*' $(srcdir)/prov/segment/libfi_sh
 install-data-hook:
 	for call in $(SEG_CALLS); do echo '.so man3/fi_shm_seg.3' >'$(DESTDIR)$(man3dir)'/$$call.3 && \
 		chmod 644 '$(DESTDIR)$(man3dir)'/$$call.3 || exit; done
-	rm -f $(plugin_LTLIBRARIES:prov/%='$(DESTDIR)$(plugindir)/%')
+	rm -f $(plugin_LTLIBRARIES:prov/%='$(DESTDIR)$(plugindir)/%') $(package_LTLIBRARIES:python/%='$(DESTDIR)$(packagedir)/%')
 install-exec-hook:
 	rm -f '$(DESTDIR)$(libdir)/libfi_shm.la'
 uninstall-hook:
 	rm -f $(SEG_CALLS:%='$(DESTDIR)$(man3dir)/%.3')
 	rm -f $(plugin_LTLIBRARIES:prov/%.la='$(DESTDIR)$(plugindir)/%.so') '$(DESTDIR)$(libdir)'/libfi_shm.so*
+	rm -rf $(package_LTLIBRARIES:python/%.la='$(DESTDIR)$(packagedir)/%.so') '$(DESTDIR)$(pythondir)/fi_shm/__pycache__'
 
 bin_PROGRAMS = util/fi_shm
 util_fi_shm_CPPFLAGS = $(AM_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='"$(call relative,$(bindir),$(plugindir))"'
@@ -368,18 +396,18 @@ fuzz: prov/libshm-fi.la fabtests/bin/fuzz
 	FI_SHM_DIR=$$dir FI_PROVIDER=shm FI_PROVIDER_PATH=prov/.libs setsid -w \
 		fabtests/bin/fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -verbosity=0 -print_funcs=0
 
-C_DIRS = prov mpi util include fabtests examples
+C_DIRS = prov mpi python util include fabtests examples
 C_FILES = $(shell find $(addprefix $(srcdir)/,$(C_DIRS)) -name '*.[ch]')
 SCRIPTS_TO_CHECK = autogen.sh quickstart.sh .ci/run fabtests/*/*.sh
 TIDY_FLAGS = $(DEFS) $(TEST_CPPFLAGS) -DPLUGIN_DIR_FROM_BIN='""' -DSTAND_IN_PATH='""' -std=gnu11 $(WARNINGS) \
-	$$(pkg-config --cflags ompi-c | sed 's/-I/-isystem /g')
+	$$(pkg-config --cflags ompi-c python3 | sed 's/-I/-isystem /g')
 format:
 	clang-format -i $(C_FILES)
 lint:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@cd $(srcdir) && python3 prov/check-layers.py
 	@cd $(srcdir) && ruff check -q --no-cache . && mypy --strict --cache-dir=/dev/null --no-error-summary \
-		python/fi_shm.py prov/check-layers.py
+		python/fi_shm python/bench setup.py prov/check-layers.py
 	@cd $(srcdir) && shellcheck -x $(SCRIPTS_TO_CHECK)
 	@cd $(srcdir) && ! groff -t -man -ww -z $(dist_man_MANS) 2>&1 | grep .
 	@printf '%s\n' $(filter-out %/check_header.c,$(filter %.c,$(C_FILES))) | \
@@ -400,5 +428,6 @@ CLEANFILES = $(EXTRA_PROGRAMS) $(pkgconfig_DATA) $(cmake_DATA) $(module_DATA)
 EXTRA_DIST = CONTRIBUTING.md README.md prov/check-layers.py autogen.sh quickstart.sh .clang-format .clang-tidy debian docs examples \
 	$(pkgconfig_DATA:=.in) $(cmake_DATA:=.in) $(module_DATA:=.in) packaging/libfabric-shm.spec \
 	prov/shm/plugin.map prov/segment/libfi_shm.map fabtests/hmem/check_header.c fabtests/models \
+	$(PYTHON_FILES) python/tests python/bench pyproject.toml setup.py MANIFEST.in \
 	fabtests/mpi fabtests/owners fabtests/scripts
 .PHONY: test-programs check-mpi coverage bench fuzz format lint deb rpm

@@ -53,5 +53,11 @@ dnl clang needs a linker plugin for it, which may not be installed.
 AC_CHECK_DECL([__clang__], [enable_lto=${enable_lto:-no}])
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_FLAGS], [-flto])])
 
+AC_ARG_WITH([python], [AS_HELP_STRING([--without-python], [leave the Python package out])])
+AS_IF([test "$with_python" != no], [PKG_CHECK_MODULES([PYTHON], [python3 >= 3.9], [with_python=yes],
+	[AS_IF([test "$with_python" = yes], [AC_MSG_ERROR([Python's headers are missing: install python3-dev])])
+	AC_MSG_WARN([leaving the Python package out: it needs the headers of Python 3.9 or later (python3-dev)])])])
+AM_CONDITIONAL([WITH_PYTHON], [test "$with_python" = yes])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

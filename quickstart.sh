@@ -33,6 +33,7 @@ for tool in cc:gcc:gcc c++:g++:gcc-c++ make:make:make autoreconf:autoconf:autoco
 	fi_pingpong:libfabric-bin:libfabric; do
 	command -v "${tool%%:*}" >/dev/null || need "$tool"
 done
+pkg-config --exists python3 2>/dev/null || need :python3-dev:python3-devel
 [ -e /usr/include/stdio.h ] || need :libc6-dev:glibc-devel
 pkg-config --exists 'libfabric >= 1.17' 2>/dev/null || need :libfabric-dev:libfabric-devel
 

@@ -20,7 +20,7 @@ def load(memory: mmap.mmap) -> None:
 
 def work(name: str, all_done: Barrier) -> None:
     with Segment(name, 8 * COUNT, load, flags=Flag.READ_ONLY) as segment:
-        # Or numpy.frombuffer(segment), or torch.frombuffer(segment, dtype=torch.float64).
+        # Or segment.array(COUNT, "float64") for NumPy, or segment.tensor(COUNT, "float64") for PyTorch.
         weights = memoryview(segment).cast("d")
         print(f"sum {sum(weights):.0f}\n", end="", flush=True)
         all_done.wait()

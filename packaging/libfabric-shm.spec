@@ -1,5 +1,5 @@
 # `make rpm` defines release_version.
-%{!?python3_sitelib: %global python3_sitelib %{_prefix}/lib/python3/dist-packages}
+%{!?python3_sitearch: %global python3_sitearch %{_prefix}/lib/python3/dist-packages}
 
 Name: libfabric-shm
 Version: %{release_version}
@@ -7,11 +7,12 @@ Release: 1%{?dist}
 Summary: Shared-memory provider plugin for libfabric
 License: BSD-2-Clause OR GPL-2.0-only
 Source: %{name}-%{version}.tar.gz
-BuildRequires: gcc, make, pkgconfig(libfabric) >= 1.17
+BuildRequires: gcc, make, pkgconfig(libfabric) >= 1.17, pkgconfig(python3) >= 3.9
 
 %description
 Takes the place of libfabric's built-in shm provider. It comes with libfi_shm,
-a library of named shared-memory segments, and with the fi_shm command.
+a library of named shared-memory segments, with the fi_shm command, and with
+the Python package fi_shm.
 
 %prep
 %setup -q
@@ -21,7 +22,7 @@ a library of named shared-memory segments, and with the fi_shm command.
 %make_build
 
 %install
-%make_install pythondir=%{python3_sitelib}
+%make_install pythondir=%{python3_sitearch}
 
 %post -p /sbin/ldconfig
 %postun -p /sbin/ldconfig
@@ -38,4 +39,4 @@ a library of named shared-memory segments, and with the fi_shm command.
 %{_includedir}/fi_shm
 %{_datadir}/modulefiles/libfabric-shm
 %{_mandir}/man?/*
-%{python3_sitelib}/*
+%{python3_sitearch}/*

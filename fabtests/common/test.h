@@ -125,6 +125,7 @@ void test_make_secret(void *start, size_t len);
 void test_forbid(unsigned int syscall);
 
 /* Makes one with this first argument raise SIGSYS from now on, or skips. */
+#define ANY_ARGUMENT UINT32_MAX
 void test_die_on(unsigned int syscall, unsigned int first_argument);
 
 /* Sanitizers keep memory and mappings of their own, and are slow. */

@@ -225,6 +225,25 @@ TEST(a_sender_that_often_sleeps_for_room_seldom_interrupts_other_cores)
 	team_end(&node);
 }
 
+TEST(a_send_that_asks_for_inject_complete_needs_no_poll_of_its_receiver)
+{
+	const struct iovec iov = { test_buffer(100 * KIB), 100 * KIB };
+	struct node node;
+
+	PIN_COPY_MODE("kernel");
+	if (!team_start(&node, 2, PLAIN)) {
+		OK(fi_sendmsg(node.ep, &(struct fi_msg){ &iov, NULL, 1, node.peer },
+			      FI_COMPLETION | FI_INJECT_COMPLETE));
+		node_await(&node, 1);
+	}
+	team_meet(NULL);
+	if (node.rank) {
+		OK(fi_recv(node.ep, iov.iov_base, iov.iov_len, NULL, node.peer, NULL));
+		EQUAL(cq_next(node.cq).len, iov.iov_len);
+	}
+	team_end(&node);
+}
+
 /* Each side completes its send before it posts a receive, so an RTS can only time out. */
 TEST(sends_that_come_before_their_receives_soon_stop_taking_a_rendezvous)
 {

@@ -310,6 +310,28 @@ TEST(idle_readers_stay_asleep_and_give_their_descriptors_back)
 	EQUAL(test_count_files("/proc/self/fd"), descriptors);
 }
 
+static volatile sig_atomic_t yields;
+
+static void count_yield(int signal)
+{
+	yields++;
+}
+
+TEST(a_reader_that_is_mostly_idle_sleeps_at_once)
+{
+	open_objects();
+	signal(SIGSYS, count_yield);
+	for (int i = 0; i < 2; i++)
+		EQUAL(read_cq(2), -FI_EAGAIN);
+	test_die_on(SYS_sched_yield, ANY_ARGUMENT);
+	for (int i = 0; i < 20; i++)
+		EQUAL(read_cq(2), -FI_EAGAIN);
+	EQUAL(yields, 0);
+	sched_yield();
+	EQUAL(yields, 1);
+	close_objects();
+}
+
 static struct {
 	ssize_t (*await)(uint64_t ticket);
 	_Atomic uint64_t tickets;

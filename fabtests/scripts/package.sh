@@ -53,6 +53,7 @@ test_the_debian_package_takes_over_and_gives_back() {
 	on_overlays 'dpkg -i "$BUILDDIR"/libfabric-shm_*.deb
 		fi_info -p shm | grep "version: 100[0-9]\."
 		fi_shm doctor
+		python3 -B -c "import fi_shm; a, b = fi_shm.Pipe(); a.send(fi_shm.Segment(None, 8)); assert b.recv().size == 8"
 		dpkg -r libfabric-shm
 		fi_info -p shm | grep "version: [12][0-9][0-9]\."'
 }

@@ -389,6 +389,9 @@ check_python_module() {
 		    view = memoryview(two)
 		    assert view.readonly and listed() == [("alive", 2)]
 		assert view[0] == 5 and not fi_shm.exists(name)
+		first, second = fi_shm.Pipe()
+		first.send("hello")
+		assert second.recv() == "hello"
 		os.close(1)
 		def closed(memory): assert raises(OSError, lambda: os.fstat(1))
 		with fi_shm.Segment(name, 8, closed) as one: closed(one)
@@ -423,8 +426,7 @@ test_an_installed_copy_serves_c_cxx_and_python() {
 		theirs.unlink()
 	END
 	check_cxx_wrapper "${flags[@]}"
-	export LD_LIBRARY_PATH=$PKG_CONFIG_PATH/..${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-	PYTHONPATH=$(dirname "$(find "$PWD/root" -name fi_shm.py)") check_python_module
+	PYTHONPATH=$(find "$PWD/root" -name dist-packages) check_python_module
 }
 
 test_the_epoll_server_runs_over_shm_as_over_tcp() {
@@ -433,6 +435,7 @@ test_the_epoll_server_runs_over_shm_as_over_tcp() {
 	cc -Wall -Werror "$SRCDIR/examples/epoll_server.c" -o epoll_server "${flags[@]}"
 	cc -Wall -Werror "$SRCDIR/fabtests/scripts/burst_client.c" -o burst_client "${flags[@]}"
 	for provider in tcp shm; do
+		: >served
 		FI_PROVIDER=$provider ./epoll_server localhost >served &
 		until port=$(awk '/^listening/ { print $NF; found = 1 } END { exit !found }' served); do
 			kill -0 $!

@@ -4,7 +4,7 @@
 #	runfabtests.sh [-t SUITE,...] [TEST]...
 #
 # The suites are wire, internal, unit, functional, fault, hmem and programs, which all run by default,
-# and limits, mpi, mpi-long, owners and package.
+# and limits, mpi, mpi-long, owners, package and python.
 # TEST_SEED=N picks other random numbers, and TEST_LONG=1 makes soaks long.
 set -uo pipefail
 # shellcheck source=fabtests/scripts/lib.sh
@@ -24,7 +24,7 @@ run_suite() {
 		"$BUILDDIR/fabtests/bin/$suite" "$@" 2>&1
 		[ $? -le 1 ] || echo "FAIL $suite: the program did not run"
 		;;
-	programs | package) run_script "$SRCDIR/fabtests/scripts/$suite.sh" "$@" ;;
+	programs | package | python) run_script "$SRCDIR/fabtests/scripts/$suite.sh" "$@" ;;
 	mpi) run_script "$SRCDIR/fabtests/mpi/quick.sh" "$@" ;;
 	mpi-long) run_script "$SRCDIR/fabtests/mpi/long.sh" "$@" ;;
 	owners) run_script "$SRCDIR/fabtests/owners/cases.sh" "$@" ;;

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* libfi_shm: the public face of this folder. It checks arguments and words the messages. */
+#include "segment/library.h"
+
 #include "base/text.h"
 #include "segment/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fi_shm/segment.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -254,6 +255,14 @@ int fi_shm_seg_fd(struct fi_shm_seg *seg)
 		return fd;
 	close(fd);
 	return known;
+}
+
+int seg_handle_take_fd(struct fi_shm_seg *seg)
+{
+	const int fd = fi_shm_seg_fd(seg);
+
+	seg->fd = -1;
+	return fd;
 }
 
 int fi_shm_seg_grow(struct fi_shm_seg *seg, size_t size)

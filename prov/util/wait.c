@@ -21,6 +21,9 @@
 #define PROMPT_TIME (2 * MICROSECOND)
 #define SPIN_TIME (15 * MICROSECOND)
 #define AWAKE_TIME (100 * MICROSECOND)
+/* After so many waits in a row that spinning has not shortened, the next one sleeps at once. */
+#define LONG_WAITS_BEFORE_DROWSY 2
+#define LONG_WAIT (2 * AWAKE_TIME)
 #define POLLS_PER_CLOCK_READ 32
 /* A yield that takes longer has let another thread run. */
 #define SLOW_YIELD (2 * MICROSECOND)
@@ -41,6 +44,7 @@ struct waiter {
 	int timeout_ms;
 	bool ends_at_signal;
 
+	bool drowsy;
 	bool spinning;
 	bool relaxed;
 	bool in_line;
@@ -468,18 +472,20 @@ static NOINLINE ssize_t pass_time(struct waiter *waiter, bool worked)
 		return -FI_ETIMEDOUT;
 	if (worked)
 		waiter->last_work = now;
+	waiter->drowsy &= !worked;
 
 	const uint64_t idle_time = now - waiter->last_work;
 
 	waiter->relaxed = idle_time > PROMPT_TIME;
-	waiter->spinning = idle_time < SPIN_TIME && !load_relaxed(&waiter->wait->crowded);
+	waiter->spinning =
+		idle_time < SPIN_TIME && !waiter->drowsy && !load_relaxed(&waiter->wait->crowded);
 	if (waiter->spinning && now - waiter->start < SPIN_TIME)
 		return -FI_EAGAIN;
 	if (!waiter->in_line)
 		line_up(waiter, now);
 	if (is_interrupted(waiter, now))
 		return -FI_ETIMEDOUT;
-	if (!waiter->leads || idle_time >= AWAKE_TIME)
+	if (!waiter->leads || waiter->drowsy || idle_time >= AWAKE_TIME)
 		return block(waiter, now);
 	if (!waiter->spinning && !worked)
 		util_wait_yield(waiter->wait);
@@ -528,6 +534,17 @@ static ssize_t keep_waiting(struct util_wait *wait, struct waiter *waiter)
 	}
 }
 
+static void note_length(const struct waiter *waiter)
+{
+	_Atomic uint8_t *long_waits = &waiter->wait->long_waits;
+
+	if (!waiter->in_line || os_now() - waiter->last_work < LONG_WAIT)
+		store_relaxed(long_waits, 0);
+	else
+		store_relaxed(long_waits, (uint8_t)min_u64(load_relaxed(long_waits) + 1U,
+							   LONG_WAITS_BEFORE_DROWSY));
+}
+
 ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg, uint64_t threshold,
 		      int timeout_ms, enum util_signals on_signal)
 {
@@ -541,12 +558,15 @@ ssize_t util_wait_for(struct util_wait *wait, util_wait_check *check, void *arg,
 	waiter.threshold = threshold;
 	waiter.timeout_ms = timeout_ms;
 	waiter.ends_at_signal = on_signal == UTIL_ENDS_AT_SIGNAL;
-	waiter.spinning = timeout_ms && !load_relaxed(&wait->crowded);
+	waiter.drowsy = load_relaxed(&wait->long_waits) >= LONG_WAITS_BEFORE_DROWSY;
+	waiter.spinning = timeout_ms && !waiter.drowsy && !load_relaxed(&wait->crowded);
 	waiter.relaxed = false;
 	waiter.in_line = false;
 	waiter.start = 0;
 	result = keep_waiting(wait, &waiter);
 	leave_line(&waiter);
+	if (timeout_ms && (waiter.start || !waiter.drowsy))
+		note_length(&waiter);
 	return result;
 }
 

@@ -40,6 +40,8 @@ struct util_wait {
 	unsigned int unclocked_calls;
 	/* Whether our last yield found another thread wanting this core. */
 	_Atomic bool crowded;
+	/* How many of the last blocking calls in a row have been idle for long. */
+	_Atomic uint8_t long_waits;
 	/* An eventfd for the next thread that sleeps on descriptors, or -1. */
 	_Atomic int spare_bell;
 

@@ -27,6 +27,11 @@ void shm_thread_stop(struct shm_thread *thread);
 /* Under the domain's mutex: has the thread serve an enabled endpoint, if it should and may. */
 void shm_thread_attend(struct shm_ep *ep);
 
+/* Once util_core has its calls: fills in util_provider, and reads the variables. */
+void shm_provider_describe(void);
+/* Before the first fabric. False: there is no memory. */
+bool shm_provider_start(void);
+
 int shm_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **info);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The calls of fi_fabric(3), and the plugin's entry point. */
+/* The calls of fi_fabric(3), and the provider itself. */
 #include "os/process.h"
 #include "shm/api/ep.h"
 #include "shm/core/env.h"
@@ -112,42 +112,18 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, voi
 	return 0;
 }
 
-static struct fi_provider *serve(const void *core)
+void shm_provider_describe(void)
 {
-	if (!util_core_bind(core))
-		return NULL;
 	util_provider.name = "shm";
-	util_provider.version = FI_VERSION(SHM_VERSION_BASE + PACKAGE_MAJOR, PACKAGE_MINOR);
 	/* The core skips a provider that is older than the API which a program asks for. */
 	util_provider.fi_version = util_core.version();
 	util_provider.getinfo = shm_getinfo;
 	util_provider.fabric = fabric_open;
 	util_provider.cleanup = shm_files_withdraw;
 	shm_env_init(NULL, NULL);
-
-	const char *reason = shm_reason_not_to_register(util_core.version());
-
-	if (!reason && !(shm_files_init() && shm_rosters_init() && shm_registry_init()))
-		reason = "there is no memory";
-	if (!reason)
-		return &util_provider;
-	util_log(os_missing_support() ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, __func__, __LINE__,
-		 "leaving the place to the built-in shm: %s", reason);
-	return NULL;
 }
 
-__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
-
-/*
- * A core writes to its provider's structure, and has its own sizes of fi_info. So each further
- * core of the process is served by a copy of the plugin, or failing that keeps its built-in.
- */
-struct fi_provider *fi_prov_ini(void)
+bool shm_provider_start(void)
 {
-	const void *core = __builtin_return_address(0);
-	__typeof__(serve) *entry = serve;
-
-	if (!util_core_claim(core))
-		entry = util_load_copy(serve);
-	return entry ? entry(core) : NULL;
+	return shm_files_init() && shm_rosters_init() && shm_registry_init();
 }

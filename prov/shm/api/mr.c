@@ -306,6 +306,9 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		.context = context,
 	};
 
+	if (flags & ABI_MR_DMABUF)
+		return util_err(FI_EBADFLAGS, FI_LOG_MR,
+				"a buffer is no DMA-buf: give FI_MR_DMABUF to fi_mr_regattr");
 	return mr_regattr(fid, &attr, flags, mr);
 }
 

@@ -323,6 +323,7 @@ void shm_env_init(shm_env_reporter *report, void *arg)
 	read_ptracer();
 	declare("mpi", "Let the preloaded library set an MPI up for the provider (default: yes)");
 	declare("replaced_provider", "Set by fi_shm run to what FI_PROVIDER was");
+	declare("network", "Set by fi_shm run to ask the preloaded library for a link by lnx");
 	declare("answer_ssend", "Set by the preloaded library while Open MPI opens its endpoint");
 	shm_env.cuda = read_flag("cuda", false,
 				 "Reach CUDA memory through NVIDIA's driver, which has not been "

@@ -78,6 +78,7 @@ static ALWAYS_INLINE struct choice choose(struct shm_peer *peer, const struct sh
 
 		mode = shm_mode_to(peer, len);
 		const bool by_kernel = !is_short && shm_mode_is_kernel(mode) && !on_device &&
+				       !(request->flags & FI_INJECT_COMPLETE) &&
 				       shm_cma_may_work(peer);
 		const enum wire_copy_mode by_lane = shm_mode_for_lane(mode);
 

@@ -108,9 +108,13 @@ def fresh_array(size: int, end: Any, server: int) -> float:
 
 
 def sleeping_server(end: Any, server: int) -> float:
-    # What clock_getcpuclockid(3) gives.
-    clock = functools.partial(time.clock_gettime, ~server << 3 | 2)
-    return seconds_per_call(lambda: (time.sleep(PAUSE), end.send_bytes(REQUEST), end.recv_bytes()), clock)
+    def call() -> None:
+        time.sleep(PAUSE)
+        end.send_bytes(REQUEST)
+        end.recv_bytes()
+
+    # The server's clock, as clock_getcpuclockid(3) gives it.
+    return seconds_per_call(call, functools.partial(time.clock_gettime, ~server << 3 | 2))
 
 
 def run_once(transport: str, serve: Callable[[Any], None], measure: Callable[[Any, int], float]) -> float:

@@ -149,7 +149,9 @@ TEST(a_dma_buf_is_reached_by_its_address_if_it_has_one)
 		OK(fi_close(&mr->fid));
 	}
 	OK(strcmp(buf + 4 * KIB, "written"));
-	EQUAL(fi_mr_reg(node.domain, buf, 8, BOTH, 0, KEY, ABI_MR_DMABUF, &(struct fid_mr *){ 0 }, NULL), -FI_EBADFLAGS);
+	EQUAL(fi_mr_reg(node.domain, buf, 8, BOTH, 0, KEY, ABI_MR_DMABUF, &(struct fid_mr *){ 0 },
+			NULL),
+	      -FI_EBADFLAGS);
 	node_close(&node);
 }
 

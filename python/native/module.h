@@ -46,7 +46,8 @@ static inline PyObject *none(void)
 static inline PyObject *raise_error(PyObject *type, int code, const char *message)
 {
 	PyObject *error = PyObject_CallFunction(
-		type, "iN", code, PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace"));
+		type, "iN", code,
+		PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace"));
 
 	if (error)
 		PyErr_SetObject((PyObject *)Py_TYPE(error), error);

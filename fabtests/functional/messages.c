@@ -348,7 +348,7 @@ TEST(a_lane_gives_its_extent_back)
 TEST(a_message_that_no_cache_holds_lands_at_any_alignment)
 {
 	const size_t size = min_u64(os_shared_cache_size(), 512 * MIB) / 4 + 12345;
-	char *buf = test_buffer(size + 2 * CACHE_LINE);
+	char *buf = test_buffer(size + 2 * (size_t)CACHE_LINE);
 	struct node node;
 
 	PIN_COPY_MODE("cache");

@@ -181,7 +181,9 @@ struct ibv_cq_ex *efadv_create_cq(struct ibv_context *context, struct ibv_cq_ini
 	return CREATE(struct ibv_cq_ex, context, attr->channel, .start_poll = find_no_completion);
 }
 
-/* Else efa would read the queue in the device's memory. */
+/* Else efa would read the queue in the device's memory. Older headers lack it. */
+int efadv_query_cq(struct ibv_cq *cq, struct efadv_cq_attr *attr, uint32_t size);
+
 int efadv_query_cq(struct ibv_cq *cq, struct efadv_cq_attr *attr, uint32_t size)
 {
 	return EOPNOTSUPP;

@@ -166,17 +166,6 @@ PyObject *core_raise(ssize_t err)
 	return NULL;
 }
 
-bool core_may_use(unsigned int generation, bool is_closed)
-{
-	if (is_closed)
-		PyErr_SetString(PyExc_OSError, "handle is closed");
-	else if (generation != core_generation)
-		raise_os_error(EBADF, "the parent of this process has used this connection or "
-				      "listener, so it cannot cross "
-				      "a fork: pass an unused end of a Pipe, or connect anew");
-	return !is_closed && generation == core_generation;
-}
-
 PyObject *core_fileno(struct fid *queue)
 {
 	int fd = -1;

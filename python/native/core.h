@@ -29,7 +29,19 @@ void core_free_info(struct fi_info *info);
 PyObject *core_raise(ssize_t err);
 
 /* False, with an exception, if an object of that generation is closed or is the parent's. */
-bool core_may_use(unsigned int generation, bool is_closed);
+static inline bool core_may_use(unsigned int generation, bool is_closed)
+{
+	if (!is_closed && generation == core_generation)
+		return true;
+	if (is_closed)
+		PyErr_SetString(PyExc_OSError, "handle is closed");
+	else
+		raise_os_error(
+			EBADF,
+			"the parent of this process has used this connection or listener, so it "
+			"cannot cross a fork: pass an unused end of a Pipe, or connect anew");
+	return false;
+}
 
 /* The descriptor of a queue. */
 PyObject *core_fileno(struct fid *queue);

@@ -36,9 +36,8 @@ static bool span_of(PyObject *object, struct iovec *span)
 }
 
 /* A view keeps its object from being resized or closed. */
-static PyObject *views_of(PyObject *parts, struct iovec *spans)
+static PyObject *views_of(PyObject *parts, Py_ssize_t count, struct iovec *spans)
 {
-	const Py_ssize_t count = PyTuple_Size(parts);
 	PyObject *views = PyTuple_New(count);
 
 	for (Py_ssize_t i = 0; views && i < count; i++) {
@@ -113,7 +112,7 @@ PyObject *message_send(struct endpoint *endpoint, PyObject *const *args, Py_ssiz
 	    inject(endpoint, PyTuple_GetItem(args[0], 0)))
 		return PyBool_FromLong(true);
 	/* This may run a finalizer, or another thread. */
-	views = views_of(args[0], spans);
+	views = views_of(args[0], count, spans);
 	if (!views || !core_may_use(endpoint->generation, endpoint->is_closed) ||
 	    endpoint->out.views) {
 		Py_XDECREF(views);
@@ -197,7 +196,7 @@ static bool post_parts(struct endpoint *endpoint, PyObject *into)
 	const struct table table = endpoint->in.table;
 	const size_t count = endpoint->in.len / sizeof(uint64_t) - 1;
 	const uint64_t news = endpoint->news;
-	struct iovec spans[MOST_PARTS];
+	struct iovec spans[MOST_PARTS] = { 0 };
 	PyObject *message;
 
 	if (endpoint->in.tag != TAG_TABLE || !count || count > MOST_PARTS)

@@ -174,7 +174,7 @@ fi_shminclude_HEADERS = include/fi_shm/segment.h include/fi_shm/segment.hpp
 # setup.py builds the same package for pip.
 pythondir = $(prefix)/lib/python3/dist-packages
 PYTHON_FILES = $(addprefix python/fi_shm/,__init__.py _array.py _layout.py _link.py _meeting.py _opening.py _pickling.py \
-	_segment.pyi _tensor.py _transport.pyi _waiting.py aio.py connection.py py.typed segment.py)
+	_pipe.py _segment.pyi _tensor.py _transport.pyi _waiting.py aio.py connection.py py.typed segment.py)
 if WITH_PYTHON
 packagedir = $(pythondir)/fi_shm
 package_DATA = $(PYTHON_FILES)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class SharedArray(numpy.ndarray):  # type: ignore[type-arg,unused-ignore]
-    """Pickles as its place in its segment. A copy, or one whose segment is closed, pickles as any array does."""
+    """Pickles as its place in its segment. A copy, or one over a closed or private one, pickles by value."""
 
     def __array_wrap__(self, result: NDArray[Any], context: object = None, is_scalar: bool = False) -> Any:
         """What is computed from it is a plain array or a scalar."""
@@ -26,7 +26,7 @@ class SharedArray(numpy.ndarray):  # type: ignore[type-arg,unused-ignore]
         base: object = self
         while isinstance(base, (numpy.ndarray, memoryview)):
             base = base.obj if isinstance(base, memoryview) else base.base
-        if isinstance(base, Segment) and not base.closed and self.size:
+        if isinstance(base, Segment) and base._is_shared and self.size:
             offset = base._offset_of(self.__array_interface__["data"][0])
             return _view, (base, self.shape, self.dtype, offset, self.strides, self.flags.writeable)
         return self.view(numpy.ndarray).__reduce_ex__(protocol)

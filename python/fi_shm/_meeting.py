@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Union
 
 from ._link import Link, Watch, new_socket, secret_address, sleep_on
 from ._transport import Endpoint, connect, listen
-from ._waiting import LONGEST_SLEEP
+from ._waiting import LISTENER_THREAD, LONGEST_SLEEP
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Address = Union[str, bytes, "os.PathLike[str]", tuple[str, int]]
 
 _PASSWORD_SIZE = 16
+_LEAST_BACKLOG = 32
+_FULL_NAP = 0.01
 
 
 def name_of(address: Address) -> bytes:
@@ -87,7 +89,8 @@ def _answer(endpoint: Endpoint, data: bytes) -> Link:
 class Backlog:
     """A thread answers each client at once, as the kernel does for a socket. So a client can send before accept()."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, most: int) -> None:
+        self._most = max(most, _LEAST_BACKLOG)
         self._listener, self.name = listen(name_of(address))
         self._links: collections.deque[Link] = collections.deque()
         # A byte goes one way for each link, and the end of the other way stops the thread.
@@ -95,12 +98,14 @@ class Backlog:
         self._bell.setblocking(False)
         self._clapper.setblocking(False)
         self._pid = os.getpid()
-        self._thread = threading.Thread(target=self._serve, name="fi_shm.Listener", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name=LISTENER_THREAD, daemon=True)
         self._thread.start()
 
     def _serve(self) -> None:
         stop = (self._clapper.fileno(), select.POLLIN)
         while True:
+            if len(self._links) >= self._most and not sleep_on([stop], _FULL_NAP):
+                continue
             # A client that could not be served has been refused.
             with contextlib.suppress(OSError):
                 if request := self._listener.take_request():
@@ -135,6 +140,8 @@ class Backlog:
         return None if self._links or self._bell.fileno() < 0 else [(self._bell.fileno(), select.POLLIN)]
 
     def close(self) -> None:
+        if self._pid != os.getpid():
+            return
         self._bell.shutdown(socket.SHUT_RDWR)
         if threading.current_thread() is not self._thread:
             self._thread.join()

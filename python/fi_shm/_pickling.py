@@ -6,15 +6,15 @@ from __future__ import annotations
 import collections
 import copyreg
 import errno
+import functools
 import io
-import os
 import pickle
-from collections.abc import Iterable
+import sys
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
 from ._link import MOST_DESCRIPTORS, MOST_PARTS, Link, Message
-from .segment import enclosures, release
+from .segment import Segment, enclosures, release
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -23,14 +23,24 @@ _PROTOCOL = 5
 # A smaller buffer is copied sooner than it is sent by itself.
 _LEAST_PART = 8 * 1024
 _ATOMS = frozenset({bytes, str, int, float, bool, type(None)})
-# What multiprocessing pickles in its own way, such as sockets and PyTorch's tensors.
-_REDUCERS = collections.ChainMap(ForkingPickler._extra_reducers, copyreg.dispatch_table)  # type: ignore[attr-defined]
+_OWN_REDUCERS: dict[type, Any] = {Segment: Segment.__reduce__}
+# The second are for what multiprocessing pickles in its own way, such as sockets.
+_REDUCERS = collections.ChainMap(_OWN_REDUCERS, ForkingPickler._extra_reducers, copyreg.dispatch_table)  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _know_tensors() -> None:
+    from ._tensor import MESSAGE_REDUCERS
+
+    _OWN_REDUCERS.update(MESSAGE_REDUCERS)
 
 
 def dump(obj: object, descriptors: list[int] | None) -> tuple[ReadableBuffer, ...]:
     """Adds to the descriptors, which the caller closes. Without them, segments are pickled by name."""
     if type(obj) in _ATOMS:
         return (pickle.dumps(obj, _PROTOCOL),)
+    if "torch.multiprocessing" in sys.modules:
+        _know_tensors()
     buffers: list[memoryview] = []
 
     def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -53,35 +63,29 @@ def dump(obj: object, descriptors: list[int] | None) -> tuple[ReadableBuffer, ..
     return (stream.getvalue(), *buffers)
 
 
-def close_all(descriptors: Iterable[int]) -> None:
-    for fd in descriptors:
-        os.close(fd)
-
-
 def load(message: Message, link: Link) -> Any:
     if isinstance(message, bytes):
         return pickle.loads(message)
-    count, stream, *buffers = message
-    if not count:
+    serial, stream, *buffers = message
+    if not serial:
         return pickle.loads(stream, buffers=buffers)
-    descriptors = link.take_descriptors()
+    descriptors = link.take_descriptors(serial)
     outer = enclosures.set(descriptors)
     try:
-        if len(descriptors) != count:
+        if not descriptors:
             raise OSError(errno.EMFILE, "a message's segments could not be received: raise ulimit -n")
         return pickle.loads(stream, buffers=buffers)
     finally:
         enclosures.reset(outer)
-        for fd in descriptors:
-            release(fd)
+        release(descriptors)
 
 
 def bytes_of(message: Message, link: Link) -> bytes | memoryview:
     if isinstance(message, bytes):
         return message
-    count, stream, *buffers = message
-    for fd in link.take_descriptors() if count else ():
-        release(fd)
-    if count or buffers:
+    serial, stream, *buffers = message
+    if serial:
+        release(link.take_descriptors(serial))
+    if serial or buffers:
         raise OSError(errno.EBADMSG, "that message had arrays or segments beside its pickle: take such with recv()")
     return stream  # type: ignore[no-any-return]

@@ -7,7 +7,9 @@ its segment. So this import has such a storage travel as its place there. torch.
 
 from __future__ import annotations
 
+import functools
 import math
+import pickle
 import warnings
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
@@ -43,20 +45,30 @@ def _storage(segment: Segment, size: int, offset: int) -> torch.UntypedStorage:
     return _from_buffer(segment, torch.uint8, size, offset).untyped_storage()
 
 
-def _storage_of_bytes(content: bytes) -> torch.UntypedStorage:
-    return torch.frombuffer(bytearray(content), dtype=torch.uint8).untyped_storage()
+def _storage_of(content: bytearray) -> torch.UntypedStorage:
+    return torch.frombuffer(content, dtype=torch.uint8).untyped_storage()
 
 
-def _reduce(storage: torch.UntypedStorage) -> Any:
-    for reference in living.valuerefs() if storage.device.type == "cpu" and storage.nbytes() else ():
+def _bytes_of(storage: torch.UntypedStorage) -> Any:
+    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy().data
+
+
+def _reduce(storage: torch.UntypedStorage, in_message: bool = False) -> Any:
+    """PyTorch's own way needs the sender to live until its message is read, so a connection copies."""
+    if storage.device.type != "cpu" or not storage.nbytes():
+        return reduce_storage(storage)
+    is_copied = in_message and not storage.is_shared()
+    for reference in living.valuerefs():
         segment = reference()
         offset = None if segment is None else segment._offset_of(storage.data_ptr())
-        if segment is None or offset is None:
-            continue
-        if segment.closed:
-            return _storage_of_bytes, (bytes(torch.empty(0, dtype=torch.uint8).set_(storage).numpy()),)
-        return _storage, (segment, storage.nbytes(), offset)
-    return reduce_storage(storage)
+        if segment is not None and offset is not None:
+            if segment._is_shared:
+                return _storage, (segment, storage.nbytes(), offset)
+            is_copied = True
+    if not is_copied:
+        return reduce_storage(storage)
+    return _storage_of, ((pickle.PickleBuffer if in_message else bytearray)(_bytes_of(storage)),)
 
 
+MESSAGE_REDUCERS = {torch.UntypedStorage: functools.partial(_reduce, in_message=True)}
 ForkingPickler.register(torch.UntypedStorage, _reduce)

@@ -18,7 +18,8 @@ class Endpoint:
     def flush(self, timeout: float | None, /) -> bool: ...
     def poll(self, timeout: float | None, /) -> bool: ...
     def receive(self, timeout: float | None, into: memoryview | None, /) -> bytes | tuple[Any, ...] | None:
-        """A message's only part, or its number and then its parts. A single part may be the start of `into`."""
+        """A message's only part, or its number and then its parts. A single part may be the start of `into`,
+        which needs a wait without a timeout."""
     def news(self) -> int:
         """Changes whenever a call has taken something that another may be waiting for."""
     def arm(self) -> int | None:

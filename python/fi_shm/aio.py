@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _pickling, connection
-from ._link import Link, Message, Watch
+from ._link import Link, Message, Watch, close_all
 from ._meeting import Address, Call
 from ._waiting import Deadline
 
@@ -104,13 +104,22 @@ class Connection(connection.End):
         async with self._turn:
             while (is_sent := self._link.send(parts, descriptors)) is None:
                 await self._await(lambda: self._link.room(0))
-            if not is_sent:
-                await self._await(lambda: self._link.flush(0))
+            try:
+                if not is_sent:
+                    await self._await(lambda: self._link.flush(0))
+            except asyncio.CancelledError:
+                self._finisher = asyncio.ensure_future(self._finish_send())
+                raise
 
-    async def _receive(self, into: memoryview | None = None) -> Message:
+    async def _finish_send(self) -> None:
+        """Its receiver may need this end to go on copying."""
+        with contextlib.suppress(OSError):
+            await self._await(lambda: self._link.flush(0))
+
+    async def _receive(self) -> Message:
         if not self._readable:
             self._refuse("write-only")
-        message = await self._await(lambda: self._link.receive(0, into))
+        message = await self._await(lambda: self._link.receive(0))
         assert message is not None
         return message
 
@@ -122,7 +131,7 @@ class Connection(connection.End):
             parts = _pickling.dump(obj, descriptors if self._link.carries_descriptors else None)
             await self._send(parts, descriptors)
         finally:
-            _pickling.close_all(descriptors)
+            close_all(descriptors)
 
     async def send_bytes(self, buf: ReadableBuffer, offset: int = 0, size: int | None = None) -> None:
         if not self._writable:
@@ -137,8 +146,9 @@ class Connection(connection.End):
         return self._bytes_within(await self._receive(), maxlength)
 
     async def recv_bytes_into(self, buf: WriteableBuffer, offset: int = 0) -> int:
+        """This copies, since a call that is cancelled could not take its buffer back from the sender."""
         room = self._room_in(buf, offset)
-        return self._place(await self._receive(room), room)
+        return self._place(await self._receive(), room)
 
     async def poll(self, timeout: float | None = 0.0) -> bool:
         if not self._readable:

@@ -13,8 +13,9 @@ from multiprocessing.connection import answer_challenge, deliver_challenge
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from . import _pickling
-from ._link import Link, Message, PipeLink, Watch, block, sleep_on
+from ._link import Link, Message, Watch, block, close_all, sleep_on
 from ._meeting import Address, Backlog, Call
+from ._pipe import PipeLink
 from ._waiting import close_with
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class End:
         self._link = link
         self._readable = readable
         self._writable = writable
-        self._finalize = close_with(self, link.close)
+        self._finalize = close_with(self, link.close, wakes=True)
 
     @property
     def closed(self) -> bool:
@@ -49,8 +50,8 @@ class End:
         return self._writable
 
     def close(self) -> None:
+        self._finalize.cancel()
         self._link.close()
-        self._finalize()
 
     def __enter__(self) -> Self:
         return self
@@ -138,7 +139,7 @@ class Connection(End):
         try:
             self._send(_pickling.dump(obj, descriptors if self._link.carries_descriptors else None), descriptors)
         finally:
-            _pickling.close_all(descriptors)
+            close_all(descriptors)
 
     def send_bytes(self, buf: ReadableBuffer, offset: int = 0, size: int | None = None) -> None:
         if not self._writable:
@@ -217,8 +218,8 @@ class Door:
         check_options(family, authkey)
         if not address:
             address = ("localhost", 0) if family == "AF_INET" else f"listener-{os.urandom(12).hex()}"
-        self._backlog = Backlog(address)
-        self._finalize = close_with(self, self._backlog.close)
+        self._backlog = Backlog(address, backlog)
+        self._finalize = close_with(self, self._backlog.close, wakes=True)
         self._authkey = authkey
         self.last_accepted: Address | None = None
         self.address: Address = address
@@ -226,7 +227,9 @@ class Door:
             self.address = (address[0], int(self._backlog.name.rpartition(b":")[2]))
 
     def close(self) -> None:
-        self._finalize()
+        if self._finalize.still_active():
+            self._finalize.cancel()
+            self._backlog.close()
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import errno
 import inspect
@@ -10,7 +11,8 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from multiprocessing import ProcessError, context, reduction
 from typing import TYPE_CHECKING, Any, SupportsIndex, Union, overload
 
 from . import _segment
@@ -129,7 +131,7 @@ class Segment(_segment.Memory):
             self.closed = True
             self._hide()
             self._handle.close()
-            self._finalize()
+            self._finalize.cancel()
 
     def __enter__(self) -> Self:
         return self
@@ -145,6 +147,11 @@ class Segment(_segment.Memory):
     @property
     def readonly(self) -> bool:
         return self._flags & (Flag.READ_ONLY | Flag.PRIVATE) == Flag.READ_ONLY
+
+    @property
+    def _is_shared(self) -> bool:
+        """Whether another process that opened it would see what this sees."""
+        return not self.closed and Flag.PRIVATE not in self._flags
 
     @property
     def buf(self) -> memoryview:
@@ -167,9 +174,10 @@ class Segment(_segment.Memory):
             self.buf[key] = value  # type: ignore[assignment]
 
     def unlink(self) -> None:
-        """Removes its name, unless that has passed to another segment. Those who have it keep the memory."""
-        self._reopen(Flag.READ_ONLY | Flag.NO_RESERVE | Flag.ANY_OWNER).close()
-        unlink(self.name)
+        """Removes its name, if it still has it. Those who have the segment keep the memory."""
+        with contextlib.suppress(FileNotFoundError):
+            self._reopen(Flag.READ_ONLY | Flag.NO_RESERVE | Flag.ANY_OWNER).close()
+            unlink(self.name)
 
     def grow(self, size: int = 0) -> None:
         """Makes it at least this large, and shows all that it then has. Earlier views keep what they had."""
@@ -214,13 +222,22 @@ class Segment(_segment.Memory):
 
         return tensor_over(self, shape, dtype, offset)
 
+    def _lend(self) -> int:
+        """A descriptor that counts as a user until it is released."""
+        try:
+            return self._handle.lend()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        raise FileNotFoundError(errno.ENOENT, f"segment {self.name!r} has lost its name, so only a copy can be sent")
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.closed:
             raise ValueError(f"segment {self.name!r} is closed, so it cannot be pickled")
         descriptors = enclosures.get()
         if descriptors is None:
             return _by_name, (self.name, self.size, int(self._flags), self._file)
-        descriptors.append(self._handle.lend())
+        descriptors.append(self._lend())
         return _by_descriptor, (self.name, self.size, int(self._flags), len(descriptors) - 1)
 
 
@@ -238,20 +255,47 @@ def _by_descriptor(name: str, size: int, flags: int, index: int) -> Segment:
         raise ValueError(f"segment {name!r} came with a message that was not taken by recv()")
     segment, handle = Segment.__new__(Segment), _segment.Handle()
     segment.name, segment._flags = name, Flag(flags)
-    fd = handle.adopt(descriptors[index], library_flags(segment._flags) & int(Flag.READ_ONLY | Flag.NO_RESERVE))
+    try:
+        fd = handle.adopt(descriptors[index], library_flags(segment._flags) & int(Flag.READ_ONLY | Flag.NO_RESERVE))
+    except OSError as error:
+        if error.errno != errno.EROFS:
+            raise
+        # It has been sealed on its way.
+        return _by_descriptor(name, size, flags | Flag.READ_ONLY, index)
     segment._show_and_close(fd, size)
     segment._own(handle, created=False)
     return segment
 
 
-def release(fd: int) -> None:
-    """Closes a descriptor that has come with a message. Its segment goes if that was the last user."""
-    handle = _segment.Handle()
-    try:
-        os.close(handle.adopt(fd, Flag.READ_ONLY | Flag.NO_RESERVE))
-    finally:
-        handle.close()
+def release(descriptors: Iterable[int]) -> None:
+    """Closes descriptors that were lent. The segment of each goes if that was its last user."""
+    for fd in descriptors:
+        with contextlib.closing(_segment.Handle()) as handle, contextlib.suppress(OSError):
+            os.close(handle.adopt(fd, Flag.READ_ONLY | Flag.NO_RESERVE))
         os.close(fd)
+
+
+def _reduce_for_a_queue(segment: Segment) -> tuple[Any, ...]:
+    """A Pool hangs if a result cannot be unpickled. So this process holds the segment until that has been done."""
+    by_name = segment.__reduce__()
+    if context.get_spawning_popen():
+        return by_name
+    fd = segment._lend()
+    try:
+        return _from_a_queue, (reduction.DupFd(fd), *by_name)
+    finally:
+        os.close(fd)
+
+
+def _from_a_queue(hold: Any, rebuild: Callable[..., Segment], arguments: tuple[Any, ...]) -> Segment:
+    try:
+        return rebuild(*arguments)
+    finally:
+        with contextlib.suppress(OSError, EOFError, ProcessError):
+            release([hold.detach()])
+
+
+reduction.ForkingPickler.register(Segment, _reduce_for_a_queue)
 
 
 def exists(name: _Name) -> bool:

@@ -8,6 +8,8 @@
 #define API_VERSION FI_VERSION(1, 17)
 /* All parts of a message are posted at once. */
 #define LEAST_TX_SIZE 1024
+/* Messages are taken in order, so to buffer more only hides a slow reader from its sender. */
+#define UNEXPECTED_LIMIT (4 * MIB)
 
 unsigned int core_generation;
 static struct core_domain own;
@@ -118,6 +120,8 @@ static bool start_provider(void)
 					.version = version };
 	shm_provider_describe();
 	shm_env.tx_size = max_u64(shm_env.tx_size, LEAST_TX_SIZE);
+	if (!getenv("FI_SHM_UNEXPECTED_LIMIT"))
+		shm_env.unexpected_limit = UNEXPECTED_LIMIT;
 	return shm_provider_start() && !pthread_atfork(NULL, NULL, forget_parents) &&
 	       !atexit(util_provider.cleanup);
 }

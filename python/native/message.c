@@ -8,6 +8,7 @@
 
 #define INJECT_SIZE (4 * KIB)
 #define POLL_PERIOD (100 * MILLISECOND)
+#define PATIENCE_SECONDS 1
 #define HUGE_PAGE (2 * MIB)
 
 PyObject *peer_gone_error;
@@ -228,7 +229,8 @@ static PyObject *take_message(struct endpoint *endpoint)
 
 	if (endpoint->in.pending || endpoint->in.bytes_missing || endpoint->in.has_failed)
 		return raise_os_error(
-			ECONNRESET, "the other end has closed or died in the middle of a message");
+			ECONNRESET,
+			"the other end has closed, died or stopped in the middle of a message");
 	endpoint->in.message = NULL;
 	return message;
 }
@@ -243,22 +245,61 @@ static PyObject *take_whole(struct endpoint *endpoint)
 	return bytes;
 }
 
-PyObject *message_receive(struct endpoint *endpoint, PyObject *const *args, Py_ssize_t count)
+static PyObject *receive(struct endpoint *endpoint, PyObject *timeout, PyObject *into)
 {
-	if (count != 2)
-		return PyErr_Format(PyExc_TypeError, "a receive takes a timeout and a buffer");
 	for (;;) {
-		const int may_go_on = endpoint_await(endpoint, can_go_on, args[0]);
-
-		if (may_go_on <= 0)
-			return may_go_on ? NULL : none();
+		/* A signal that came during a long copy would else be raised when the message has
+		 * left. */
+		if (endpoint_await(endpoint, can_go_on, timeout) <= 0 ||
+		    (endpoint->in.message && PyErr_CheckSignals()) ||
+		    !core_may_use(endpoint->generation, endpoint->is_closed))
+			return PyErr_Occurred() ? NULL : none();
+		if (!can_go_on(endpoint))
+			continue;
 		if (endpoint->in.message)
 			return take_message(endpoint);
 		if (endpoint->in.head != ARRIVED)
 			return PyErr_SetNone(PyExc_EOFError), NULL;
 		if (endpoint->in.tag == TAG_WHOLE)
 			return take_whole(endpoint);
-		if (!post_parts(endpoint, args[1]))
+		if (!post_parts(endpoint, into))
 			return NULL;
 	}
+}
+
+static bool is_filling_a_view(const struct endpoint *endpoint)
+{
+	return endpoint->in.message && PyMemoryView_Check(PyTuple_GetItem(endpoint->in.message, 1));
+}
+
+/* The caller has its buffer again, so the message moves to one of its own, or else fails. */
+static void give_buffer_back(struct endpoint *endpoint)
+{
+	PyObject *patience = PyLong_FromLong(PATIENCE_SECONDS);
+	const bool is_whole =
+		endpoint_await(endpoint, can_go_on, patience) > 0 && !endpoint->in.pending;
+
+	Py_DECREF(patience);
+	if (!is_filling_a_view(endpoint))
+		return;
+
+	PyObject *copy =
+		is_whole ? PyBytes_FromObject(PyTuple_GetItem(endpoint->in.message, 1)) : NULL;
+
+	endpoint->in.has_failed |= !copy || PyTuple_SetItem(endpoint->in.message, 1, copy);
+}
+
+PyObject *message_receive(struct endpoint *endpoint, PyObject *const *args, Py_ssize_t count)
+{
+	PyObject *message, *type, *error, *trace;
+
+	if (count != 2)
+		return PyErr_Format(PyExc_TypeError, "a receive takes a timeout and a buffer");
+	message = receive(endpoint, args[0], args[1]);
+	if (message || !is_filling_a_view(endpoint))
+		return message;
+	PyErr_Fetch(&type, &error, &trace);
+	give_buffer_back(endpoint);
+	PyErr_Restore(type, error, trace);
+	return NULL;
 }

@@ -17,7 +17,8 @@ struct handle {
 	/* Its calls run without the GIL. */
 	pthread_mutex_t mutex;
 	struct fi_shm_seg *seg;
-	bool is_draft;
+	/* The process that is loading it, or 0. A forked child leaves its parent's draft alone. */
+	pid_t loader;
 	bool is_closed;
 };
 
@@ -42,12 +43,12 @@ static PyObject *run(struct handle *handle, handle_step *step, const void *arg, 
 /* Those who still map a draft would keep its pages. */
 static void let_go(struct handle *handle)
 {
-	if (handle->is_draft)
+	if (handle->loader == getpid())
 		madvise(fi_shm_seg_addr(handle->seg), fi_shm_seg_size(handle->seg), MADV_REMOVE);
 	if (handle->seg)
 		fi_shm_seg_close(handle->seg);
 	handle->seg = NULL;
-	handle->is_draft = false;
+	handle->loader = 0;
 }
 
 /* The name may pass to a replacement before the descriptor is had. */
@@ -59,7 +60,7 @@ static int begin(struct handle *handle, const void *attr)
 		fd = fi_shm_seg_begin(attr, &handle->seg);
 		if (fd)
 			return fd;
-		handle->is_draft = fi_shm_seg_created(handle->seg);
+		handle->loader = fi_shm_seg_created(handle->seg) ? getpid() : 0;
 		fd = seg_handle_take_fd(handle->seg);
 		if (fd < 0)
 			let_go(handle);
@@ -120,7 +121,8 @@ static int publish(struct handle *handle, const void *unused)
 {
 	const int err = fi_shm_seg_publish(handle->seg);
 
-	handle->is_draft &= !!err;
+	if (!err)
+		handle->loader = 0;
 	return err;
 }
 
@@ -191,10 +193,8 @@ static PyObject *handle_close(struct handle *handle, PyObject *unused)
 	return none();
 }
 
-/* Only a forked child gets here with a draft, which is its parent's to abort. */
 static void handle_free(struct handle *handle)
 {
-	handle->is_draft = false;
 	let_go(handle);
 	free_object(handle);
 }

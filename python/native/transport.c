@@ -54,7 +54,8 @@ static PyObject *endpoint_is_connected(struct endpoint *endpoint, PyObject *time
 		return NULL;
 	if (endpoint->state == REFUSED)
 		return raise_os_error(ECONNREFUSED,
-				      "nobody listens there: start the Listener first");
+				      "nobody listens there, or the Listener is another user's or "
+				      "out of descriptors: start it first, or see FI_SHM_GROUP");
 	return PyBool_FromLong(is_answered);
 }
 

@@ -86,3 +86,23 @@ def test_a_death_or_a_close_wakes_an_idle_loop(forked):
         assert await aio.wait([second]) == [second]
 
     asyncio.run(main())
+
+
+def send_and_cancel(address):
+    async def main():
+        end = await aio.Client(address)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(end.send_bytes(bytes(8 * MIB)), 0.05)
+        await asyncio.sleep(60)
+
+    asyncio.run(main())
+
+
+def test_a_cancelled_send_goes_on_without_the_kernels_copies(spawned, monkeypatch):
+    monkeypatch.setenv("FI_SHM_COPY_MODE", "cache")
+    with connection.Listener() as listener:
+        child = spawned.start(send_and_cancel, listener.address)
+        with listener.accept() as end:
+            time.sleep(1)
+            assert len(end.recv_bytes()) == 8 * MIB
+    spawned.kill(child)

@@ -1,4 +1,5 @@
 import array
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -6,6 +7,8 @@ import pickle
 import random
 import resource
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -299,6 +302,22 @@ def test_one_thread_sends_while_another_receives(connect):
         sending.result()
 
 
+def talk_both_ways(end):
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(lambda: [end.send(i) for i in range(20)])
+        assert [end.recv() for _ in range(20)] == list(range(20))
+        sending.result()
+
+
+def test_four_threads_meet_over_a_new_pipe():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    for _ in range(100):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(talk_both_ways, Pipe()))
+    sys.setswitchinterval(before)
+
+
 def test_a_close_ends_another_threads_wait():
     for _, end in (met(*Pipe()), Pipe()):
         threading.Timer(0.1, end.close).start()
@@ -371,3 +390,109 @@ def test_running_out_of_descriptors_is_an_error():
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_death_is_seen_before_the_ends_have_met_though_a_copy_is_open(forked, order):
+    ours, theirs = Pipe()[::order]
+    child = forked.start(lambda: (theirs.send(1), os.kill(os.getpid(), signal.SIGKILL)))
+    child.join()
+    forked.kill(child)
+    assert ours.recv() == 1
+    with pytest.raises(EOFError):
+        ours.recv()
+
+
+def test_a_lost_message_does_not_shift_the_segments_of_later_ones(name):
+    first, second = met(*Pipe())
+    for size in (8, 16):
+        first.send(Segment(f"{name}{size}", size))
+    second._link.receive(None)
+    assert second.recv().name == f"{name}16"
+
+
+def test_a_segment_that_is_sealed_on_its_way_arrives_read_only(name):
+    first, second = Pipe()
+    with Segment(name, 8) as segment:
+        first.send(segment)
+        segment.seal()
+        assert second.recv().readonly
+        segment.unlink()
+        with pytest.raises(FileNotFoundError, match="lost its name"):
+            first.send(segment)
+
+
+def test_an_interrupted_receive_gives_its_buffer_back(connect):
+    room = bytearray(32 * MIB)
+    interrupts = 0
+
+    def interrupt(*unused):
+        if room[0] or room[-1]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    with connect(send_two)[0] as end:
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        try:
+            end.recv_bytes_into(room)
+        except KeyboardInterrupt:
+            interrupts += 1
+        signal.signal(signal.SIGALRM, before)
+        room[:] = bytes(len(room))
+        assert interrupts and end.recv_bytes() == b"1" * len(room) and end.recv() == 2
+
+
+def send_two(end):
+    end.send_bytes(b"1" * 32 * MIB)
+    end.send(2)
+
+
+def flood(end, sent):
+    with contextlib.suppress(BrokenPipeError):
+        while True:
+            end.send_bytes(bytes(100_000))
+            sent.value += 100_000
+
+
+def test_a_slow_reader_holds_its_sender_back(connect, children):
+    sent = children.context.RawValue("q")
+    with connect(flood, sent)[0] as end:
+        end.recv_bytes()
+        for _ in range(200):
+            end.poll()
+            time.sleep(0.002)
+        assert sent.value < 32 * MIB
+
+
+def test_a_socket_that_was_full_keeps_no_wait_awake():
+    first, second = Pipe()
+    while first._link.send((bytes(50_000),)):
+        pass
+    while second.poll():
+        second.recv_bytes()
+    before = time.process_time()
+    assert wait([first], 0.5) == []
+    assert time.process_time() - before < 0.1
+
+
+def test_a_childs_threads_keep_their_ends_until_they_are_done(forked):
+    def start_thread():
+        end = Client(listener.address)
+        threading.Timer(0.2, end.send, ["late"]).start()
+
+    with Listener() as listener:
+        forked.start(start_thread)
+        assert listener.accept().recv() == "late"
+
+
+def test_an_exit_is_quiet_while_daemon_threads_wait():
+    program = """import atexit, threading, time
+atexit.register(time.sleep, 0.3)
+import fi_shm
+first, second = fi_shm.Pipe()
+for call in (first.recv, second.recv, fi_shm.Listener().accept):
+    threading.Thread(target=call, daemon=True).start()
+time.sleep(0.3)"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert not result.stderr

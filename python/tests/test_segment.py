@@ -180,8 +180,8 @@ def test_growing_and_sealing(name):
 
 def test_unlink_spares_a_successor(name):
     with Segment(name, 8) as old, Segment(name, 8, flags=Flag.REPLACE) as new:
-        with pytest.raises(FileNotFoundError):
-            old.unlink()
+        old.unlink()
+        assert fi_shm.exists(name)
         new.unlink()
         assert not fi_shm.exists(name)
 
@@ -204,6 +204,30 @@ def test_a_private_view_keeps_its_writes(name):
         assert not segment.array().flags.writeable
         view.array()[0] = 9
         assert (view[0], view[1], segment[0]) == (9, 1, 1)
+        assert pickle.loads(pickle.dumps(view.array()))[0] == 9
+
+
+def test_a_loaders_forked_child_leaves_the_draft_alone(name):
+    def load(memory):
+        fill(1)(memory)
+        if not os.fork():
+            raise SystemExit
+        os.wait()
+
+    try:
+        segment = Segment(name, 8, load)
+    except SystemExit:
+        os._exit(0)
+    assert segment[0] == 1
+
+
+def make_array(name):
+    return Segment(name, 8, fill(1)).array()
+
+
+def test_a_pools_worker_may_return_its_own(name, children):
+    with children.context.Pool(1) as pool:
+        assert pool.apply(make_array, [name]).sum() == 8
 
 
 def write_to(segment, column):

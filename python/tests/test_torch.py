@@ -76,3 +76,18 @@ def test_a_saved_tensor_is_a_copy(name):
         torch.save(segment.tensor(-1, "int32").fill_(7), stream)
     stream.seek(0)
     assert torch.load(stream).tolist() == [7] * 16
+
+
+def test_an_ordinary_tensor_outlives_its_sender(forked):
+    ours, theirs = Pipe()
+    sent = [torch.arange(3), torch.arange(9000.0).to(torch.bfloat16)]
+    forked.start(theirs.send, sent)
+    forked.join()
+    assert all(map(torch.equal, ours.recv(), sent))
+
+
+def test_a_private_tensor_travels_with_its_writes(name):
+    first, second = Pipe()
+    with Segment(name, 8) as segment, segment.private() as view:
+        first.send(view.tensor().fill_(7))
+        assert second.recv().sum() == 56

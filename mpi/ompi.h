@@ -137,7 +137,8 @@ struct ompi_mtl {
 	int (*cancel)(struct ompi_mtl *mtl, struct ompi_ofi_request *request, int flag);
 };
 
-/* What a process has after its opal_proc_t. The BML's endpoint comes first, if one was built. */
+/* What a process has after its opal_proc_t in 5.0. The BML's endpoint comes first, if one was
+ * built. */
 struct ompi_proc_end {
 	bool is_active;
 	const void *endpoints[2];

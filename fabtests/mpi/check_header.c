@@ -75,9 +75,9 @@ static_assert(offsetof(struct ompi_mtl, cancel) == offsetof(mca_mtl_base_module_
 static_assert(offsetof(struct ompi_mtl, add_procs) ==
 		      offsetof(mca_mtl_base_module_t, mtl_add_procs),
 	      "");
-static_assert(sizeof(opal_proc_t) + offsetof(struct ompi_proc_end, endpoints[1]) ==
-		      offsetof(ompi_proc_t, proc_endpoints[OMPI_PROC_ENDPOINT_TAG_MTL]),
-	      "");
+#define MTL_PLACE \
+	(offsetof(ompi_proc_t, proc_endpoints[OMPI_PROC_ENDPOINT_TAG_MTL]) - sizeof(opal_proc_t))
+static_assert(MTL_PLACE == offsetof(struct ompi_proc_end, endpoints[OMPI_MAJOR_VERSION >= 5]), "");
 static_assert(offsetof(struct ompi_ofi_request, type) == sizeof(mca_mtl_request_t), "");
 static_assert(offsetof(struct ompi_class, size) == offsetof(opal_class_t, cls_sizeof), "");
 #endif

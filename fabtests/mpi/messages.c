@@ -275,10 +275,14 @@ static void a_graph_has_its_edges(void)
 		int ends[2][3];
 		int found[2][3];
 		int has_weights;
+		MPI_Comm parent;
 		MPI_Comm graph;
 
+		/* Over any transport, Open MPI may hang on a parent that has had some 20
+		 * nonblocking collectives. */
+		MPI_Comm_dup(WORLD, &parent);
 		MPI_Dist_graph_create(
-			WORLD, 1, &rank, &(int){ 3 }, (int[]){ rank, partner, partner },
+			parent, 1, &rank, &(int){ 3 }, (int[]){ rank, partner, partner },
 			round % 2 ? weights : MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
 		MPI_Dist_graph_neighbors_count(graph, ends[0], ends[1], &has_weights);
 		CHECK(*ends[0] == 3 && *ends[1] == 3 && has_weights == round % 2);
@@ -289,6 +293,7 @@ static void a_graph_has_its_edges(void)
 				CHECK(found[way][i] == round + (ends[way][i] == partner));
 		}
 		MPI_Comm_free(&graph);
+		MPI_Comm_free(&parent);
 	}
 }
 

@@ -107,7 +107,7 @@ PyObject *message_send(struct endpoint *endpoint, PyObject *const *args, Py_ssiz
 		endpoint->out.next_poll = os_coarse_now() + POLL_PERIOD;
 		endpoint_progress(endpoint);
 	}
-	if (endpoint->out.has_failed || has_ended(endpoint))
+	if (endpoint->out.has_failed || endpoint->in.head == ENDED || has_ended(endpoint))
 		return raise_gone(endpoint);
 	if (count == 1 && !number && !endpoint->out.pending &&
 	    inject(endpoint, PyTuple_GetItem(args[0], 0)))

@@ -212,6 +212,12 @@ static ALWAYS_INLINE void lane_read_ahead(const struct lane_cursor *at)
 		__builtin_prefetch(at->next + line * CACHE_LINE);
 }
 
+/* Asks for the head that follows the next record's gap, which no prefetcher would. */
+static ALWAYS_INLINE void lane_read_across_gap(const struct lane_cursor *at, size_t len)
+{
+	__builtin_prefetch(at->next + wire_record_size(len, WIRE_SPACED));
+}
+
 /* Whether the next record leaves room for a JUMP in the ring, as it must. */
 static ALWAYS_INLINE bool lane_holds(const struct lane_cursor *at, const struct wire_fields *fields)
 {

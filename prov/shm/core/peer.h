@@ -97,6 +97,10 @@ struct shm_rx_state {
 	uint32_t signals;
 	/* The last ticket was a cancelled request's, whose DATA is dropped. */
 	bool skips_data;
+	/* The last batch was a burst of records with bodies, and none of it was an answer. */
+	bool is_streaming;
+	/* Polls pass the lane by until then, unless this is 0. */
+	uint64_t held_off_until;
 	uint64_t ticket_taken_at;
 	struct shm_copy_loop copy_loop;
 	struct shm_shuttle shuttle;

@@ -108,6 +108,8 @@ static NOINLINE int read_batch(struct shm_peer *peer, uint64_t head)
 		if (RECORDS_PER_BATCH - left == SHM_RUN_IS_BURST &&
 		    lane_len_of(head) <= WIRE_INLINE_MAX)
 			lane_read_ahead(&peer->rx.cursor);
+		if (left < RECORDS_PER_BATCH && (lane_flags_of(head) & WIRE_SPACED))
+			lane_read_across_gap(&peer->rx.cursor, lane_len_of(head));
 
 		const int err = dispatch(peer, head);
 
@@ -128,8 +130,13 @@ NOINLINE int shm_read_lane(struct shm_peer *peer, uint64_t head)
 {
 	const uint64_t start = lane_position(&peer->rx.cursor);
 	const uint32_t written = peer->tx.writer.at.stamp;
+	const uint32_t first = peer->rx.cursor.stamp;
 	const int err = shm_receive_run(peer, head) ? 0 : read_batch(peer, head);
 
+	peer->rx.is_streaming =
+		lane_len_of(head) > WIRE_INLINE_MAX &&
+		peer->rx.cursor.stamp - first >= SHM_RUN_IS_BURST * LANE_STAMP_STEP &&
+		!shm_lane_sent_since_reply(peer);
 	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start,
 			    peer->tx.writer.at.stamp != written);
 	lane_give_credit(&peer->rx.cursor);

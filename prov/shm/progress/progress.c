@@ -189,6 +189,19 @@ static NOINLINE bool poll_pending(struct shm_iface *iface)
 	return worked;
 }
 
+static ALWAYS_INLINE bool poll_lane(struct shm_peer *peer)
+{
+	if (shm_lane_is_held_off(peer))
+		return false;
+
+	const uint64_t head = lane_peek(&peer->rx.cursor);
+
+	if (head)
+		return !shm_read_lane(peer, head);
+	shm_lane_idle(peer);
+	return false;
+}
+
 bool shm_progress(struct util_source *source)
 {
 	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
@@ -202,13 +215,7 @@ bool shm_progress(struct util_source *source)
 		shm_poll_doorbells(iface);
 	for (struct list *at = iface->active.peers.next; at != &iface->active.peers;
 	     at = at->next) {
-		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);
-		const uint64_t head = lane_peek(&peer->rx.cursor);
-
-		if (head)
-			worked |= !shm_read_lane(peer, head);
-		else
-			shm_lane_idle(peer);
+		worked |= poll_lane(container_of(at, struct shm_peer, active.link));
 		if (unlikely(!--left) && at->next != &iface->active.peers) {
 			/* The next poll starts with that lane. */
 			list_move(at->next, &iface->active.peers);

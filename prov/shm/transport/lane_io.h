@@ -3,6 +3,7 @@
 #ifndef SHM_TRANSPORT_LANE_IO_H
 #define SHM_TRANSPORT_LANE_IO_H
 
+#include "os/clock.h"
 #include "os/cpu.h"
 #include "shm/core/op.h"
 
@@ -166,11 +167,32 @@ static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size
 }
 
 /*
+ * A reader that has caught up with a stream takes each line as its writer works on it, and so slows
+ * both. It lets the writer get ahead, for about a round trip between distant cores.
+ */
+#define SHM_HOLD_OFF (MICROSECOND / 2)
+
+/* A record of ours ends that, since its answer should not wait. */
+static ALWAYS_INLINE bool shm_lane_is_held_off(struct shm_peer *peer)
+{
+	if (likely(!peer->rx.held_off_until))
+		return false;
+	if (shm_lane_sent_since_reply(peer) || os_now() >= peer->rx.held_off_until)
+		peer->rx.held_off_until = 0;
+	return peer->rx.held_off_until;
+}
+
+/*
  * After a look at the peer's lane has found nothing. A body that is asked for along with its head
  * arrives along with it, and not a miss later.
  */
 static ALWAYS_INLINE void shm_lane_idle(struct shm_peer *peer)
 {
+	if (unlikely(peer->rx.is_streaming)) {
+		peer->rx.is_streaming = false;
+		if (!shm_lane_sent_since_reply(peer))
+			peer->rx.held_off_until = os_now() + SHM_HOLD_OFF;
+	}
 	for (size_t at = CACHE_LINE; at < peer->tx.expected; at += CACHE_LINE)
 		__builtin_prefetch(peer->rx.cursor.next + at);
 	lane_idle(&peer->tx.writer);

@@ -322,6 +322,7 @@ fabtests_bin_fault_SOURCES = $(RUNNER) \
 	fabtests/fault/garbage.c \
 	fabtests/fault/group.c \
 	fabtests/fault/guest.c \
+	fabtests/fault/hold_off.c \
 	fabtests/fault/housekeeping.c \
 	fabtests/fault/injection.c \
 	fabtests/fault/isolation.c \

@@ -7,7 +7,6 @@
 
 #define THREADS 4
 #define PER_THREAD 5000
-#define BURST 8
 
 TEST(an_idle_wait_sleeps)
 {
@@ -90,39 +89,6 @@ TEST(no_wake_up_is_lost)
 TEST(no_wake_up_is_lost_in_a_poll_loop)
 {
 	race_with_sleep(FI_WAIT_FD);
-}
-
-/* A reader that has caught up with a burst looks away for a moment, in which this one comes. */
-TEST(a_message_just_after_a_burst_keeps_its_reader_awake)
-{
-	struct fi_cq_tagged_entry entries[BURST];
-	struct node reader;
-	struct node writer;
-
-	node_open(&reader, SETUP(.wait = FI_WAIT_FD));
-	node_open(&writer, PLAIN);
-	const fi_addr_t to = node_insert(&writer, reader.name);
-
-	for (size_t round = 0; round < test_rounds(2000); round++) {
-		for (size_t i = 0; i <= BURST; i++)
-			OK(fi_recv(reader.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
-		for (size_t i = 0; i < BURST; i++)
-			POST(&writer, fi_inject(writer.ep, NULL, 0, to));
-		for (ssize_t left = BURST, got; left; left -= got) {
-			got = fi_cq_sread(reader.cq, entries, BURST, NULL, 5000);
-			CHECK(got > 0);
-		}
-		EQUAL(fi_cq_read(reader.cq, entries, 1), -FI_EAGAIN);
-		POST(&writer, fi_inject(writer.ep, NULL, 0, to));
-		if (round % 2) {
-			EQUAL(fi_cq_sread(reader.cq, entries, 1, NULL, 5000), 1);
-			continue;
-		}
-		while (fi_cq_read(reader.cq, entries, 1) != 1)
-			wait_by_descriptor(&reader, &reader.cq->fid);
-	}
-	node_close(&writer);
-	node_close(&reader);
 }
 
 TEST(an_event_queue_fits_a_poll_loop)

@@ -65,7 +65,7 @@ static void poll_once(struct shm_iface *iface)
 	if (!iface->port || iface->match.peer_srx)
 		return;
 	shm_timer_tick(&iface->waits.source, os_coarse_now());
-	shm_progress(&iface->waits.source);
+	shm_progress_at_once(iface);
 }
 
 static NOINLINE ssize_t post(struct shm_iface *iface, const struct shm_request *request)

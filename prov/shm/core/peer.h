@@ -99,6 +99,7 @@ struct shm_rx_state {
 	bool skips_data;
 	/* The last batch was a burst of records with bodies, and none of it was an answer. */
 	bool is_streaming;
+	uint8_t polls_held_off;
 	/* Polls pass the lane by until then, unless this is 0. */
 	uint64_t held_off_until;
 	uint64_t ticket_taken_at;

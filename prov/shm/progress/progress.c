@@ -191,9 +191,6 @@ static NOINLINE bool poll_pending(struct shm_iface *iface)
 
 static ALWAYS_INLINE bool poll_lane(struct shm_peer *peer)
 {
-	if (shm_lane_is_held_off(peer))
-		return false;
-
 	const uint64_t head = lane_peek(&peer->rx.cursor);
 
 	if (head)
@@ -202,9 +199,8 @@ static ALWAYS_INLINE bool poll_lane(struct shm_peer *peer)
 	return false;
 }
 
-bool shm_progress(struct util_source *source)
+static ALWAYS_INLINE bool poll_iface(struct shm_iface *iface, bool holds_off)
 {
-	struct shm_iface *iface = container_of(source, struct shm_iface, waits.source);
 	unsigned int left = LANES_PER_POLL;
 	bool worked = false;
 
@@ -215,7 +211,10 @@ bool shm_progress(struct util_source *source)
 		shm_poll_doorbells(iface);
 	for (struct list *at = iface->active.peers.next; at != &iface->active.peers;
 	     at = at->next) {
-		worked |= poll_lane(container_of(at, struct shm_peer, active.link));
+		struct shm_peer *peer = container_of(at, struct shm_peer, active.link);
+
+		if (!holds_off || !shm_lane_is_held_off(peer))
+			worked |= poll_lane(peer);
 		if (unlikely(!--left) && at->next != &iface->active.peers) {
 			/* The next poll starts with that lane. */
 			list_move(at->next, &iface->active.peers);
@@ -225,6 +224,16 @@ bool shm_progress(struct util_source *source)
 	if (unlikely(iface->pending.count || !list_empty(&iface->triggers.fired)))
 		worked |= poll_pending(iface);
 	return worked;
+}
+
+bool shm_progress(struct util_source *source)
+{
+	return poll_iface(container_of(source, struct shm_iface, waits.source), true);
+}
+
+bool shm_progress_at_once(struct shm_iface *iface)
+{
+	return poll_iface(iface, false);
 }
 
 bool shm_progress_all_pending(struct shm_iface *iface)

@@ -26,6 +26,9 @@ int shm_deactivate_all(struct shm_iface *iface, bool needs_fence);
 /* One bounded poll. Says whether anything happened. */
 bool shm_progress(struct util_source *source);
 
+/* The same without a hold-off, for a caller that acts on finding nothing. */
+bool shm_progress_at_once(struct shm_iface *iface);
+
 /* Reads all that peers have sent so far, unless that is an owner's to ask for. */
 void shm_progress_drain(struct shm_iface *iface, uint64_t deadline);
 

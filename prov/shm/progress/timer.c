@@ -282,7 +282,7 @@ static uint64_t arm(struct util_source *source, struct os_alarm *alarm)
 		*alarm = (struct os_alarm){ &iface->port->wake_word, iface->port->wake_word };
 	if (!shm_iface_is_live(iface))
 		return os_now() + TICK;
-	if (shm_progress(source))
+	if (shm_progress_at_once(iface))
 		return 0;
 	publish_depths(iface);
 	until = ask_for_room(iface);

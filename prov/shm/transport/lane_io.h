@@ -172,12 +172,14 @@ static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size
  */
 #define SHM_HOLD_OFF (MICROSECOND / 2)
 
-/* A record of ours ends that, since its answer should not wait. */
+/* A record of ours ends that, as its answer should not wait. So do 256 polls, if the clock is
+ * coarse. */
 static ALWAYS_INLINE bool shm_lane_is_held_off(struct shm_peer *peer)
 {
 	if (likely(!peer->rx.held_off_until))
 		return false;
-	if (shm_lane_sent_since_reply(peer) || os_now() >= peer->rx.held_off_until)
+	if (shm_lane_sent_since_reply(peer) || !++peer->rx.polls_held_off ||
+	    os_now() >= peer->rx.held_off_until)
 		peer->rx.held_off_until = 0;
 	return peer->rx.held_off_until;
 }

@@ -133,10 +133,9 @@ NOINLINE int shm_read_lane(struct shm_peer *peer, uint64_t head)
 	const uint32_t first = peer->rx.cursor.stamp;
 	const int err = shm_receive_run(peer, head) ? 0 : read_batch(peer, head);
 
-	peer->rx.is_streaming =
-		lane_len_of(head) > WIRE_INLINE_MAX &&
-		peer->rx.cursor.stamp - first >= SHM_RUN_IS_BURST * LANE_STAMP_STEP &&
-		!shm_lane_sent_since_reply(peer);
+	shm_lane_note_burst(peer, lane_len_of(head) > WIRE_INLINE_MAX &&
+					  peer->rx.cursor.stamp - first >=
+						  SHM_RUN_IS_BURST * LANE_STAMP_STEP);
 	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start,
 			    peer->tx.writer.at.stamp != written);
 	lane_give_credit(&peer->rx.cursor);

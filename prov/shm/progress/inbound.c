@@ -132,12 +132,11 @@ NOINLINE int shm_read_lane(struct shm_peer *peer, uint64_t head)
 	const uint32_t written = peer->tx.writer.at.stamp;
 	const uint32_t first = peer->rx.cursor.stamp;
 	const int err = shm_receive_run(peer, head) ? 0 : read_batch(peer, head);
+	const bool is_burst = lane_len_of(head) > WIRE_INLINE_MAX &&
+			      peer->rx.cursor.stamp - first >= SHM_RUN_IS_BURST * LANE_STAMP_STEP;
 
-	shm_lane_note_burst(peer, lane_len_of(head) > WIRE_INLINE_MAX &&
-					  peer->rx.cursor.stamp - first >=
-						  SHM_RUN_IS_BURST * LANE_STAMP_STEP);
 	shm_lane_note_batch(peer, lane_position(&peer->rx.cursor) - start,
-			    peer->tx.writer.at.stamp != written);
+			    peer->tx.writer.at.stamp != written, is_burst);
 	lane_give_credit(&peer->rx.cursor);
 	shm_doorbell_room(peer);
 	if (unlikely(++peer->active.batches == BATCHES_BEFORE_POLLED))

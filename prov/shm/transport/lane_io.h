@@ -151,23 +151,19 @@ static ALWAYS_INLINE uint64_t shm_lane_sent_since_reply(const struct shm_peer *p
 	return shm_tx_position(peer) - peer->tx.position_at_reply;
 }
 
-/* After reading a batch, and before shm_lane_note_batch() forgets what we have sent. */
-static ALWAYS_INLINE void shm_lane_note_burst(struct shm_peer *peer, bool is_burst)
-{
-	peer->rx.is_streaming = is_burst && !shm_lane_sent_since_reply(peer);
-}
-
 /*
  * After reading a batch of this size. Conversations tend to go on as they went. If we answered the
  * last batch with a line, the next can come from the peer's cache while the program is being told.
  * But if this batch is answered already, the peer is about to poll that line.
  */
-static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size, bool answered)
+static ALWAYS_INLINE void shm_lane_note_batch(struct shm_peer *peer, size_t size, bool answered,
+					      bool is_burst)
 {
 	const uint64_t sent = shm_lane_sent_since_reply(peer);
 
 	if (sent == CACHE_LINE && !answered)
 		os_prefetch_for_write(peer->tx.writer.at.next);
+	peer->rx.is_streaming = is_burst && !sent;
 	peer->tx.position_at_reply += sent;
 	peer->tx.expected = sent && size <= wire_record_size(WIRE_SHORT_MAX, 0) ? size : 0;
 }
